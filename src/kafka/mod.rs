@@ -5,6 +5,7 @@ mod cluster;
 mod consumer;
 mod embedded;
 mod error;
+mod headers;
 mod native;
 mod producer;
 mod scanner;

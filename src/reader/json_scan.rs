@@ -30,7 +30,9 @@ impl<'a> Raw<'a> {
     /// A string's content, or any other value's JSON text.
     pub fn text(self) -> Cow<'a, [u8]> {
         match self.0 {
-            [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Cow::Borrowed(inner),
+            [b'"', inner @ .., b'"'] if memchr::memchr(b'\\', inner).is_none() => {
+                Cow::Borrowed(inner)
+            }
             [b'"', ..] => unescape(self.0).map_or(Cow::Borrowed(self.0), Cow::Owned),
             other => Cow::Borrowed(other),
         }
@@ -112,11 +114,9 @@ impl<'a> Scanner<'a> {
     /// The length of a string without escapes, an integer or `{}`: all that most metadata holds.
     fn simple_length(&self) -> Option<usize> {
         match self.rest {
-            [b'"', inner @ ..] => inner
-                .iter()
-                .position(|byte| matches!(byte, b'"' | b'\\'))
-                .filter(|at| inner[*at] == b'"')
-                .map(|at| at + 2),
+            [b'"', inner @ ..] => {
+                memchr::memchr2(b'"', b'\\', inner).filter(|at| inner[*at] == b'"').map(|at| at + 2)
+            }
             [b'1'..=b'9', ..] => (self.rest.iter().position(|byte| !byte.is_ascii_digit()))
                 .filter(|at| matches!(self.rest[*at], b',' | b'}')),
             [b'{', b'}', ..] => Some(2),

@@ -98,13 +98,19 @@ impl<'a> Provenance<'a> {
     }
 
     pub fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.overwrite(&mut bytes);
+        bytes
+    }
+
+    /// Replaces the contents of `bytes`, so that one buffer serves every record.
+    pub fn overwrite(self, bytes: &mut Vec<u8>) {
         let mut digits = itoa::Buffer::new();
-        let mut bytes = Vec::with_capacity(self.topic.len() + 24);
+        bytes.clear();
         bytes.extend_from_slice(self.topic.as_bytes());
         for number in [i64::from(self.partition), self.offset] {
             bytes.push(b':');
             bytes.extend_from_slice(digits.format(number).as_bytes());
         }
-        bytes
     }
 }

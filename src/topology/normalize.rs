@@ -82,9 +82,15 @@ pub(crate) struct Output {
     pub cloudevents: CloudEventsAttributes,
 }
 
-/// The normalizer of one topic.
+/// The normalizer of one topic. The current record's headers borrow from it, to save allocations.
+#[derive(Default)]
 pub(super) struct Normalizer {
     cloudevents: CloudEventsAttributes,
+    received_at: Option<[u8; 8]>,
+    schema_version: Option<[u8; 4]>,
+    schema_id: Option<[u8; 4]>,
+    /// The outgoing names of the extras, end to end.
+    extra_names: Vec<u8>,
 }
 
 impl Normalizer {
@@ -92,29 +98,43 @@ impl Normalizer {
         let CloudEventsAttributes { source, kind, dataschema } = &route.stream.output.cloudevents;
         let (source, kind, dataschema) =
             (route.fill(source), route.fill(kind), route.fill(dataschema));
-        Self { cloudevents: CloudEventsAttributes { source, kind, dataschema } }
+        Self { cloudevents: CloudEventsAttributes { source, kind, dataschema }, ..Self::default() }
     }
 
     /// Appends the metadata to `message.headers`, replacing headers of the same names.
-    pub fn write<'a>(&'a self, route: &'a Route, message: &mut Message<'a>) -> Result<(), Defect> {
+    pub fn write<'a>(
+        &'a mut self,
+        route: &'a Route,
+        message: &mut Message<'a>,
+    ) -> Result<(), Defect> {
         let stream = &route.stream;
         let id = match &message.id {
             Cow::Borrowed(id) => Cow::Borrowed(id.as_bytes()),
             Cow::Owned(id) => Cow::Owned(id.clone().into_bytes()),
         };
         let SchemaRef { version, id: schema_id, .. } = message.schema.unwrap_or_default();
+        let prefix = stream.header_names.extras_prefix.as_bytes();
+        let extras = message
+            .extras
+            .iter()
+            .filter_map(|extra| Some((stream.extras.outgoing(&extra.name)?, &extra.value)));
+        self.received_at = message.received_at.map(i64::to_be_bytes);
+        self.schema_version = version.map(i32::to_be_bytes);
+        self.schema_id = schema_id.map(i32::to_be_bytes);
+        self.extra_names.clear();
+        for (name, _) in extras.clone() {
+            self.extra_names.extend_from_slice(prefix);
+            self.extra_names.extend_from_slice(name);
+        }
+
         let headers = &mut message.headers;
         match stream.output.headers {
             HeaderStyle::Hermes => {
                 let names = &stream.header_names;
                 set(headers, &names.id, Some(id));
-                set(
-                    headers,
-                    &names.timestamp,
-                    message.received_at.map(|at| at.to_be_bytes().to_vec()),
-                );
-                set(headers, &names.schema_version, version.map(|n| n.to_be_bytes().to_vec()));
-                set(headers, &names.schema_id, schema_id.map(|n| n.to_be_bytes().to_vec()));
+                set(headers, &names.timestamp, self.received_at.as_ref());
+                set(headers, &names.schema_version, self.schema_version.as_ref());
+                set(headers, &names.schema_id, self.schema_id.as_ref());
             }
             HeaderStyle::Text => {
                 set(headers, "messageId", Some(id));
@@ -127,11 +147,11 @@ impl Normalizer {
                 self.write_cloudevent(headers, message.received_at, message.schema)?;
             }
         }
-        for extra in &message.extras {
-            if let Some(name) = stream.extras.outgoing(&extra.name) {
-                let name = [stream.header_names.extras_prefix.as_bytes(), name].concat();
-                replace(headers, Header { name: name.into(), value: extra.value.clone() });
-            }
+        let mut names = &self.extra_names[..];
+        for (name, value) in extras {
+            let prefixed;
+            (prefixed, names) = names.split_at(prefix.len() + name.len());
+            replace(headers, Header { name: prefixed.into(), value: value.clone() });
         }
         Ok(())
     }

@@ -102,6 +102,7 @@ pub(crate) struct Processor {
     /// Empty before the first record and after a panic, which may leave a reader in any state.
     readers: Vec<Box<dyn MessageContentReader>>,
     normalizer: Normalizer,
+    provenance: Vec<u8>,
 }
 
 impl Processor {
@@ -110,6 +111,7 @@ impl Processor {
             topic: route.topic(subjects),
             readers: Vec::new(),
             normalizer: Normalizer::new(route),
+            provenance: Vec::new(),
             route: route.clone(),
         }
     }
@@ -171,11 +173,16 @@ impl Processor {
         Ok(Some(found))
     }
 
-    fn emit<'a>(&'a self, record: &'a Record<'a>, found: Found<'a>) -> Result<Outcome<'a>, Defect> {
+    fn emit<'a>(
+        &'a mut self,
+        record: &'a Record<'a>,
+        found: Found<'a>,
+    ) -> Result<Outcome<'a>, Defect> {
         let stream = &self.route.stream;
         let Found { id, extras, payload, payload_headers, mut kept, mut facts } = found;
         facts.received_at = facts.received_at.or(record.timestamp);
-        let provenance = Provenance::of(record).to_bytes();
+        Provenance::of(record).overwrite(&mut self.provenance);
+        let provenance = &self.provenance[..];
         let id = match (id, stream.on_missing_id) {
             (Some(id), _) => id,
             (None, MissingId::DeadLetter) => {
@@ -183,7 +190,7 @@ impl Processor {
             }
             (None, MissingId::Derive) => {
                 set(&mut kept, DERIVED_HEADER, Some(&b"id"[..]));
-                Uuid::new_v5(&Uuid::NAMESPACE_URL, &provenance).to_string().into()
+                Uuid::new_v5(&Uuid::NAMESPACE_URL, provenance).to_string().into()
             }
         };
         let mut value = record.value.as_deref().map(Cow::Borrowed);

@@ -1,15 +1,15 @@
 //! Reads librdkafka's events.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use rdkafka_sys as sys;
 use sys::RDKafkaErrorCode as Code;
 
 use super::{Entry, Owned, entries, entry, items, text};
-use crate::kafka::Fault;
-use crate::record::{Header, Partition, Record};
+use crate::kafka::{Fault, headers};
+use crate::record::{Partition, Record};
 
 pub(in crate::kafka) struct Event(pub(super) Owned<sys::RDKafkaEvent>);
 
@@ -87,20 +87,27 @@ impl Event {
 
     /// The record of a fetch event. Yields it once.
     pub fn record(&self) -> Option<Result<Record<'_>, (Partition, Fault)>> {
-        let message = self.next_message().filter(|message| !message.rkt.is_null())?;
-        // SAFETY: the message's topic, key and value live as long as the event.
-        let (topic, timestamp, key, value) = unsafe {
+        // SAFETY: the message is null or belongs to the event.
+        let (pointer, message) = unsafe {
+            let pointer = sys::rd_kafka_event_message_next(self.0.get());
+            (pointer, pointer.as_ref()?)
+        };
+        if message.rkt.is_null() || self.kind() != Kind::Record {
+            return None;
+        }
+        // SAFETY: this is a fetch event, and the parts of its message live as long as it does.
+        let (topic, timestamp, key, value, headers) = unsafe {
             (
                 CStr::from_ptr(sys::rd_kafka_topic_name(message.rkt)),
-                sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
+                sys::rd_kafka_message_timestamp(pointer, ptr::null_mut()),
                 items(message.key.cast::<u8>(), message.key_len),
                 items(message.payload.cast::<u8>(), message.len),
+                header_bytes(pointer),
             )
         };
         let topic = topic.to_str().map_or_else(|_| topic.to_string_lossy(), Cow::Borrowed);
-        let headers = headers(message).map_err(|code| {
-            let fault =
-                Fault(format!("the headers at offset {} cannot be read: {code}", message.offset));
+        let headers = headers::parse(headers).ok_or_else(|| {
+            let fault = Fault(format!("the headers at offset {} are damaged", message.offset));
             (Partition::new(&*topic, message.partition), fault)
         });
         Some(headers.map(|headers| Record {
@@ -120,36 +127,33 @@ impl Event {
     }
 }
 
-/// `rd_kafka_header_t` of `rdkafka_header.h`. The API gives a name as a C string and keeps its real
-/// length here. `Cargo.toml` pins librdkafka's version, and a test on a broker pins this layout.
+/// The start of `rd_kafka_msg_t` in `rdkafka_msg.h`, as a consumer has it. `Cargo.toml` pins
+/// librdkafka's version, and tests on a broker pin this layout.
 #[repr(C)]
-struct NativeHeader {
-    serialized_size: usize,
-    value_size: usize,
-    name_size: usize,
-    value: *const c_char,
-    name: [c_char; 1],
+struct ConsumedMessage {
+    public: sys::rd_kafka_message_t,
+    link: [*const c_void; 2],
+    flags: c_int,
+    timestamp_type: c_int,
+    timestamp: i64,
+    parsed_headers: *const c_void,
+    status: c_int,
+    broker_id: i32,
+    header_bytes_size: i32,
+    header_bytes: *const u8,
 }
 
-fn headers(message: &sys::rd_kafka_message_t) -> Result<Vec<Header<'_>>, Code> {
-    let mut list = ptr::null_mut();
-    // SAFETY: the message is alive, and it owns the list that this call points us to.
-    match unsafe { sys::rd_kafka_message_headers(message, &mut list) } {
-        sys::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {}
-        sys::RDKafkaRespErr::RD_KAFKA_RESP_ERR__NOENT => return Ok(Vec::new()),
-        error => return Err(error.into()),
+/// A record's headers, still encoded. The API gives names only as C strings, and allocates for
+/// every record and header.
+///
+/// # Safety
+/// `message` came from a fetch event that outlives `'a`.
+unsafe fn header_bytes<'a>(message: *const sys::rd_kafka_message_t) -> &'a [u8] {
+    let message = message.cast::<ConsumedMessage>();
+    // SAFETY: such a message is the first field of an `rd_kafka_msg_t`, whose header bytes are null
+    // or lie in the fetch buffer that the event keeps alive.
+    unsafe {
+        let size = usize::try_from((*message).header_bytes_size).unwrap_or(0);
+        items((*message).header_bytes, size).unwrap_or_default()
     }
-    // SAFETY: `index` is below the count, so the call sets the pointers. They lead into the header,
-    // which lives as long as the message, and `name` is the last field of its `NativeHeader`.
-    let header = |index| unsafe {
-        let (mut name, mut value, mut value_size) = (ptr::null(), ptr::null(), 0);
-        sys::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut value_size);
-        let native = name.byte_sub(std::mem::offset_of!(NativeHeader, name)).cast::<NativeHeader>();
-        Header {
-            name: Cow::Borrowed(items(name.cast::<u8>(), (*native).name_size).unwrap_or_default()),
-            value: items(value.cast::<u8>(), value_size).map(Cow::Borrowed),
-        }
-    };
-    // SAFETY: the list is alive.
-    Ok((0..unsafe { sys::rd_kafka_header_cnt(list) }).map(header).collect())
 }
