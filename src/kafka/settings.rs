@@ -9,6 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use super::Fault;
 
 const TRANSACTION_TIMEOUT_MS: u64 = 10_000;
+const BATCH_BYTES: usize = 1_000_000;
 /// A broker closes the connection on a larger request, by default.
 const MAX_RECORD_BYTES: usize = 100_000_000;
 
@@ -78,6 +79,10 @@ impl ClusterSettings {
         Duration::from_millis(
             self.number("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS),
         )
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.number("batch.size").unwrap_or(BATCH_BYTES).max(1)
     }
 
     pub fn has_static_members(&self) -> bool {
@@ -157,8 +162,7 @@ impl ClusterSettings {
         transactional_id: Option<&str>,
         batch_limit: usize,
     ) -> ClientConfig {
-        let batch =
-            batch_limit.clamp(1, self.number("batch.size").unwrap_or(1_000_000).max(1)).to_string();
+        let batch = batch_limit.clamp(1, self.batch_bytes()).to_string();
         let (largest, timeout) =
             (MAX_RECORD_BYTES.to_string(), self.transaction_timeout().as_millis().to_string());
         let mut fixed = vec![

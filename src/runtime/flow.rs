@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::ledger::{Delivery, Entry, Ledger};
 use super::ports::Sink;
 use super::rejection::{lesser, refusal};
-use super::task::{Fetch, Held, Phase, Task};
+use super::task::{Fetch, Held, Phase, Task, weight};
 use super::worker::Tuning;
 use super::{Catalog, Cause, Event, Fate, Guarantee, Now, Observer, Settled, Stop};
 use crate::avro::Subjects;
@@ -16,6 +16,8 @@ use crate::record::dead_letter::{self, Form};
 use crate::record::{Partition, Position, Record};
 use crate::topology::{Outcome, Processor};
 
+/// What librdkafka and the allocator hold for a queued record beyond its bytes, roughly.
+const IN_FLIGHT_OVERHEAD: usize = 1024;
 /// How long a partition rests when its output cannot be written.
 const UNWRITABLE_REST: Duration = Duration::from_secs(15);
 
@@ -37,13 +39,20 @@ enum Refusal {
     Halt(Stop),
 }
 
-/// Memory in use, in bytes.
+/// What the partitions have in memory together.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Load {
-    pub ledgers: usize,
-    pub held: usize,
+    /// In the ledgers.
     pub records: usize,
     pub records_in_flight: usize,
+    bytes_in_flight: usize,
+    pub held_bytes: usize,
+}
+
+impl Load {
+    fn in_producer(self) -> usize {
+        self.bytes_in_flight + self.records_in_flight * IN_FLIGHT_OVERHEAD
+    }
 }
 
 pub(super) struct Flow<K> {
@@ -54,8 +63,8 @@ pub(super) struct Flow<K> {
     /// A token holds an index into this, so tasks are removed only while no report is due.
     pub tasks: Vec<Task>,
     pub load: Load,
-    /// The most that the ledgers may hold now.
-    pub ledger_limit: usize,
+    /// The most memory that records in flight may take now.
+    pub window: usize,
     pub reported_at: Duration,
     pub observer: Box<dyn Observer>,
     tuning: Arc<Tuning>,
@@ -73,7 +82,7 @@ impl<K: Sink> Flow<K> {
             failure: None,
             tasks: Vec::new(),
             load: Load::default(),
-            ledger_limit: tuning.ledger_bytes,
+            window: tuning.window_bytes,
             reported_at: Duration::ZERO,
             observer,
             tuning,
@@ -134,7 +143,7 @@ impl<K: Sink> Flow<K> {
             {
                 self.observer.event(Event::Stopped(&task.partition, stop));
             }
-            task.obstacle = obstacle;
+            (task.obstacle, task.end) = (obstacle, catalog.end(&task.partition));
             if task.is_located
                 && catalog
                     .topics
@@ -154,17 +163,28 @@ impl<K: Sink> Flow<K> {
 
     pub fn weigh(&mut self) {
         self.load = self.tasks.iter().fold(Load::default(), |load, task| Load {
-            ledgers: load.ledgers + task.ledger.bytes(),
-            held: load.held + task.held_bytes(),
             records: load.records + task.ledger.entries().len(),
             records_in_flight: load.records_in_flight + task.ledger.in_flight(),
+            bytes_in_flight: load.bytes_in_flight + task.ledger.bytes_in_flight(),
+            held_bytes: load.held_bytes + task.held_bytes(),
         });
     }
 
+    pub fn are_ledgers_full(&self) -> bool {
+        self.load.records * size_of::<Entry>() >= self.tuning.ledger_bytes
+    }
+
+    /// Held records may use what those in flight leave of the window. Many partitions then start at once.
     pub fn has_room(&self) -> bool {
-        self.load.ledgers < self.ledger_limit
-            && self.load.held < self.tuning.held_bytes
+        self.has_room_to_send()
+            && self.load.held_bytes + self.load.in_producer() < self.window + self.tuning.held_bytes
             && self.failure.is_none()
+    }
+
+    /// Records come in runs, so the next is likely to be of the same partition as the last.
+    pub fn is_ready_for_next(&self, now: Now) -> bool {
+        let is_congested = |task: &Task| task.is_congested(self.tuning.batch_bytes, now.elapsed);
+        self.has_room() && !self.tasks.get(self.last_task).is_some_and(is_congested)
     }
 
     /// Takes a record from the consumer.
@@ -190,6 +210,7 @@ impl<K: Sink> Flow<K> {
             return;
         }
         task.fetched = Position::after(record.offset);
+        task.turn_bytes += weight(&record);
         let refusal = match task.is_holding() {
             true => None,
             false => match self.hand_on(index, &record, now.elapsed, now) {
@@ -198,9 +219,9 @@ impl<K: Sink> Flow<K> {
             },
         };
         let task = &mut self.tasks[index];
-        self.load.held -= task.held_bytes();
+        self.load.held_bytes -= task.held_bytes();
         task.hold(Held { record: record.into_owned(), consumed_at: now.elapsed });
-        self.load.held += task.held_bytes();
+        self.load.held_bytes += task.held_bytes();
         if let Some(refusal) = refusal {
             self.refuse(index, refusal, now);
         }
@@ -209,7 +230,7 @@ impl<K: Sink> Flow<K> {
     /// Offers the held records again.
     pub fn retry_held(&mut self, now: Now) {
         for index in 0..self.tasks.len() {
-            while self.load.ledgers < self.ledger_limit
+            while self.has_room_to_send()
                 && let Some(held) = self.tasks[index].take_held()
             {
                 if let Err(refusal) = self.hand_on(index, &held.record, held.consumed_at, now) {
@@ -305,6 +326,10 @@ impl<K: Sink> Flow<K> {
             }
         }
         self.weigh();
+    }
+
+    fn has_room_to_send(&self) -> bool {
+        self.load.in_producer() < self.window && !self.are_ledgers_full()
     }
 
     fn find(&mut self, topic: &str, number: i32) -> Option<usize> {
@@ -413,14 +438,15 @@ impl<K: Sink> Flow<K> {
         let [bytes_in, bytes_out] =
             [record.size(), bytes_out].map(|size| size.try_into().unwrap_or(u32::MAX));
         let settled = Settled { fate, bytes_in, bytes_out, consumed_at, is_live };
-        self.load.ledgers -= task.ledger.bytes();
+
         task.ledger.push(Entry {
             offset: record.offset,
             timestamp: record.timestamp,
             delivery,
             record: settled,
         });
-        self.load.ledgers += task.ledger.bytes();
+        self.load.records += 1;
+        self.load.bytes_in_flight += bytes_out as usize;
         self.load.records_in_flight += usize::from(delivery == Delivery::InFlight);
         Ok(())
     }

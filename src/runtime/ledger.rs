@@ -7,8 +7,6 @@ use crate::record::dead_letter::Form;
 use crate::record::{Position, Reason};
 use crate::topology::{Facts, IdSource};
 
-/// What librdkafka and the allocator hold for a queued record beyond its bytes, roughly.
-const IN_FLIGHT_OVERHEAD: usize = 1024;
 const RETAINED_CAPACITY: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
@@ -65,12 +63,6 @@ pub(super) struct Entry {
     pub record: Settled,
 }
 
-impl Entry {
-    fn bytes_in_flight(&self) -> usize {
-        self.record.bytes_out as usize + IN_FLIGHT_OVERHEAD
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Ledger {
     entries: VecDeque<Entry>,
@@ -97,9 +89,8 @@ impl Ledger {
         self.in_flight
     }
 
-    /// The memory that the ledger answers for.
-    pub fn bytes(&self) -> usize {
-        self.bytes_in_flight + self.entries.len() * size_of::<Entry>()
+    pub fn bytes_in_flight(&self) -> usize {
+        self.bytes_in_flight
     }
 
     pub fn next_serial(&self) -> usize {
@@ -109,7 +100,7 @@ impl Ledger {
     pub fn push(&mut self, entry: Entry) {
         if entry.delivery == Delivery::InFlight {
             self.in_flight += 1;
-            self.bytes_in_flight += entry.bytes_in_flight();
+            self.bytes_in_flight += entry.record.bytes_out as usize;
         }
         self.entries.push_back(entry);
     }
@@ -119,7 +110,7 @@ impl Ledger {
         let entry = self.entries.get_mut(serial.wrapping_sub(self.first) & Self::SERIAL_MASK)?;
         if std::mem::replace(&mut entry.delivery, delivery) == Delivery::InFlight {
             self.in_flight -= 1;
-            self.bytes_in_flight -= entry.bytes_in_flight();
+            self.bytes_in_flight -= entry.record.bytes_out as usize;
         }
         Some(entry)
     }

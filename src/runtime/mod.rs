@@ -15,6 +15,7 @@ mod rejection;
 mod simulation;
 mod supervisor;
 mod task;
+mod turns;
 mod worker;
 
 use std::sync::Arc;

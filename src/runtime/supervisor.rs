@@ -126,8 +126,12 @@ impl Supervisor {
             guarantee: settings.guarantee,
             commit_interval: settings.commit_interval,
             patience: MAX_PATIENCE.min(self.job.target().transaction_timeout() / 2),
+            window_bytes: share / 4,
             ledger_bytes: share / 4,
             held_bytes: share / 16,
+            // Ending a turn throws away what was prefetched, so turns are many times that.
+            turn_bytes: share * 2,
+            batch_bytes: self.job.target().batch_bytes(),
             compresses: self.job.target().compresses(),
             records_per_second: settings
                 .rate_limit

@@ -13,13 +13,15 @@ use super::{Cause, PartitionStatus, Stop};
 use crate::kafka::Checkpoint;
 use crate::record::{Partition, Position, Record};
 
-/// What a held record takes beyond its bytes, roughly.
-const HELD_OVERHEAD: usize = 512;
+/// What a record takes in memory beyond its bytes, roughly.
+const RECORD_OVERHEAD: usize = 512;
 /// A shorter wait is sat out in memory, because pausing throws prefetched records away.
 const PARK_AFTER: Duration = Duration::from_millis(250);
 /// A larger record is fetched again after a rest, or many waiting partitions would hold too much.
 const MAX_PARKED_BYTES: usize = 64 << 10;
 const LARGE_RECORD_REST: Duration = Duration::from_secs(5);
+/// A partition without an acknowledgement for this long may be stuck, and intake does not wait for it.
+const CONGESTION_PATIENCE: Duration = Duration::from_millis(250);
 /// Brokers forget an idle producer, after a day by default.
 const PROOF_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -75,6 +77,9 @@ pub(super) struct Task {
     pub rest: Option<(Stop, Duration)>,
     /// Aborts in a row that this partition caused by not being acknowledged.
     pub strikes: u32,
+    /// What it has been given in the current round of [`super::turns::Turns`].
+    pub turn_bytes: usize,
+    pub is_yielding: bool,
 
     /// False while the positions below mean nothing.
     pub is_located: bool,
@@ -83,6 +88,8 @@ pub(super) struct Task {
     pub settled: Position,
     pub fetched: Position,
     pub live_from: Position,
+    /// From the catalog, so a moment old.
+    pub end: Option<Position>,
     /// Where a backfill ends.
     pub stop_at: Option<Position>,
 
@@ -115,12 +122,15 @@ impl Task {
             obstacle: None,
             rest: None,
             strikes: 0,
+            turn_bytes: 0,
+            is_yielding: false,
             is_located: false,
             topic_id: None,
             committed: None,
             settled: Position::default(),
             fetched: Position::default(),
             live_from: Position::default(),
+            end: None,
             stop_at,
             ledger: Ledger::default(),
             doubtful: Ledger::default(),
@@ -156,6 +166,10 @@ impl Task {
         self.obstacle.is_none() && self.rest.is_none()
     }
 
+    pub fn is_behind(&self) -> bool {
+        Some(self.fetched) < self.end
+    }
+
     pub fn has_fetched_all(&self) -> bool {
         self.stop_at.is_some_and(|stop| self.fetched >= stop)
     }
@@ -165,6 +179,7 @@ impl Task {
         self.phase == Phase::Flowing
             && (self.is_free() || self.is_age_guessed)
             && !self.is_parked()
+            && !self.is_yielding
             && !self.has_fetched_all()
     }
 
@@ -172,6 +187,13 @@ impl Task {
     /// batch could overtake a rejected first one. The first record therefore goes alone.
     pub fn needs_probe(&self, now: Duration) -> bool {
         self.proven_at.is_none_or(|at| now.saturating_sub(at) > PROOF_LIFETIME)
+    }
+
+    /// librdkafka sends a partition one batch at a time, and spins while the next is overdue. So
+    /// nothing is gained by queueing much more than two, and a core is lost.
+    pub fn is_congested(&self, batch_bytes: usize, now: Duration) -> bool {
+        self.ledger.bytes_in_flight() > batch_bytes * 9 / 4
+            && self.proven_at.is_some_and(|at| now.saturating_sub(at) < CONGESTION_PATIENCE)
     }
 
     pub fn is_holding(&self) -> bool {
@@ -184,12 +206,12 @@ impl Task {
     }
 
     pub fn hold(&mut self, held: Held) {
-        self.held_bytes += held.record.size() + HELD_OVERHEAD;
+        self.held_bytes += weight(&held.record);
         self.held.push_back(held);
     }
 
     pub fn take_held(&mut self) -> Option<Held> {
-        self.held.pop_front().inspect(|held| self.held_bytes -= held.record.size() + HELD_OVERHEAD)
+        self.held.pop_front().inspect(|held| self.held_bytes -= weight(&held.record))
     }
 
     pub fn put_back(&mut self, held: Held) {
@@ -257,11 +279,8 @@ impl Task {
         if let Some(first_dropped) = self.held.get(count) {
             self.backlog_ms = first_dropped.record.timestamp;
             self.move_back_to(Position::before(first_dropped.record.offset));
-            self.held_bytes -= self
-                .held
-                .drain(count..)
-                .map(|held| held.record.size() + HELD_OVERHEAD)
-                .sum::<usize>();
+            self.held_bytes -=
+                self.held.drain(count..).map(|held| weight(&held.record)).sum::<usize>();
             self.held.shrink_to_fit();
         }
         if count == 0 {
@@ -269,12 +288,11 @@ impl Task {
         }
     }
 
-    /// `end` is the partition's as last seen.
-    pub fn status(&mut self, end: Position, now_ms: i64) -> PartitionStatus {
+    pub fn status(&mut self, now_ms: i64) -> PartitionStatus {
         // Where there is a backlog but no record of it has come, its age counts from now on.
         self.is_age_guessed =
-            self.fetched < end && (self.is_age_guessed || self.backlog_ms.is_none());
-        self.backlog_ms = (self.fetched < end).then(|| self.backlog_ms.unwrap_or(now_ms));
+            self.is_behind() && (self.is_age_guessed || self.backlog_ms.is_none());
+        self.backlog_ms = self.is_behind().then(|| self.backlog_ms.unwrap_or(now_ms));
         let unsettled = self.ledger.entries().front().map(|entry| entry.timestamp);
         let held = self.held.front().map(|held| held.record.timestamp);
         let lost_from = self.stop().and_then(|stop| Some(stop.lost?.start));
@@ -312,4 +330,8 @@ impl Task {
             self.fetch = Fetch::Astray;
         }
     }
+}
+
+pub(super) fn weight(record: &Record) -> usize {
+    record.size() + RECORD_OVERHEAD
 }

@@ -54,7 +54,10 @@ fn catalog() -> Arc<Catalog> {
         mirror: Some(described.clone()),
         dead_letters: Some(described.clone()),
         source: described,
-        ends: vec![Some(Position::default()); PARTITIONS],
+        // One partition always seems behind, as it does when its leader is away.
+        ends: (0..PARTITIONS)
+            .map(|index| Some(Position::before([i64::MAX, 20, 0][index % 3])))
+            .collect(),
         was_recreated: false,
         problem: None,
     };
@@ -68,7 +71,10 @@ fn simulate(seed: u64, guarantee: Guarantee, catalog: &Arc<Catalog>, commits_ear
         guarantee,
         commit_interval: Duration::from_millis(random.u64(1..60)),
         patience: Duration::from_millis(500),
-        ledger_bytes: random.usize(1000..30_000),
+        window_bytes: random.usize(1000..30_000),
+        ledger_bytes: random.usize(500..10_000),
+        turn_bytes: random.usize(1000..30_000),
+        batch_bytes: random.usize(100..2000),
         held_bytes: random.usize(1000..10_000),
         compresses: true,
         records_per_second: None,

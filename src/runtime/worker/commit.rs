@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::{Checkpoints, Worker};
 use crate::kafka::Fault;
-use crate::runtime::ledger::Entry;
+
 use crate::runtime::ports::{Clock, Sink, Source};
 use crate::runtime::task::{Fetch, Task};
 use crate::runtime::{Event, Guarantee, Now};
 
-const MIN_LEDGER_BYTES: usize = 64 << 10;
+const MIN_WINDOW_BYTES: usize = 64 << 10;
 
 impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
     pub(super) fn commit_if_due(&mut self, now: Now) {
@@ -31,10 +31,8 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
                 }
             }
             Guarantee::ExactlyOnce => {
-                // Only a commit empties the ledgers, and records in flight need the other half.
-                let is_full =
-                    self.flow.load.records * size_of::<Entry>() >= self.flow.ledger_limit / 2;
-                if is_due || is_full {
+                // Only a commit empties the ledgers.
+                if is_due || self.flow.are_ledgers_full() {
                     let _ = self.commit_transaction();
                     self.commit_at = self.clock.now().elapsed + self.tuning.commit_interval;
                 }
@@ -45,9 +43,7 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
     /// Intake stands still while a transaction commits. Behind a backlog, throughput matters more
     /// than how soon a record shows, so transactions run longer.
     fn stretch(&self) -> Duration {
-        let is_behind = |task: &Task| {
-            task.fetch == Fetch::Running && Some(task.fetched) < self.catalog.end(&task.partition)
-        };
+        let is_behind = |task: &Task| task.fetch == Fetch::Running && task.is_behind();
         let is_due = self.tuning.guarantee == Guarantee::ExactlyOnce
             && self.clock.now().elapsed >= self.commit_at;
         if is_due && self.flow.tasks.iter().any(is_behind) {
@@ -132,13 +128,13 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
 
     /// A slow target must get smaller transactions, or each would time out in turn.
     fn fit_transactions_to_target(&mut self, drained_in: Duration) {
-        let limit = &mut self.flow.ledger_limit;
+        let limit = &mut self.flow.window;
         if drained_in > self.tuning.patience / 2 {
-            *limit = (*limit / 4).max(MIN_LEDGER_BYTES);
+            *limit = (*limit / 4).max(MIN_WINDOW_BYTES);
         } else if drained_in < self.tuning.patience / 8 {
             *limit += *limit / 8;
         }
-        *limit = self.tuning.ledger_bytes.min(*limit);
+        *limit = self.tuning.window_bytes.min(*limit);
     }
 
     fn conclude(&mut self, checkpoints: &Checkpoints, result: &Result<(), Fault>) {

@@ -11,6 +11,7 @@ use super::limits::Pace;
 use super::locate::Start;
 use super::ports::{Clock, Sink, Source};
 use super::task::{Fetch, Phase, Task};
+use super::turns::Turns;
 use super::{
     Breaker, Catalog, Cause, Event, Guarantee, Now, Observer, PartitionStatus, Rebalance, Stop,
 };
@@ -34,8 +35,13 @@ pub(super) struct Tuning {
     pub commit_interval: Duration,
     /// The longest wait for acknowledgements before a commit, and for the commit itself.
     pub patience: Duration,
+    /// Memory for records in flight, for the ledgers' entries, and for records that must wait.
+    pub window_bytes: usize,
     pub ledger_bytes: usize,
     pub held_bytes: usize,
+    /// How much a partition is given before others that are behind get their turn.
+    pub turn_bytes: usize,
+    pub batch_bytes: usize,
     pub compresses: bool,
     pub records_per_second: Option<f64>,
     pub breaker: Option<Breaker>,
@@ -57,6 +63,7 @@ pub(super) struct Worker<S, K, C> {
     /// After a failure the old consumer is still there, with partitions that nobody works on.
     restarted: Result<(), Fault>,
     pace: Option<Pace>,
+    turns: Turns,
     /// The at-least-once commit that is under way.
     committing: Option<Checkpoints>,
     commit_at: Duration,
@@ -78,6 +85,7 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
             flow: Flow::new(sink, Arc::clone(&tuning), observer),
             clock,
             pace: tuning.records_per_second.map(Pace::new),
+            turns: Turns::new(tuning.turn_bytes),
             tuning,
             subjects,
             catalog: Arc::default(),
@@ -118,7 +126,7 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
         let now_ms = self.clock.now().epoch_millis();
         let status = |task: &mut Task| {
             task.ledger.shrink();
-            task.status(self.catalog.end(&task.partition).unwrap_or(task.fetched), now_ms)
+            task.status(now_ms)
         };
         self.flow.tasks.iter_mut().map(status).collect()
     }
@@ -132,6 +140,7 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
         self.flow.tasks.iter_mut().for_each(|task| task.tidy(now.elapsed));
         self.flow.retry_held(now);
         self.flow.weigh();
+        self.turns.review(&mut self.flow.tasks, now.elapsed);
         self.steer()?;
         let has_polled = self.fill(now)?;
         let now = self.collect(if has_polled { Duration::ZERO } else { BUSY_WAIT });
@@ -169,9 +178,7 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
     /// Waits for the sink, because opening it is what ends a transaction of unknown outcome.
     fn locate(&mut self) {
         let is_due = |task: &&Task| {
-            task.phase == Phase::Locating
-                && task.is_committed()
-                && self.catalog.end(&task.partition).is_some()
+            task.phase == Phase::Locating && task.is_committed() && task.end.is_some()
         };
         let partitions: Vec<_> =
             self.flow.tasks.iter().filter(is_due).map(|task| task.partition.clone()).collect();
@@ -237,21 +244,23 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
             .pace
             .as_mut()
             .map_or(RECORDS_PER_STEP, |pace| pace.allowance(now.elapsed).min(RECORDS_PER_STEP));
-        if allowance == 0 || !self.flow.has_room() {
+        if allowance == 0 || !self.flow.is_ready_for_next(now) {
             return Ok(false);
         }
         let load = self.flow.load;
-        let mut wait = match (load.records_in_flight + load.held, load.ledgers) {
+        let mut wait = match (load.records_in_flight + load.held_bytes, load.records) {
             (1.., _) => BUSY_WAIT,
             (0, 1..) => self.commit_at.saturating_sub(now.elapsed).clamp(BUSY_WAIT, IDLE_WAIT),
             (0, 0) => IDLE_WAIT,
         };
         let mut taken = 0;
-        while taken < allowance && self.flow.has_room() {
-            let Some(polled) = self.source.poll(wait) else { break };
+        while taken < allowance && self.flow.is_ready_for_next(now) {
+            let polled = self.source.poll(wait);
             if !std::mem::take(&mut wait).is_zero() {
-                now = self.clock.now();
+                let before = std::mem::replace(&mut now, self.clock.now());
+                self.turns.waited(now.elapsed - before.elapsed);
             }
+            let Some(polled) = polled else { break };
             match polled {
                 Polled::Record(record) => {
                     self.flow.take(record, now);
