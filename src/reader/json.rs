@@ -36,11 +36,7 @@ impl Default for JsonReader {
 
 impl MessageContentReaderFactory for JsonReader {
     fn provide(&self, _: &Topic) -> Box<dyn MessageContentReader> {
-        Box::new(Reader {
-            opening: format!(r#"{{"_w":true,"{}":"#, self.metadata_member),
-            separator: format!(r#","{}":"#, self.message_member),
-            names: self.clone(),
-        })
+        Box::new(Reader::new(self))
     }
 }
 
@@ -55,21 +51,51 @@ struct Reader {
 impl MessageContentReader for Reader {
     fn read<'a>(&mut self, record: &'a Record) -> Result<Reading<'a>, Defect> {
         let Some(value) = record.value.as_deref() else { return Ok(Reading::NotMine) };
-        match self.concatenated(value) {
-            Some((metadata, tail)) => {
-                let end =
-                    tail.iter().rposition(|byte| !matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
-                match end.filter(|end| tail[*end] == b'}') {
-                    Some(end) => metadata.into_content(WRITTEN, &tail[..end]),
-                    None => Err(malformed_envelope("the envelope has no closing brace")),
-                }
-            }
-            None => self.general(value),
-        }
+        self.usual(value).map_or_else(|| self.any(value), |content| Ok(Reading::Content(content)))
     }
 }
 
 impl Reader {
+    fn new(names: &JsonReader) -> Self {
+        Self {
+            opening: format!(r#"{{"_w":true,"{}":"#, names.metadata_member),
+            separator: format!(r#","{}":"#, names.message_member),
+            names: names.clone(),
+        }
+    }
+
+    /// A shortcut to what [`Self::any`] gives, for a sound envelope that Hermes wrote without escapes.
+    fn usual<'a>(&self, value: &'a [u8]) -> Option<Content<'a>> {
+        let mut scanner = Scanner { rest: value };
+        let mut content = Content::in_body(WRITTEN);
+        scanner.literal(self.opening.as_bytes())?;
+        scanner.literal(br#"{"timestamp":"#)?;
+        content.received_at = Some(scanner.positive()?);
+        scanner.literal(br#","id":"#)?;
+        content.set_id(scanner.plain_string()?).ok()?;
+        scanner.literal(br#","externalMetadata":{"#)?;
+        while scanner.literal(b"}}").is_none() {
+            if !content.extras.is_empty() {
+                scanner.literal(b",")?;
+            }
+            let name = scanner.plain_string()?.into();
+            scanner.literal(b":")?;
+            content.add_extra(Header { name, value: Some(scanner.plain_string()?.into()) }).ok()?;
+        }
+        scanner.literal(self.separator.as_bytes())?;
+        content.payload = Some(scanner.rest.strip_suffix(b"}")?.into());
+        Some(content)
+    }
+
+    fn any<'a>(&self, value: &'a [u8]) -> Result<Reading<'a>, Defect> {
+        let Some((metadata, tail)) = self.concatenated(value) else { return self.general(value) };
+        let end = tail.iter().rposition(|byte| !matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
+        match end.filter(|end| tail[*end] == b'}') {
+            Some(end) => metadata.into_content(WRITTEN, &tail[..end]),
+            None => Err(malformed_envelope("the envelope has no closing brace")),
+        }
+    }
+
     /// Hermes concatenates without validating, so in its exact layout the payload is not parsed.
     /// Returns the metadata and all that follows `"message":`.
     fn concatenated<'a>(&self, value: &'a [u8]) -> Option<(Metadata<'a>, &'a [u8])> {
@@ -214,5 +240,38 @@ impl<'a> Metadata<'a> {
         content.extras = self.extras;
         last.into_iter().try_for_each(|extra| content.add_extra(extra))?;
         Ok(Reading::Content(content))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::damage;
+    use super::*;
+
+    #[test]
+    fn the_shortcut_agrees_with_the_long_way() {
+        let (reader, mut random) =
+            (Reader::new(&JsonReader::default()), fastrand::Rng::with_seed(1));
+        let mut shortcuts = 0;
+        for extras in ["", r#""a":"b""#, r#""a":"","id":"}}","a":"c""#].iter().cycle().take(60_000)
+        {
+            let metadata = format!(
+                r#"{{"timestamp":1439129947000,"id":"b0","externalMetadata":{{{extras}}}}}"#
+            );
+            let mut value =
+                format!(r#"{{"_w":true,"metadata":{metadata},"message":{{}}}}"#).into_bytes();
+            damage(&mut value, &mut random);
+            if let Some(content) = reader.usual(&value) {
+                let expected = Ok::<_, Defect>(Reading::Content(content));
+                assert_eq!(
+                    format!("{:?}", reader.any(&value)),
+                    format!("{expected:?}"),
+                    "{}",
+                    value.escape_ascii()
+                );
+                shortcuts += 1;
+            }
+        }
+        assert!(shortcuts > 20_000, "{shortcuts}");
     }
 }

@@ -100,28 +100,51 @@ impl<'a> Scanner<'a> {
         Ok(Raw(value))
     }
 
+    /// Passes over exactly these bytes. Like the next two, it allows no space before them.
+    #[inline]
+    pub fn literal(&mut self, text: &[u8]) -> Option<()> {
+        self.rest = self.rest.strip_prefix(text)?;
+        Some(())
+    }
+
+    /// Passes over a string without escapes, and gives its content.
+    #[inline]
+    pub fn plain_string(&mut self) -> Option<&'a [u8]> {
+        let inner = self.rest.strip_prefix(b"\"")?;
+        let (content, rest) = inner.split_at(memchr::memchr2(b'"', b'\\', inner)?);
+        self.rest = rest.strip_prefix(b"\"")?;
+        Some(content)
+    }
+
+    /// Passes over the digits of a positive number that fits 64 bits.
+    pub fn positive(&mut self) -> Option<i64> {
+        let mut number =
+            i64::from(self.rest.first().filter(|digit| matches!(digit, b'1'..=b'9'))? - b'0');
+        self.rest = &self.rest[1..];
+        while let [digit @ b'0'..=b'9', rest @ ..] = self.rest {
+            number = number.checked_mul(10)?.checked_add(i64::from(digit - b'0'))?;
+            self.rest = rest;
+        }
+        Some(number)
+    }
+
     /// Passes over a string, and gives its content.
     fn string(&mut self) -> Result<Cow<'a, [u8]>, Broken> {
         if self.peek() != Some(b'"') {
             return Err(Broken);
         }
-        let Some(length) = self.simple_length() else { return self.value().map(Raw::text) };
-        let (string, rest) = self.rest.split_at(length);
-        self.rest = rest;
-        Ok(Cow::Borrowed(&string[1..length - 1]))
+        self.plain_string().map_or_else(|| self.value().map(Raw::text), |text| Ok(text.into()))
     }
 
     /// The length of a string without escapes, an integer or `{}`: all that most metadata holds.
     fn simple_length(&self) -> Option<usize> {
-        match self.rest {
-            [b'"', inner @ ..] => {
-                memchr::memchr2(b'"', b'\\', inner).filter(|at| inner[*at] == b'"').map(|at| at + 2)
-            }
-            [b'1'..=b'9', ..] => (self.rest.iter().position(|byte| !byte.is_ascii_digit()))
-                .filter(|at| matches!(self.rest[*at], b',' | b'}')),
-            [b'{', b'}', ..] => Some(2),
-            _ => None,
-        }
+        let mut ahead = Self { rest: self.rest };
+        match self.rest.first()? {
+            b'"' => ahead.plain_string().map(drop),
+            b'{' => ahead.literal(b"{}"),
+            _ => ahead.positive().and(matches!(ahead.rest, [b',' | b'}', ..]).then_some(())),
+        }?;
+        Some(self.rest.len() - ahead.rest.len())
     }
 
     fn expect(&mut self, byte: u8) -> Result<(), Broken> {

@@ -222,7 +222,7 @@ fn no_bytes_panic_a_reader() {
     assert!(outcomes.iter().all(|count| *count > 10_000), "{outcomes:?}");
 }
 
-fn damage(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {
+pub(super) fn damage(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {
     const PIECES: [&[u8]; 12] = [
         b"\"",
         b"\\",
