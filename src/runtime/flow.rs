@@ -183,8 +183,11 @@ impl<K: Sink> Flow<K> {
 
     /// Records come in runs, so the next is likely to be of the same partition as the last.
     pub fn is_ready_for_next(&self, now: Now) -> bool {
-        let is_congested = |task: &Task| task.is_congested(self.tuning.batch_bytes, now.elapsed);
-        self.has_room() && !self.tasks.get(self.last_task).is_some_and(is_congested)
+        let has_enough = |task: &Task| {
+            task.held_bytes() >= self.tuning.held_bytes
+                || task.is_congested(self.tuning.batch_bytes, now.elapsed)
+        };
+        self.has_room() && !self.tasks.get(self.last_task).is_some_and(has_enough)
     }
 
     /// Takes a record from the consumer.
