@@ -18,7 +18,7 @@ pub(crate) use embedded::EmbeddedCluster;
 pub(crate) use error::{Failure, Fault};
 pub(crate) use producer::{Producer, Report, Token, as_written};
 pub(crate) use scanner::{Scanner, Span};
-pub(crate) use settings::{ClusterSettings, FetchBudget, check_property};
+pub(crate) use settings::{Batching, ClusterSettings, FetchBudget, check_property};
 pub(crate) use topic::{Checkpoint, Group, Limits, TopicConfig, TopicInfo};
 
 pub(crate) fn librdkafka_version() -> String {

@@ -9,7 +9,8 @@ use rdkafka::config::RDKafkaLogLevel;
 use super::Fault;
 
 const TRANSACTION_TIMEOUT_MS: u64 = 10_000;
-const BATCH_BYTES: usize = 1_000_000;
+/// librdkafka's defaults.
+const BATCHING: Batching = Batching { bytes: 1_000_000, linger: Duration::from_millis(5) };
 /// A broker closes the connection on a larger request, by default.
 const MAX_RECORD_BYTES: usize = 100_000_000;
 
@@ -74,6 +75,13 @@ pub(crate) struct FetchBudget {
     pub fetch: usize,
 }
 
+/// A producer sends a partition's records once they are this large, or the first is this old.
+#[derive(Clone, Copy)]
+pub(crate) struct Batching {
+    pub bytes: usize,
+    pub linger: Duration,
+}
+
 impl ClusterSettings {
     pub fn transaction_timeout(&self) -> Duration {
         Duration::from_millis(
@@ -81,8 +89,15 @@ impl ClusterSettings {
         )
     }
 
-    pub fn batch_bytes(&self) -> usize {
-        self.number("batch.size").unwrap_or(BATCH_BYTES).max(1)
+    pub fn batching(&self) -> Batching {
+        let linger =
+            ["linger.ms", "queue.buffering.max.ms"].iter().find_map(|key| self.number::<f64>(key));
+        Batching {
+            bytes: self.number("batch.size").unwrap_or(BATCHING.bytes).max(1),
+            linger: linger
+                .and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok())
+                .unwrap_or(BATCHING.linger),
+        }
     }
 
     pub fn has_static_members(&self) -> bool {
@@ -162,7 +177,7 @@ impl ClusterSettings {
         transactional_id: Option<&str>,
         batch_limit: usize,
     ) -> ClientConfig {
-        let batch = batch_limit.clamp(1, self.batch_bytes()).to_string();
+        let batch = batch_limit.clamp(1, self.batching().bytes).to_string();
         let (largest, timeout) =
             (MAX_RECORD_BYTES.to_string(), self.transaction_timeout().as_millis().to_string());
         let mut fixed = vec![

@@ -185,7 +185,7 @@ impl<K: Sink> Flow<K> {
     pub fn is_ready_for_next(&self, now: Now) -> bool {
         let has_enough = |task: &Task| {
             task.held_bytes() >= self.tuning.held_bytes
-                || task.is_congested(self.tuning.batch_bytes, now.elapsed)
+                || task.cadence.is_congested(&task.ledger, self.tuning.batching, now.elapsed)
         };
         self.has_room() && !self.tasks.get(self.last_task).is_some_and(has_enough)
     }
@@ -256,6 +256,7 @@ impl<K: Sink> Flow<K> {
         for (token, failure) in self.reports.drain(..) {
             let task = &mut self.tasks[token >> Ledger::SERIAL_BITS];
             let Some(failure) = failure else {
+                task.cadence.acknowledge(self.tuning.batching, now.elapsed);
                 if let Some(Fate::Mirrored(_)) =
                     task.ledger.report(token, Delivery::Done).map(|entry| &entry.record.fate)
                 {
@@ -369,7 +370,10 @@ impl<K: Sink> Flow<K> {
     ) -> Result<(), Refusal> {
         let task = &mut self.tasks[index];
         let topic = &mut self.topics[task.topic];
-        let may_send = self.is_sink_open && self.failure.is_none() && !task.is_probing;
+        let may_send = self.is_sink_open
+            && self.failure.is_none()
+            && !task.is_probing
+            && !task.cadence.is_between_batches(&task.ledger, self.tuning.batching, now.elapsed);
         let processor = topic
             .processor
             .as_mut()
@@ -442,6 +446,9 @@ impl<K: Sink> Flow<K> {
             [record.size(), bytes_out].map(|size| size.try_into().unwrap_or(u32::MAX));
         let settled = Settled { fate, bytes_in, bytes_out, consumed_at, is_live };
 
+        if task.ledger.in_flight() == 0 {
+            task.cadence.begin(self.tuning.batching, now.elapsed);
+        }
         task.ledger.push(Entry {
             offset: record.offset,
             timestamp: record.timestamp,

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod board;
+mod cadence;
 mod catalog;
 mod findings;
 mod flow;

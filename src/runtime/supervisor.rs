@@ -131,7 +131,7 @@ impl Supervisor {
             held_bytes: share / 16,
             // Ending a turn throws away what was prefetched, so turns are many times that.
             turn_bytes: share * 2,
-            batch_bytes: self.job.target().batch_bytes(),
+            batching: self.job.target().batching(),
             compresses: self.job.target().compresses(),
             records_per_second: settings
                 .rate_limit

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cadence::Cadence;
 use super::ledger::Ledger;
 use super::rejection::Rejections;
 use super::{Cause, PartitionStatus, Stop};
@@ -20,8 +21,6 @@ const PARK_AFTER: Duration = Duration::from_millis(250);
 /// A larger record is fetched again after a rest, or many waiting partitions would hold too much.
 const MAX_PARKED_BYTES: usize = 64 << 10;
 const LARGE_RECORD_REST: Duration = Duration::from_secs(5);
-/// A partition without an acknowledgement for this long may be stuck, and intake does not wait for it.
-const CONGESTION_PATIENCE: Duration = Duration::from_millis(250);
 /// Brokers forget an idle producer, after a day by default.
 const PROOF_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -96,6 +95,7 @@ pub(super) struct Task {
     pub ledger: Ledger,
     /// The records of a transaction whose outcome is not known yet.
     pub doubtful: Ledger,
+    pub cadence: Cadence,
     pub rejections: Rejections,
     pub recent_dead_letters: VecDeque<i64>,
     /// When the current producer last had a mirror record acknowledged.
@@ -134,6 +134,7 @@ impl Task {
             stop_at,
             ledger: Ledger::default(),
             doubtful: Ledger::default(),
+            cadence: Cadence::default(),
             rejections: Rejections::default(),
             recent_dead_letters: VecDeque::new(),
             proven_at: None,
@@ -187,13 +188,6 @@ impl Task {
     /// batch could overtake a rejected first one. The first record therefore goes alone.
     pub fn needs_probe(&self, now: Duration) -> bool {
         self.proven_at.is_none_or(|at| now.saturating_sub(at) > PROOF_LIFETIME)
-    }
-
-    /// librdkafka sends a partition one batch at a time, and spins while the next is overdue. So
-    /// nothing is gained by queueing much more than two, and a core is lost.
-    pub fn is_congested(&self, batch_bytes: usize, now: Duration) -> bool {
-        self.ledger.bytes_in_flight() > batch_bytes * 9 / 4
-            && self.proven_at.is_some_and(|at| now.saturating_sub(at) < CONGESTION_PATIENCE)
     }
 
     pub fn is_holding(&self) -> bool {

@@ -14,7 +14,7 @@ use self::world::{Handle, PARTITIONS, TOPIC, World};
 use super::worker::{Tuning, Worker};
 use super::{Catalog, Described, Guarantee, SourceTopic};
 use crate::avro::SchemaList;
-use crate::kafka::TopicInfo;
+use crate::kafka::{Batching, TopicInfo};
 use crate::reader::{MessageContentReader, Reading, Topic};
 use crate::record::{Position, Reason};
 use crate::{Defect, Record, Topology};
@@ -74,7 +74,10 @@ fn simulate(seed: u64, guarantee: Guarantee, catalog: &Arc<Catalog>, commits_ear
         window_bytes: random.usize(1000..30_000),
         ledger_bytes: random.usize(500..10_000),
         turn_bytes: random.usize(1000..30_000),
-        batch_bytes: random.usize(100..2000),
+        batching: Batching {
+            bytes: random.usize(100..2000),
+            linger: Duration::from_millis(random.u64(..6)),
+        },
         held_bytes: random.usize(1000..10_000),
         compresses: true,
         records_per_second: None,

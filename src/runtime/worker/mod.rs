@@ -16,7 +16,7 @@ use super::{
     Breaker, Catalog, Cause, Event, Guarantee, Now, Observer, PartitionStatus, Rebalance, Stop,
 };
 use crate::avro::Subjects;
-use crate::kafka::{Checkpoint, Fault, Polled};
+use crate::kafka::{Batching, Checkpoint, Fault, Polled};
 use crate::record::{Partition, Position};
 
 const RECORDS_PER_STEP: usize = 256;
@@ -41,7 +41,7 @@ pub(super) struct Tuning {
     pub held_bytes: usize,
     /// How much a partition is given before others that are behind get their turn.
     pub turn_bytes: usize,
-    pub batch_bytes: usize,
+    pub batching: Batching,
     pub compresses: bool,
     pub records_per_second: Option<f64>,
     pub breaker: Option<Breaker>,
