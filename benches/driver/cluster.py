@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from workloads import Source
+import relay
+from workloads import DISTANCE_SECONDS, Source
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "target/bench"
@@ -27,8 +28,8 @@ def shape(source: Source) -> list[str]:
 
 
 class Cluster:
-    def __init__(self, brokers: str, folder: Path) -> None:
-        self.brokers, self.folder = brokers, folder
+    def __init__(self, brokers: str, distant: str, folder: Path) -> None:
+        self.brokers, self.distant, self.folder = brokers, distant, folder
         self._serial = count()
         self._loaded: tuple[Source, str] | None = None
 
@@ -84,10 +85,17 @@ def start_cluster() -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="run-", dir=OUTPUT) as name:
         folder, script = Path(name), ROOT / "scripts/kafka"
         properties = folder / "broker.properties"
-        properties.write_text(BROKER_PROPERTIES)
+        port, relayed_port = relay.free_port(), relay.free_port()
+        distant = relay.start(relayed_port, DISTANCE_SECONDS)
+        properties.write_text(
+            f"{BROKER_PROPERTIES}advertised.listeners=PLAINTEXT://{relay.LOOPBACK}:{port},DISTANT://{distant}\n"
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,DISTANT:PLAINTEXT\n"
+        )
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("KAFKA_")}
         env = inherited | {
             "KAFKA_DIR": str(folder / "kafka"),
+            "KAFKA_PORT": str(port),
+            "KAFKA_LISTENERS": f"DISTANT://{relay.LOOPBACK}:{relayed_port}",
             "KAFKA_OPTS": BROKER_JVM,
             "KAFKA_PROPERTIES": str(properties),
         }
@@ -95,6 +103,6 @@ def start_cluster() -> Iterator[Cluster]:
             started = subprocess.run([script, "start"], env=env, stdout=subprocess.PIPE, text=True)
             if started.returncode:
                 raise BenchError("the broker did not start")
-            yield Cluster(started.stdout.split()[-1], folder)
+            yield Cluster(started.stdout.split()[-1], distant, folder)
         finally:
             subprocess.run([script, "clean"], env=env)

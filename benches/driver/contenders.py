@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster import OUTPUT, ROOT, Cluster
+from cluster import OUTPUT, RIG, ROOT, Cluster
 from workloads import Workload
 
 METAMIRROR = os.environ.get("METAMIRROR") or str(ROOT / "target/release/metamirror")
@@ -38,6 +38,10 @@ class Job:
     mirror: str
     dead_letters: str
 
+    @property
+    def brokers(self) -> str:
+        return self.cluster.distant if self.workload.is_distant else self.cluster.brokers
+
     def command(self) -> list[str]:
         return {"metamirror": metamirror, "streams": streams, "copy": copy}[self.contender](self)
 
@@ -55,7 +59,7 @@ def metamirror(job: Job) -> list[str]:
     properties = {} if source.compression == "none" else {"compression.type": source.compression}
     topology: dict[str, object] = {
         "name": job.group,
-        "kafka": {"brokers": [job.cluster.brokers], "properties": properties},
+        "kafka": {"brokers": [job.brokers], "properties": properties},
         "streams": [{"from": [job.source], "to": job.mirror, "dead_letters": job.dead_letters}],
     }
     if job.workload.exactly_once:
@@ -69,7 +73,7 @@ def streams(job: Job) -> list[str]:
     source = job.workload.source
     properties = {
         "application.id": job.group,
-        "bootstrap.servers": job.cluster.brokers,
+        "bootstrap.servers": job.brokers,
         "state.dir": job.cluster.folder / "state",
         "processing.guarantee": "exactly_once_v2" if job.workload.exactly_once else "at_least_once",
         "enable.metrics.push": "false",
@@ -97,4 +101,4 @@ def streams(job: Job) -> list[str]:
 def copy(job: Job) -> list[str]:
     source = job.workload.source
     options = [f"--format={source.format}", f"--compression={source.compression}"]
-    return job.cluster.command("copy", job.group, job.source, job.mirror, *options)
+    return [RIG, "--brokers", job.brokers, "copy", job.group, job.source, job.mirror, *options]

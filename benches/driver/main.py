@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import measure
@@ -71,27 +72,33 @@ def warm_broker(cluster: Cluster, workload: Workload, scale: float) -> None:
             measure.follow(job, process, source.total - skip * source.partitions)
 
 
-def run(cluster: Cluster, workload: Workload, scale: float) -> dict[str, list[Figures]]:
-    runs: dict[str, list[Figures]] = {contender: [] for contender in workload.runs}
-    # In turns, so that a slow spell of the machine falls on all alike.
-    while due := [name for name, count in workload.runs.items() if len(runs[name]) < count]:
-        for contender in due:
-            match workload.kind:
-                case "throughput":
-                    new = measure.throughput(cluster, workload, contender)
-                case "latency":
-                    new = measure.latency(cluster, workload, contender, scale)
-                case "backlog":
-                    new = measure.backlog(cluster, workload, contender)
-                case "idle":
-                    new = measure.idle(cluster, workload, contender, scale)
-            for figures in new:
+def run_once(cluster: Cluster, workload: Workload, contender: str, scale: float) -> list[Figures]:
+    match workload.kind:
+        case "throughput":
+            return measure.throughput(cluster, workload, contender)
+        case "latency":
+            return measure.latency(cluster, workload, contender, scale)
+        case "backlog":
+            return measure.backlog(cluster, workload, contender)
+        case "idle":
+            return measure.idle(cluster, workload, contender, scale)
+
+
+def run_in_turns(cluster: Cluster, workloads: list[Workload], scale: float) -> report.Results:
+    """What is compared takes turns, so that a slow spell of the machine falls on all alike."""
+    runs: dict[str, dict[str, list[Figures]]] = {
+        workload.name: {contender: [] for contender in workload.runs} for workload in workloads
+    }
+    turns = [(workload, name) for name in CONTENDERS for workload in workloads if name in workload.runs]
+    while turns := [(w, name) for w, name in turns if len(runs[w.name][name]) < w.runs[name]]:
+        for workload, contender in turns:
+            for figures in run_once(cluster, workload, contender, scale):
                 shown = " ".join(
                     f"{key}={value:.{0 if value >= 100 else 2}f}" for key, value in figures.items()
                 )
                 note(f"{workload.name} {contender}: {shown}")
-            runs[contender] += new
-    return runs
+                runs[workload.name][contender].append(figures)
+    return {workload.name: report.summarize(workload, runs[workload.name]) for workload in workloads}
 
 
 def main() -> None:
@@ -106,11 +113,12 @@ def main() -> None:
     with start_cluster() as cluster:
         # Few large requests and many small ones make different code hot.
         cold = {"throughput", "latency"}
-        for workload in workloads:
-            if workload.kind in cold:
-                cold.remove(workload.kind)
-                warm_broker(cluster, workload, options.scale)
-            results[workload.name] = report.summarize(workload, run(cluster, workload, options.scale))
+        for (kind, _), group in groupby(workloads, lambda workload: (workload.kind, workload.source)):
+            alike = list(group)
+            if kind in cold:
+                cold.remove(kind)
+                warm_broker(cluster, alike[0], options.scale)
+            results |= run_in_turns(cluster, alike, options.scale)
             report.add_ratios(results)
             saved.write_text(json.dumps(results, indent=2) + "\n")
     print(json.dumps(results, indent=2) if options.json else report.markdown(results))

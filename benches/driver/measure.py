@@ -107,11 +107,14 @@ def latency(cluster: Cluster, workload: Workload, contender: str, scale: float) 
     ]
     phases: list[Figures] = []
     before: dict[float, float] = {}
+    began, busy = 0.0, 0.0
     with running(cluster, workload, contender) as (job, process):
         follow(job, process, workload.source.total)
         with cluster.lines("latency", job.source, job.mirror, *shape(workload.source), *options) as lines:
             for line in lines:
-                phases.append(json.loads(line))
+                ended, used = time.monotonic(), process.cpu_seconds() - process.jit_seconds()
+                phases.append(json.loads(line) | {"cpu_percent": 100 * (used - busy) / (ended - began)})
+                began, busy = ended, used
                 if contender == "metamirror":
                     after = process.live_latency_buckets()
                     gained = {bound: count - before.get(bound, 0) for bound, count in after.items()}
@@ -120,6 +123,7 @@ def latency(cluster: Cluster, workload: Workload, contender: str, scale: float) 
                     before = after
     # The live records have made the source another one.
     cluster.unload()
+    # The first phase is the warm-up.
     return phases[1:]
 
 

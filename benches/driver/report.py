@@ -31,6 +31,7 @@ TABLES = {
             ("exported_p99_ms", "Exported p99", ".1f"),
             ("exported_p999_ms", "Exported p99.9", ".1f"),
             ("live_per_s", "Records/s", ",.0f"),
+            ("cpu_percent", "% of a core", ".0f"),
         ],
     ),
     "backlog": (

@@ -7,6 +7,7 @@ CONTENDERS = ("metamirror", "streams", "copy")
 LIVE_RATE = 20_000
 LIVE_WINDOW_SECONDS = 3.0
 IDLE_SECONDS = 10.0
+DISTANCE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Workload:
     # The records at the source's end that are timed. Those before them are for warming up.
     window: int = 0
     exactly_once: bool = False
+    # The contender gets each of the broker's answers DISTANCE_SECONDS late.
+    is_distant: bool = False
 
     def scaled(self, scale: float) -> "Workload":
         source = replace(self.source, records=round(self.source.records * scale))
@@ -54,20 +57,23 @@ JSON_1K, AVRO_1K = Source("json", 1024, 1_320_000), Source("avro", 1024, 1_320_0
 WINDOW_1K = 420_000
 
 FULL = [
-    Workload("json_1k", "throughput", JSON_1K, each(3), WINDOW_1K),
-    Workload("json_1k_eos", "throughput", JSON_1K, {"metamirror": 3, "streams": 1}, WINDOW_1K, True),
-    Workload("avro_1k", "throughput", AVRO_1K, each(3), WINDOW_1K),
-    Workload("avro_1k_eos", "throughput", AVRO_1K, {"metamirror": 3}, WINDOW_1K, True),
+    Workload("json_1k", "throughput", JSON_1K, each(5), WINDOW_1K),
+    Workload("json_1k_eos", "throughput", JSON_1K, {"metamirror": 5, "streams": 1}, WINDOW_1K, True),
+    Workload("avro_1k", "throughput", AVRO_1K, each(5), WINDOW_1K),
+    Workload("avro_1k_eos", "throughput", AVRO_1K, {"metamirror": 5}, WINDOW_1K, True),
     # A few records show when a contender has started.
     Workload("json_1k_latency", "latency", replace(JSON_1K, records=12), each(3)),
     Workload("avro_1k_latency", "latency", replace(AVRO_1K, records=12), each(3)),
+    Workload(
+        "json_1k_distant", "latency", replace(JSON_1K, records=3, partitions=3), each(3), is_distant=True
+    ),
     Workload("json_300", "throughput", Source("json", 300, 1_500_000), each(1), 600_000),
     Workload("avro_300", "throughput", Source("avro", 300, 1_500_000), each(1), 600_000),
     Workload("json_50k", "throughput", Source("json", 50 * 1024, 42_000), each(1), 18_000),
     Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(1), WINDOW_1K),
     Workload("json_1k_1p", "throughput", replace(JSON_1K, partitions=1), each(1), WINDOW_1K),
     Workload("json_1k_600p", "throughput", replace(JSON_1K, partitions=600), each(1), WINDOW_1K),
-    Workload("backlog", "backlog", replace(JSON_1K, records=2_400_000), {"metamirror": 1}),
+    Workload("backlog", "backlog", replace(JSON_1K, records=2_400_000), {"metamirror": 3}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
 ]
 
