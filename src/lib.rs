@@ -21,6 +21,7 @@
 
 // A module uses only those above it.
 mod background;
+mod clock;
 mod secret;
 mod throttle;
 

@@ -30,6 +30,7 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.wait.max.ms", "250"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.error.backoff.ms", "100"),
+    ("check.crcs", "true"),
     ("queued.max.messages.kbytes", "2048"),
     ("queued.min.messages", "4096"),
     ("enable.metrics.push", "false"),

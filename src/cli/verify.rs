@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::output::{self, Bar, count};
 use super::{Scope, Verdict, WrongCall};
+use crate::clock::now_ms;
 use crate::config::{Loader, parse_time};
 use crate::migrate::verify::{Counts, Kind, Report, Request};
 
@@ -23,9 +24,7 @@ pub(super) struct Verify {
 }
 
 fn time_or_age(text: &str) -> Result<i64, String> {
-    let ago = |age: std::time::Duration| {
-        Some(jiff::Timestamp::now().as_millisecond() - i64::try_from(age.as_millis()).ok()?)
-    };
+    let ago = |age: std::time::Duration| Some(now_ms() - i64::try_from(age.as_millis()).ok()?);
     parse_time(text).or_else(|why| {
         humantime::parse_duration(text).ok().and_then(ago).ok_or(why + ", or an age such as `2h`")
     })

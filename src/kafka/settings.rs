@@ -160,6 +160,8 @@ impl ClusterSettings {
             ("queued.min.messages", &queue_records),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "100"),
+            // Or a batch damaged on the broker's disk would be mirrored under a new, valid checksum.
+            ("check.crcs", "true"),
         ];
         let fixed = [
             ("group.id", group),

@@ -8,10 +8,12 @@ use serde::Serialize;
 
 use super::log::{KafkaLog, Log, Logs};
 use super::{Migration, Progress};
+use crate::clock::now_ms;
 use crate::kafka::{Failure, Producer};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Header, Position, Provenance, REPLAY_HEADER, Record, excerpt};
 use crate::runtime::SourceTopic;
+use crate::runtime::refusal;
 use crate::topology::{Outcome, Processor};
 
 /// Other programs may write to a dead-letter topic, with any number of reasons.
@@ -286,9 +288,7 @@ impl Replay<'_> {
         let mut target = self.migration.job.target().clone();
         let limits = topic.mirror.as_ref().map(|mirror| mirror.config.limits()).unwrap_or_default();
         let size = (!target.compresses()).then(|| mirrored.size());
-        if let Some(defect) =
-            limits.objection(&mirrored, size, jiff::Timestamp::now().as_millisecond())
-        {
+        if let Some(defect) = limits.objection(&mirrored, size, now_ms()) {
             return failing(defect);
         }
         if self.options.is_dry_run {
@@ -301,7 +301,7 @@ impl Replay<'_> {
         match producer.deliver(&[mirrored], DELIVERY_TIMEOUT) {
             Ok(()) => self.producer = Some(producer),
             Err(Failure::Rejected(reason)) => {
-                return failing(crate::Defect::new(reason, "the mirror topic rejected the record"));
+                return failing(refusal(reason));
             }
             Err(failure) => bail!(
                 "cannot write to `{}`: {failure}. It is safe to run the replay again",

@@ -2,8 +2,9 @@
 
 use prometheus::{Counter, GaugeVec, IntCounterVec, Registry, TextEncoder};
 
+use super::Watched;
 use super::metrics::{add, opts};
-use super::{Watched, now_ms};
+use crate::clock::now_ms;
 
 /// The process collector's own version of this moves in whole seconds, too coarse for a rate.
 const CPU_SECONDS: &str = "process_cpu_seconds_total";

@@ -21,7 +21,3 @@ pub(crate) struct Watched {
     pub board: Arc<Board>,
     pub metrics: Arc<Metrics>,
 }
-
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}

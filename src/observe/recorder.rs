@@ -6,8 +6,9 @@ use std::sync::Arc;
 use prometheus::IntCounter;
 use prometheus::local::LocalHistogram;
 
+use super::Metrics;
 use super::metrics::{RecentDeadLetter, TopicMetrics};
-use super::{Metrics, now_ms};
+use crate::clock::now_ms;
 use crate::record::{Defect, Partition, Record};
 use crate::runtime::{Event, Fate, Now, Observer, Rebalance, Settled};
 use crate::throttle::warn_throttled;

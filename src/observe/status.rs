@@ -6,7 +6,8 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{Totals, Watched, now_ms};
+use super::{Totals, Watched};
+use crate::clock::now_ms;
 use crate::record::Reason;
 use crate::secret::scrub;
 use crate::topology::IdSource;

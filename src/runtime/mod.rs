@@ -31,6 +31,7 @@ pub(crate) use self::findings::Severity;
 pub(crate) use self::ledger::{Fate, Settled};
 pub(crate) use self::limits::Breaker;
 pub(crate) use self::ports::{Event, Now, Observer, Rebalance};
+pub(crate) use self::rejection::refusal;
 pub(crate) use self::supervisor::Supervisor;
 use crate::kafka::{Cluster, ClusterSettings, Fault};
 use crate::schema::Schemas;

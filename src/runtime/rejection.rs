@@ -75,7 +75,7 @@ impl Rejections {
     }
 }
 
-pub(super) fn refusal(reason: Reason) -> Defect {
+pub(crate) fn refusal(reason: Reason) -> Defect {
     Defect::new(reason, "the mirror topic rejected the record")
 }
 

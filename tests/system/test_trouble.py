@@ -265,3 +265,44 @@ def test_check_names_what_would_go_wrong(kafka, product, name, registry):
     assert f"{name}.b_avro.mirror" not in kafka.topics()
     registry.outage = 500
     assert "cannot use the registry" in product.call("check", topology, status=1).stdout
+
+
+def test_a_batch_that_is_damaged_on_disk_halts_its_partition_and_is_not_mirrored(product, name, tmp_path):
+    with OwnKafka(tmp_path / "kafka") as kafka:
+        kafka.create(name, 2)
+        for start in (0, 100, 200):
+            kafka.produce(name, hermes.orders(100, 2, start=start))
+        segment = tmp_path / f"kafka/1/logs/{name}-0/{0:020}.log"
+
+        def overwrite(old, new):
+            with segment.open("r+b") as file:
+                file.seek(file.read().index(old))
+                file.write(new)
+
+        sound, damaged = hermes.message_id(100), hermes.message_id(999)
+        overwrite(sound, damaged)
+        topology = product.topology(kafka.address, [{"from": name}])
+        mirror = product.run(topology)
+        eventually(lambda: mirror.metric("partition_halted", partition=0, cause="source_unreadable") == 1)
+        eventually(lambda: kafka.committed(name, name) == {0: 50, 1: 150})
+        mirror.stop()
+        assert "offset 50" in mirror.log and "CRC32C" in mirror.log
+        assert kafka.ends(f"{name}.mirror") == [50, 150]
+
+        overwrite(damaged, sound)
+        product.backfill(topology)
+        assert sorted(hermes.numbers(kafka.read(f"{name}.mirror"))) == list(range(300))
+
+
+def test_a_backlog_does_not_starve_the_partitions_behind_it(kafka, product, name):
+    """Only order is judged. The rate limit keeps the consumer's queue full, as a busy worker does."""
+    depth, partitions = 4000, 6
+    kafka.produce(kafka.create(name, partitions), hermes.orders(depth * partitions, partitions, padding=5000))
+    kafka.create(f"{name}.mirror", partitions, {"message.timestamp.type": "LogAppendTime"})
+    product.backfill(product.topology(kafka.address, [{"from": name}], memory_budget="4MiB", rate_limit=5000))
+
+    written_at = [[] for _ in range(partitions)]
+    for message in kafka.scan(f"{name}.mirror"):
+        written_at[message.partition()].append(message.timestamp()[1])
+    assert [len(times) for times in written_at] == [depth] * partitions
+    assert max(times[depth // 4] for times in written_at) < min(times[-1] for times in written_at)

@@ -11,6 +11,7 @@ use self::traffic::{PARTITIONS, TOPICS, Traffic};
 use super::Verdict;
 use super::output::{self, count, describe_record};
 use super::run::{Listen, Service};
+use crate::clock::now_ms;
 use crate::kafka::{ClusterSettings, EmbeddedCluster, Producer, Scanner};
 use crate::observe::Totals;
 use crate::record::{Partition, Record};
@@ -64,7 +65,7 @@ impl Demo {
         let (mut traffic, mut producer) =
             (Traffic::new()?, Producer::new(&source, None, usize::MAX)?);
         let mut send = |records: usize| {
-            let now_ms = jiff::Timestamp::now().as_millisecond();
+            let now_ms = now_ms();
             let batch =
                 (0..records).map(|_| traffic.next(now_ms)).collect::<anyhow::Result<Vec<_>>>()?;
             producer

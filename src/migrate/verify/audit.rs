@@ -12,6 +12,7 @@ use rangemap::RangeSet;
 
 use super::compare::{Comparer, Likeness};
 use super::{Counts, Finding, Kind, PartitionReport, Report, Request};
+use crate::clock::now_ms;
 use crate::kafka::{Scanner, TopicConfig};
 use crate::migrate::Migration;
 use crate::migrate::log::{KafkaLog, Log, Logs, Origin};
@@ -292,8 +293,7 @@ impl<'a> Audit<'a> {
             return Ok(kind);
         };
         self.excuse_earlier(source);
-        let age =
-            jiff::Timestamp::now().as_millisecond().saturating_sub(source.timestamp.unwrap_or(0));
+        let age = now_ms().saturating_sub(source.timestamp.unwrap_or(0));
         let is_spent_tombstone = source.value.is_none()
             && mirror.number("delete.retention.ms").is_none_or(|kept| age > kept);
         if is_spent_tombstone || self.keys.len() >= MAX_KEYS {

@@ -48,6 +48,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Serialize)]
 pub(crate) struct Counts(BTreeMap<Kind, u64>);
 
+/// Every kind is there, so that the JSON always has the same keys.
 impl Default for Counts {
     fn default() -> Self {
         use Kind::*;
@@ -71,7 +72,7 @@ impl Default for Counts {
 
 impl Counts {
     pub fn get(&self, kind: Kind) -> u64 {
-        self.0[&kind]
+        self.0.get(&kind).copied().unwrap_or(0)
     }
 
     fn of(&mut self, kind: Kind) -> &mut u64 {

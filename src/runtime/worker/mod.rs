@@ -283,9 +283,13 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
                     let detail = "a new leader lacks records that were already read. Run `verify`, and restart to go on";
                     self.flow.halt(&partition, Stop::new(Cause::SourceTruncated, detail), now);
                 }
-                Polled::Unreadable(partition, fault) => {
-                    self.flow.halt(&partition, Stop::new(Cause::SourceUnreadable, fault), now)
-                }
+                Polled::Unreadable(partition, fault) => match self.flow.task(&partition) {
+                    // The records before the batch go first. It is then fetched again.
+                    Some(task) if task.is_holding() || task.fetch != Fetch::Running => {
+                        task.fetch = Fetch::Astray
+                    }
+                    _ => self.flow.halt(&partition, Stop::new(Cause::SourceUnreadable, fault), now),
+                },
                 Polled::Assigned(partitions) => self.assign(&partitions)?,
                 Polled::Revoked(partitions) => self.release(Rebalance::Revoked, &partitions)?,
                 Polled::Lost(partitions) => self.release(Rebalance::Lost, &partitions)?,
