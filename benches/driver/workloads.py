@@ -73,7 +73,8 @@ FULL = [
     Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(1), WINDOW_1K),
     Workload("json_1k_1p", "throughput", replace(JSON_1K, partitions=1), each(1), WINDOW_1K),
     Workload("json_1k_600p", "throughput", replace(JSON_1K, partitions=600), each(1), WINDOW_1K),
-    Workload("backlog", "backlog", replace(JSON_1K, records=2_400_000), {"metamirror": 3}),
+    # A tenth of this is the least that fills the buffers.
+    Workload("backlog", "backlog", replace(JSON_1K, records=6_000_000), {"metamirror": 1}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
 ]
 

@@ -16,6 +16,9 @@ const SLOW_RUN: u8 = 2;
 /// The longest that records are kept back for one batch, which may be stuck.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+/// What a fetch brings of one partition. Waiting within it would keep the others from sending.
+const RUN_BYTES: usize = 1_000_000;
+
 #[derive(Default)]
 pub(super) struct Cadence {
     /// When the oldest unacknowledged batch left, or will, as far as that can be told.
@@ -51,7 +54,8 @@ impl Cadence {
     /// Whether one batch is in flight and a full one behind it. More would only become overdue.
     pub fn is_congested(&self, ledger: &Ledger, batching: Batching, now: Duration) -> bool {
         // A quarter more, because librdkafka leaves out the headers when it judges a batch full.
-        ledger.bytes_in_flight() > batching.bytes * 9 / 4 && now < self.leaves_at + PATIENCE
+        ledger.bytes_in_flight() > batching.bytes.max(RUN_BYTES) * 9 / 4
+            && now < self.leaves_at + PATIENCE
     }
 }
 
@@ -110,6 +114,8 @@ mod tests {
     #[test]
     fn intake_waits_for_a_congested_partition_but_not_for_a_stuck_one() {
         let waits = |bytes, now| after(&[]).is_congested(&in_flight(bytes), BATCHING, ms(now));
-        assert_eq!([waits(2000, 1010), waits(2500, 1010), waits(2500, 1200)], [false, true, false]);
+        assert!(waits(2_500_000, 1010));
+        assert!(!waits(2_500_000, 1200));
+        assert!(!waits(2_000_000, 1010), "small batches must not shorten a run");
     }
 }

@@ -34,6 +34,8 @@ struct Topic {
 
 /// Why a record was not handed on.
 enum Refusal {
+    /// For a moment, and with nothing wrong.
+    Early,
     Wait(Cause),
     Rest(Stop),
     Halt(Stop),
@@ -354,6 +356,7 @@ impl<K: Sink> Flow<K> {
             task.fetch = Fetch::Astray;
         }
         match refusal {
+            Refusal::Early => {}
             Refusal::Wait(cause) => task.wait_for(cause, now.elapsed),
             Refusal::Rest(stop) => task.rest = Some((stop, now.elapsed + UNWRITABLE_REST)),
             Refusal::Halt(stop) => task.phase = Phase::Halted(stop),
@@ -370,15 +373,15 @@ impl<K: Sink> Flow<K> {
     ) -> Result<(), Refusal> {
         let task = &mut self.tasks[index];
         let topic = &mut self.topics[task.topic];
-        let may_send = self.is_sink_open
-            && self.failure.is_none()
-            && !task.is_probing
-            && !task.cadence.is_between_batches(&task.ledger, self.tuning.batching, now.elapsed);
+        let may_send = self.is_sink_open && self.failure.is_none() && !task.is_probing;
         let processor = topic
             .processor
             .as_mut()
             .filter(|_| may_send && task.rejections.allows(record.offset, task.ledger.in_flight()));
         let processor = processor.ok_or(Refusal::Wait(Cause::Target))?;
+        if task.cadence.is_between_batches(&task.ledger, self.tuning.batching, now.elapsed) {
+            return Err(Refusal::Early);
+        }
 
         let (token, now_ms) =
             (index << Ledger::SERIAL_BITS | task.ledger.next_serial(), now.epoch_millis());

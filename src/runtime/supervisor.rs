@@ -129,8 +129,8 @@ impl Supervisor {
             window_bytes: share / 4,
             ledger_bytes: share / 4,
             held_bytes: share / 16,
-            // Ending a turn throws away what was prefetched, so turns are many times that.
-            turn_bytes: share * 2,
+            // Ending a turn throws away what was prefetched, so turns are long unless they are slow.
+            turn_bytes: if settings.rate_limit.is_some() { share / 4 } else { share * 2 },
             batching: self.job.target().batching(),
             compresses: self.job.target().compresses(),
             records_per_second: settings

@@ -284,8 +284,12 @@ impl<S: Source, K: Sink<Membership = S::Membership>, C: Clock> Worker<S, K, C> {
                     self.flow.halt(&partition, Stop::new(Cause::SourceTruncated, detail), now);
                 }
                 Polled::Unreadable(partition, fault) => match self.flow.task(&partition) {
-                    // The records before the batch go first. It is then fetched again.
-                    Some(task) if task.is_holding() || task.fetch != Fetch::Running => {
+                    // The records before the batch go first. It is fetched again if it is needed.
+                    Some(task)
+                        if task.is_holding()
+                            || task.has_fetched_all()
+                            || task.fetch != Fetch::Running =>
+                    {
                         task.fetch = Fetch::Astray
                     }
                     _ => self.flow.halt(&partition, Stop::new(Cause::SourceUnreadable, fault), now),
