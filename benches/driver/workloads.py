@@ -69,12 +69,12 @@ FULL = [
     ),
     Workload("json_300", "throughput", Source("json", 300, 1_500_000), each(1), 600_000),
     Workload("avro_300", "throughput", Source("avro", 300, 1_500_000), each(1), 600_000),
-    Workload("json_50k", "throughput", Source("json", 50 * 1024, 42_000), each(1), 18_000),
+    Workload("json_50k", "throughput", Source("json", 50 * 1024, 42_000), each(3), 18_000),
     Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(1), WINDOW_1K),
     Workload("json_1k_1p", "throughput", replace(JSON_1K, partitions=1), each(1), WINDOW_1K),
     Workload("json_1k_600p", "throughput", replace(JSON_1K, partitions=600), each(1), WINDOW_1K),
-    # A tenth of this is the least that fills the buffers.
-    Workload("backlog", "backlog", replace(JSON_1K, records=6_000_000), {"metamirror": 1}),
+    # A tenth of much less leaves buffers unfilled, and much more times the broker's disk.
+    Workload("backlog", "backlog", replace(JSON_1K, records=3_600_000), {"metamirror": 3}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
 ]
 

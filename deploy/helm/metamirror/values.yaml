@@ -33,7 +33,7 @@ replicas: 1
 # There is no CPU limit, since throttling shows as latency.
 resources:
   requests:
-    cpu: 200m
+    cpu: 300m
     memory: 64Mi
   limits:
     memory: 192Mi
