@@ -123,7 +123,14 @@ class Trial:
             return sum(process.metric("records_total") for process in self.running)
 
         before = settled()
-        eventually(lambda: settled() > before, timeout=180, interval=0.3)
+        try:
+            eventually(lambda: settled() > before, timeout=180, interval=0.3)
+        except AssertionError:
+            # Tells a stalled mirror from a stalled load.
+            print(f"load: {len(self.load.producer)} queued, errors {self.load.errors[:3]}")
+            for process in self.running:
+                print(process.get("/healthz"), process.samples("lag_records"))
+            raise
         time.sleep(self.random.uniform(0, 1))
 
     def busy_process(self):
