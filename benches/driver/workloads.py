@@ -73,7 +73,7 @@ FULL = [
     Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(1), WINDOW_1K),
     Workload("json_1k_1p", "throughput", replace(JSON_1K, partitions=1), each(1), WINDOW_1K),
     Workload("json_1k_600p", "throughput", replace(JSON_1K, partitions=600), each(1), WINDOW_1K),
-    # A tenth of much less leaves buffers unfilled, and much more times the broker's disk.
+    # Large enough that a tenth of it nearly fills the buffers.
     Workload("backlog", "backlog", replace(JSON_1K, records=3_600_000), {"metamirror": 3}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
 ]
