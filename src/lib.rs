@@ -40,6 +40,8 @@ pub mod reader;
 
 mod topology;
 
+mod mirror;
+
 mod engine;
 #[cfg(test)]
 mod simulation;
@@ -49,6 +51,10 @@ mod oauth;
 mod schema;
 
 mod kafka;
+
+mod job;
+
+mod discovery;
 
 mod runtime;
 

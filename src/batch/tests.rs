@@ -2,6 +2,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::record::{Bookmark, Header, Partition, Position, Record};
+use strum::VariantArray;
 
 const STAMP: Stamp =
     Stamp { producer: ProducerId { id: 7, epoch: 0 }, sequence: 0, is_transactional: true };
@@ -72,7 +73,7 @@ fn records_come_back_whole_in_every_codec_however_reading_is_cut_up() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let records = random_records(&mut random, if seed % 7 == 0 { 400_000 } else { 300 });
-        let codec = Codec::ALL[seed as usize % 5];
+        let codec = Codec::VARIANTS[seed as usize % 5];
         let mut bytes =
             [stored(&records[..12], codec, 0), stored(&records[12..], codec, 12)].concat();
         bytes.extend(&stored(&records, codec, 20)[..random.usize(..70)]);
@@ -87,7 +88,7 @@ fn damaged_bytes_never_panic() {
     for seed in 0..20_000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes =
-            stored(&random_records(&mut random, 30)[..3], Codec::ALL[seed as usize % 5], 0);
+            stored(&random_records(&mut random, 30)[..3], Codec::VARIANTS[seed as usize % 5], 0);
         for _ in 0..random.u8(1..4) {
             let at = random.usize(..bytes.len());
             bytes[at] = [0, 1, 0x7f, 0xff, random.u8(..)][random.usize(..5)];

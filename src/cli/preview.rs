@@ -8,13 +8,13 @@ use super::output::count;
 use super::record_file::RecordFile;
 use super::{Verdict, WrongCall};
 use crate::config::{Loader, Purpose};
-use crate::engine::TimeDoubt;
+use crate::mirror::TimeDoubt;
 use crate::reader::TimeUnit;
 use crate::record::Record;
 use crate::record::dead_letter::{self, Form};
 use crate::record::file::Line;
 use crate::throttle::warn_throttled;
-use crate::topology::{Outcome, Processor};
+use crate::topology::{Outcome, WaitingProcessor};
 
 #[derive(clap::Args)]
 pub(super) struct Preview {
@@ -33,13 +33,14 @@ impl Preview {
         while let Some(line) = input.read()? {
             let record = Record::from(line);
             let processor = processors.entry(record.topic.to_string()).or_insert_with(|| {
-                job.topology.route(&record.topic).map(|route| Processor::new(&route, &job.schemas))
+                job.topology
+                    .route(&record.topic)
+                    .map(|route| WaitingProcessor::new(&route, &job.schemas))
             });
             if let Some(processor) = processor {
                 let dead_letters = processor.route().dead_letters.clone();
-                let line = job.schemas.process(processor, &record, |outcome| {
-                    result_line(&record, outcome, &dead_letters)
-                })?;
+                let line = processor
+                    .process(&record, |outcome| result_line(&record, outcome, &dead_letters))?;
                 writeln!(output, "{}", serde_json::to_string(&line)?)?;
                 summary.add(line);
             } else {
@@ -101,7 +102,7 @@ fn result_line(source: &Record, outcome: Outcome, dead_letters: &str) -> Line {
         Outcome::Mirror(mirrored, facts) => {
             if let Some(unit) = facts.received_at.and_then(TimeUnit::mistaken_for_millis) {
                 let (topic, doubt) = (&*source.topic, TimeDoubt::WrongUnit(unit));
-                warn_throttled!(topic, doubt.as_str(), topic, offset = source.offset, "{doubt}");
+                warn_throttled!(topic, doubt.into_str(), topic, offset = source.offset, "{doubt}");
             }
             (Line::from(&mirrored), "mirrored", None)
         }
@@ -109,7 +110,7 @@ fn result_line(source: &Record, outcome: Outcome, dead_letters: &str) -> Line {
             let letter = dead_letter::write(source, &defect, Form::Whole, dead_letters);
             (Line::from(&letter), "dead_letter", Some(defect.reason().to_string()))
         }
-        Outcome::Filtered(_) | Outcome::NotReady => (Line::from(source), "filtered", None),
+        Outcome::Filtered(_) => (Line::from(source), "filtered", None),
     };
     (line.outcome, line.reason, line.offset) = (Some(outcome.into()), reason, None);
     line

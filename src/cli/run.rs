@@ -13,11 +13,12 @@ use super::Verdict;
 use super::output::{self, Bar, count};
 use crate::background::runtime;
 use crate::config::{Loader, Purpose};
+use crate::job::Job;
 use crate::migrate::status::shell_word;
 use crate::migrate::watch::Watch;
 use crate::observe::{self, ExampleRecord, Metrics, Recorder, Watched};
 use crate::record::Reason;
-use crate::runtime::{Job, Supervisor};
+use crate::runtime::Supervisor;
 
 const EXIT_DEADLINE: Duration = Duration::from_secs(24);
 const TICK: Duration = Duration::from_millis(100);
@@ -106,7 +107,7 @@ impl Run {
         for cluster in [&job.source].into_iter().chain(&job.target) {
             cluster.security_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        let (name, guarantee) = (job.name.clone(), job.settings.guarantee.as_str());
+        let (name, guarantee) = (job.name().to_owned(), job.guarantee().into_str());
         let mut service = Service::new(job, &self.listen, &self.topology)?;
         tracing::info!(
             topology = name,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::WrongCall;
 use crate::config::{Loader, Purpose};
+use crate::job::Job;
 use crate::migrate::{Migration, Sources, TopicChoice};
 use crate::pattern::NamePattern;
-use crate::runtime::Job;
 
 #[derive(clap::Args)]
 pub(super) struct Scope {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::output::{self, count, foreign_text, known, span_of_time};
 use super::{Scope, Verdict};
 use crate::config::Loader;
+use crate::discovery::{Access, MetadataRefresher};
 use crate::migrate::readers::Place;
 use crate::migrate::status::{GroupStatus, MigrationStatus, Stage, StatusReader, TopicStatus};
-use crate::runtime::{Access, MetadataRefresher};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -43,7 +43,7 @@ impl Status {
             }
             match read {
                 Ok(status) => {
-                    self.print(&job.name, &status)?;
+                    self.print(job.name(), &status)?;
                     let is_met = self.require.map(|stage| {
                         !status.topics.is_empty() && lacking(&status, stage).is_empty()
                     });
@@ -81,7 +81,7 @@ impl Status {
                 .unwrap_or_default();
             output::line(format_args!(
                 "\n`{}` holds for {} of {all} topic(s){first}",
-                stage.as_str(),
+                stage.into_str(),
                 all - lacking.len()
             ))?;
         }
@@ -95,7 +95,7 @@ impl Status {
                 |at_ms: i64| span_of_time((status.at_ms - at_ms).max(0) as u64 / 1000) + " ago";
             [
                 topic.topic.to_string(),
-                known(topic.stage, |stage| stage.as_str().into()),
+                known(topic.stage, |stage| stage.into_str().into()),
                 // Rounded down, so that 100% means all.
                 known(topic.copied, |share| format!("{}%", (share * 100.0).floor())),
                 known(topic.lag, count),
@@ -139,7 +139,7 @@ impl Status {
                 (group.group != group.to_group).then(|| format!(" -> {}", group.to_group));
             [
                 foreign_text(&(group.group.clone() + &renamed.unwrap_or_default())),
-                group.place.as_str().to_owned() + if group.synced { " (synced)" } else { "" },
+                group.place.into_str().to_owned() + if group.synced { " (synced)" } else { "" },
                 known(group.members, |members| members.to_string()),
                 known(group.lag, count),
             ]
@@ -168,7 +168,7 @@ fn summary_line(status: &MigrationStatus) -> String {
     let summary = &status.summary;
     let mut stages = Vec::new();
     for (stage, topics) in summary.stages.iter().filter(|(_, topics)| **topics > 0) {
-        stages.push(format!("{} {}", count(*topics as u64), stage.as_str()));
+        stages.push(format!("{} {}", count(*topics as u64), stage.into_str()));
     }
     stages.extend((summary.in_trouble > 0).then(|| format!("{} in trouble", summary.in_trouble)));
     let stages =

@@ -155,7 +155,7 @@ fn print_findings(report: &Report) -> anyhow::Result<()> {
     let offset = |offset: Option<i64>| offset.map_or("-".into(), |offset| offset.to_string());
     let rows = report.findings.iter().map(|found| {
         [
-            found.kind.name(),
+            found.kind.into_str().into(),
             found.topic.clone(),
             found.partition.to_string(),
             offset(found.offset),
@@ -188,7 +188,7 @@ fn verdict(report: &Report) -> String {
         "OK"
     };
     let wrong =
-        Kind::WRONG.map(|kind| format!("{} {}", count(total(kind)), kind.name())).join(", ");
+        Kind::WRONG.map(|kind| format!("{} {}", count(total(kind)), kind.into_str())).join(", ");
     format!(
         "{verdict}: {wrong}; {} pending, {} open dead letter(s)",
         count(total(Kind::Pending)),

@@ -12,9 +12,10 @@ use super::conditions::Condition;
 use super::scalars::{Interval, Names, Size, Start};
 use super::shapes::{ReaderEntry, Scalar};
 use crate::avro::BlankMetadata;
-use crate::engine::{Breaker, Guarantee};
+use crate::engine::Breaker;
+use crate::job::Histograms;
+use crate::mirror::Guarantee;
 use crate::reader::{ContentType, HeaderNames};
-use crate::runtime::Histograms;
 use crate::topology::{
     CloudEventsAttributes, Compression, ExtrasRules, HeaderStyle, MissingId, TimestampStyle,
     ValueStyle,

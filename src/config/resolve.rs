@@ -7,14 +7,14 @@ use super::cluster::cluster;
 use super::error::{InvalidFile, Result};
 use super::fingerprint::fingerprint;
 use super::readers::Readers;
-use super::scalars::Names;
+use super::scalars::{Interval, Names};
 use super::schemas::{Purpose, schema_source};
 use super::streams::Streams;
 use super::tree::Node;
 use super::{file, tree};
-use crate::engine::Guarantee;
+use crate::engine::Tuning;
+use crate::job::{GROUP, GroupSettings, Job, Settings, TopicOverrides};
 use crate::kafka::ClusterSettings;
-use crate::runtime::{GROUP, GroupSettings, Job, Settings, TopicOverrides};
 use crate::text_file;
 use crate::topology::Topology;
 
@@ -58,7 +58,7 @@ impl Loader {
             .as_ref()
             .map(|target| cluster(target, root.near("target"), folder))
             .transpose()?;
-        let settings = settings(&file, root, target.as_ref().unwrap_or(&source))?;
+        let settings = settings(&file, root, &source, target.as_ref())?;
         let schemas = file.schemas.take().unwrap_or_default();
         let topology = match (&self.topology, file.streams) {
             (None, None) => return Err(root.error("the key `streams` is missing")),
@@ -84,33 +84,26 @@ impl Loader {
             schemas = schemas.waiting_for_subjects(settings.accept_missing_subjects.clone());
         }
         let fingerprint = fingerprint(root);
-        Ok(Job { name: file.name, topology, source, target, schemas, settings, fingerprint })
+        Ok(Job { topology, source, target, schemas, settings, fingerprint })
     }
 }
 
-/// `target` is the cluster that is written to, and so the one that has the transactions.
-fn settings(file: &file::File, root: &Node, target: &ClusterSettings) -> Result<Settings> {
-    let defaults = Settings::defaults(file.guarantee.unwrap_or_default());
-    let interval = |set: &Option<super::scalars::Interval>, default| {
-        set.as_ref().map_or(default, |interval| interval.0)
-    };
+fn settings(
+    file: &file::File,
+    root: &Node,
+    source: &ClusterSettings,
+    target: Option<&ClusterSettings>,
+) -> Result<Settings> {
+    let defaults =
+        Settings::defaults(&file.name, file.guarantee.unwrap_or_default(), source, target);
     let threads = file.threads.map_or(defaults.threads, |threads| threads.get().into());
     let settings = Settings {
-        guarantee: defaults.guarantee,
+        tuning: tuning(file, defaults.tuning, threads),
         threads,
-        memory_budget: file
-            .memory_budget
-            .as_ref()
-            .map_or(defaults.memory_budget * threads, |size| size.0),
-        commit_interval: interval(&file.commit_interval, defaults.commit_interval),
         discovery_interval: interval(&file.discovery_interval, defaults.discovery_interval),
         liveness_timeout: interval(&file.liveness_timeout, defaults.liveness_timeout),
         create_topics: file.create_topics.unwrap_or(defaults.create_topics),
         topics: topic_overrides(file.topics.as_ref(), root.near("topics"))?,
-        rate_limit: file.rate_limit.map(Into::into),
-        start_at: file.start_at.as_ref().and_then(|start| start.0),
-        breaker: file.breaker,
-        accept_gaps: file.accept_gaps.clone().unwrap_or_default(),
         accept_missing_subjects: (file.schemas.as_ref())
             .and_then(|schemas| schemas.accept_missing_subjects.clone())
             .unwrap_or_default(),
@@ -121,7 +114,9 @@ fn settings(file: &file::File, root: &Node, target: &ClusterSettings) -> Result<
             .and_then(|metrics| metrics.histograms)
             .unwrap_or_default(),
     };
-    let is_transactional = settings.guarantee == Guarantee::ExactlyOnce;
+    // The cluster that is written to is the one that has the transactions.
+    let (tuning, target) = (&settings.tuning, target.unwrap_or(source));
+    let is_transactional = tuning.mode.is_transactional();
     let refusals = [
         (
             is_transactional && target.has_static_members(),
@@ -129,12 +124,12 @@ fn settings(file: &file::File, root: &Node, target: &ClusterSettings) -> Result<
             "exactly-once does not go with `group.instance.id`: a static member can rejoin without learning that its partitions had another owner",
         ),
         (
-            is_transactional && settings.commit_interval > target.transaction_timeout() / 4,
+            is_transactional && tuning.commit_interval > target.transaction_timeout() / 4,
             "commit_interval",
             "transactions would time out; keep it within a quarter of the property `transaction.timeout.ms`, 10000 by default",
         ),
         (
-            !MEMORY_PER_THREAD.contains(&(settings.memory_budget / threads)),
+            !MEMORY_PER_THREAD.contains(&(tuning.memory_budget / threads)),
             "memory_budget",
             "`memory_budget` must give each thread from 4MiB to 16GiB",
         ),
@@ -145,7 +140,7 @@ fn settings(file: &file::File, root: &Node, target: &ClusterSettings) -> Result<
         ),
         (settings.liveness_timeout < Duration::from_secs(1), "liveness_timeout", "the least is 1s"),
         (
-            settings
+            tuning
                 .breaker
                 .is_some_and(|breaker| u32::from(breaker.max_dead_letters) >= breaker.window),
             "breaker",
@@ -158,6 +153,23 @@ fn settings(file: &file::File, root: &Node, target: &ClusterSettings) -> Result<
     }
 }
 
+fn tuning(file: &file::File, defaults: Tuning, threads: usize) -> Tuning {
+    let memory_budget = file.memory_budget.as_ref().map(|size| size.0);
+    Tuning {
+        memory_budget: memory_budget.unwrap_or(defaults.memory_budget * threads),
+        commit_interval: interval(&file.commit_interval, defaults.commit_interval),
+        records_per_second: file.rate_limit.map(|limit| limit.get().into()),
+        start_at: file.start_at.as_ref().map_or(defaults.start_at, |start| start.0),
+        breaker: file.breaker,
+        accept_gaps: file.accept_gaps.clone().unwrap_or_default(),
+        ..defaults
+    }
+}
+
+fn interval(set: &Option<Interval>, default: Duration) -> Duration {
+    set.as_ref().map_or(default, |interval| interval.0)
+}
+
 fn group_settings(file: Option<&file::Groups>, node: &Node) -> Result<GroupSettings> {
     let defaults = GroupSettings::default();
     let Some(file) = file else { return Ok(defaults) };
@@ -167,7 +179,7 @@ fn group_settings(file: Option<&file::Groups>, node: &Node) -> Result<GroupSetti
         sync: patterns(&file.sync),
         exclude: patterns(&file.exclude),
         to: file.to.clone().unwrap_or(defaults.to),
-        interval: file.interval.as_ref().map_or(defaults.interval, |interval| interval.0),
+        interval: interval(&file.interval, defaults.interval),
     };
     if settings.to.matches(GROUP).count() != 1 {
         return Err(node

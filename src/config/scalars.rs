@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserialize, Deserializer, Visitor};
 
-use crate::engine::LATEST;
+use crate::mirror::StartAt;
 use crate::pattern::NamePattern;
 
 /// Defines a type that is read from text, so that its errors get the text's place.
@@ -45,10 +45,10 @@ from_text!(Size(usize), "64MiB", |text| {
     size.ok_or("expected a size, such as `64MiB`".into())
 });
 from_text!(Time(i64), "2025-01-31T08:00:00Z", parse_time);
-from_text!(Start(Option<i64>), "2025-01-31T08:00:00Z", |text| match &*text.to_lowercase() {
-    "earliest" => Ok(None),
-    "latest" => Ok(Some(LATEST)),
-    _ => parse_time(text).map(Some).map_err(|why| why + ", or `earliest` or `latest`"),
+from_text!(Start(StartAt), "2025-01-31T08:00:00Z", |text| match &*text.to_lowercase() {
+    "earliest" => Ok(StartAt::Earliest),
+    "latest" => Ok(StartAt::Latest),
+    _ => parse_time(text).map(StartAt::Time).map_err(|why| why + ", or `earliest` or `latest`"),
 });
 from_text!(Names(NamePattern), "shop-.*", NamePattern::new);
 from_text!(Pattern(regex::bytes::Regex), "eu-.*", |text| {

@@ -12,8 +12,8 @@ use super::links::Place;
 use super::pipe::Ending;
 use super::producer::Producer;
 use super::task::{Shared, Task, Tasks};
-use super::view::ClusterView;
 use crate::avro::Subjects;
+use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
 use crate::topology::Processor;
@@ -60,8 +60,8 @@ impl Assignment {
     pub fn set_view(&mut self, context: &mut Context, view: Arc<ClusterView>) {
         let mut subscription = BTreeMap::new();
         for (name, topic) in &view.topics {
-            if !context.tuning.keeps_positions_on_target() {
-                subscription.insert(Arc::clone(name), topic.source.info.partition_count());
+            if !context.tuning.mode.keeps_positions_on_target() {
+                subscription.insert(Arc::clone(name), topic.source.partition_count());
             } else if let Some(mirror) = &topic.mirror {
                 // A broker takes offsets only for topics that it has.
                 subscription.insert(Arc::clone(&topic.route.mirror), mirror.info.partition_count());
@@ -92,7 +92,12 @@ impl Assignment {
                     }),
                 });
             }
-            task.follow(context, producer, last.clone(), self.view.obstacle(&task.partition));
+            task.follow(
+                context,
+                producer,
+                last.clone(),
+                super::stop::obstacle(&self.view, &task.partition),
+            );
         }
     }
 
@@ -170,7 +175,7 @@ impl Assignment {
 /// Whether the groups know all that has been done. Nothing can be committed for a source that is gone.
 pub(super) fn is_flushed(context: &Context, task: &Task) -> bool {
     let progress = &task.progress;
-    let awaits_copy = context.tuning.keeps_positions_on_target()
+    let awaits_copy = context.tuning.mode.keeps_positions_on_target()
         && progress.has_been_copied()
         && progress.to_copy().is_some();
     let is_told = progress.to_commit().is_none() && !awaits_copy;

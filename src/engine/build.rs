@@ -10,9 +10,9 @@ use super::lookback::{Lookbacks, Next};
 use super::outflow::{Segment, Write};
 use super::rejection::{Contents, Rejections, first_form, lesser};
 use super::stop::{Cause, Stop};
-use super::time_doubt::TimeDoubt;
 use super::trouble::Trouble;
 use crate::batch::{BatchWriter, Codec, Compressor, Storage, Visit};
+use crate::mirror::TimeDoubt;
 use crate::protocol::{Floors, KafkaError, Limits};
 use crate::record::dead_letter::{self, Form};
 use crate::record::{Bookmark, Defect, Position, Record};
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
         // The limit is kept before compression, so that no ratio has to be guessed.
         let draft = |output, link: &'a Link| {
             let limits = [
-                context.tuning.batch_bytes,
+                context.tuning.client.batch_bytes,
                 context.memory.batch_bytes(),
                 link.limits().max_bytes.unwrap_or(usize::MAX),
                 lessons.rejections.max_bytes(output),
@@ -156,18 +156,18 @@ impl<'a> Builder<'a> {
         }
         let verdict = self.lessons.rejections.verdict(record.offset);
         let outcome = match verdict.and_then(|verdict| verdict.defect.clone()) {
-            Some(defect) => Outcome::DeadLetter(defect),
+            Some(defect) => Some(Outcome::DeadLetter(defect)),
             None => processor.process(record),
         };
         let visit = match &outcome {
-            Outcome::Mirror(output, facts) => self.add_mirrored(record, output, facts),
-            Outcome::DeadLetter(defect) => self.add_dead_letter(record, defect),
-            Outcome::Filtered(facts) => {
+            Some(Outcome::Mirror(output, facts)) => self.add_mirrored(record, output, facts),
+            Some(Outcome::DeadLetter(defect)) => self.add_dead_letter(record, defect),
+            Some(Outcome::Filtered(facts)) => {
                 self.tally.filtered += 1;
                 self.tally.add_facts(facts);
                 Visit::Taken
             }
-            Outcome::NotReady => {
+            None => {
                 self.interrupt(Interruption::ReaderNotReady(record.clone().into_owned(), storage))
             }
         };
@@ -189,7 +189,7 @@ impl<'a> Builder<'a> {
         // mirror, where a new owner would take that record as a sign. In a transaction the mirror
         // goes first, so that a rejection there leaves nothing to abort.
         let mut drafts = [(Place::DeadLetters, self.dead_letters), (Place::Mirror, self.mirror)];
-        if self.context.tuning.is_transactional() {
+        if self.context.tuning.mode.is_transactional() {
             drafts.reverse();
         }
         let mut writes = Vec::new();

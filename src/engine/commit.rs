@@ -125,5 +125,5 @@ impl Committer {
 
 /// Half the session, which leaves the other half for a write to arrive.
 fn lease(context: &Context) -> Duration {
-    MAX_LEASE.min(context.tuning.session_timeout / 2)
+    MAX_LEASE.min(context.tuning.client.session_timeout / 2)
 }

@@ -8,8 +8,9 @@ use super::coordinators::{Coordinator, Coordinators};
 use super::events::{Event, Observer};
 use super::io::{Endpoint, Lane, RequestId};
 use super::memory::Memory;
+use super::mode::positions_group;
 use super::requests::{Outgoing, Purpose, Requests, Role};
-use super::tuning::{Tuning, positions_group};
+use super::tuning::Tuning;
 use crate::protocol::{BrokerId, FindCoordinator, KafkaError, Membership, Request};
 
 /// For requests that a broker answers from memory. Short, so that a dead one is soon passed over.
@@ -47,7 +48,7 @@ impl Context {
 
     /// The group that this worker is a member of.
     pub fn own_group(&self) -> Role {
-        if self.tuning.keeps_positions_on_target() {
+        if self.tuning.mode.keeps_positions_on_target() {
             Role::PositionsGroup
         } else {
             Role::SourceGroup

@@ -1,26 +1,10 @@
 //! Decides where a partition starts, and refuses to step over a gap.
 
-use super::deleted_mirror::DeletedMirror;
 use super::stop::{Cause, Stop};
-use super::tuning::{LATEST, Tuning};
-use super::view::SourceTopic;
+use super::tuning::Tuning;
+use crate::mirror::{Bounds, Break, BreakKind, Continuity, MirrorHistory, SourceTopic, StartAt};
 use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, Span, TopicStamp};
-use crate::record::{Bookmark, Partition, Position};
-
-/// What a mirror's last record tells, where the group has no offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MirrorHistory {
-    /// The mirror is empty.
-    Nothing,
-    /// The record does not come from this partition.
-    Foreign,
-    /// Mirroring had got this far.
-    Mirrored(Position),
-    /// Mirroring had got this far, but perhaps in an earlier topic of the same name.
-    Unconfirmed(Position),
-    /// An earlier topic of the same name was mirrored.
-    OtherTopic,
-}
+use crate::record::{Bookmark, Position};
 
 /// All that has been found out about a partition.
 pub(super) struct Evidence<'a> {
@@ -36,24 +20,6 @@ pub(super) struct Evidence<'a> {
     pub history: MirrorHistory,
 }
 
-/// What `accept_gaps` names a gap by that begins at `position`.
-pub(crate) fn gap_token(partition: &Partition, position: Position) -> String {
-    format!("{partition}:{position}")
-}
-
-/// Whether `accept_gaps` names this gap of a source, or the source as a whole.
-pub(crate) fn accepts_gap(accepted: &[String], source: &str, token: &str) -> bool {
-    accepted.iter().any(|entry| entry == token || entry == source)
-}
-
-struct Gap {
-    cause: Cause,
-    what: String,
-    token: String,
-    lost: Option<std::ops::Range<Position>>,
-    resume: Position,
-}
-
 impl Evidence<'_> {
     pub fn decide(&self, tuning: &Tuning) -> Result<Checkpoint, Stop> {
         let Some(checkpoint) = self.checkpoint else {
@@ -64,42 +30,38 @@ impl Evidence<'_> {
             }
             return Ok(self.fresh(tuning, self.without_checkpoint(tuning)?));
         };
-        if let Some(mirror) = &self.topic.mirror
-            && let Some(deleted) = DeletedMirror::replaced(
-                &self.topic.route,
-                checkpoint,
-                mirror,
-                self.ends.mirror,
-                &tuning.accept_gaps,
-            )
-        {
-            if !deleted.is_among(&tuning.accept_gaps) {
-                return Err(deleted.into_stop());
-            }
-            let began_at = checkpoint.topics.began_at.filter(|position| {
-                *position <= self.log.to && !self.topic.has_replaced(checkpoint)
-            });
-            let first = self.first_again(tuning, began_at);
-            self.warn(format_args!(
-                "the mirror was deleted; filling it from offset {first}, as `accept_gaps` allows"
-            ));
-            let mut fresh = self.fresh(tuning, first);
-            fresh.topics.began_at = began_at;
-            return Ok(fresh);
-        }
-        if self.topic.has_replaced(checkpoint) {
-            return Ok(self.fresh(tuning, self.cross(tuning, self.recreated())?));
-        }
-        let bookmark = match self.gap_after(checkpoint) {
-            Some(gap) => Bookmark::at(self.cross(tuning, gap)?),
-            None => checkpoint.bookmark(),
+        let bounds = Bounds {
+            source: self.log.clone(),
+            epoch_end: self.epoch_end,
+            mirror_end: self.ends.mirror,
         };
-        Ok(self.stamped(tuning, bookmark, checkpoint))
+        let broken = match Continuity::judge(self.topic, checkpoint, &bounds, &tuning.accept_gaps) {
+            Continuity::Continues => {
+                return Ok(self.stamped(tuning, checkpoint.bookmark(), checkpoint));
+            }
+            Continuity::Broken(broken) => broken,
+        };
+        let began_at = checkpoint
+            .topics
+            .began_at
+            .filter(|position| *position <= self.log.to && !self.topic.has_replaced(checkpoint));
+        let kind = broken.kind();
+        let position = self.cross(broken, self.first_again(tuning, began_at))?;
+        Ok(match kind {
+            BreakKind::Expired | BreakKind::Truncated => {
+                self.stamped(tuning, Bookmark::at(position), checkpoint)
+            }
+            BreakKind::SourceReplaced | BreakKind::MirrorReplaced => {
+                let mut fresh = self.fresh(tuning, position);
+                fresh.topics.began_at = began_at;
+                fresh
+            }
+        })
     }
 
     /// `start_at: latest` skips records, and an audit accepts that. So any sign of a past forbids it.
     fn may_start_at_end(&self, tuning: &Tuning) -> bool {
-        tuning.start_at == Some(LATEST)
+        tuning.start_at == StartAt::Latest
             && self.log.partition.number < self.topic.partitions_at_start
             && !self.has_written_mirror()
             && !self.topic.was_recreated
@@ -108,14 +70,17 @@ impl Evidence<'_> {
 
     fn without_checkpoint(&self, tuning: &Tuning) -> Result<Position, Stop> {
         use MirrorHistory::{Foreign, Mirrored, Nothing, OtherTopic, Unconfirmed};
-        let is_latest = tuning.start_at == Some(LATEST);
+        let is_latest = tuning.start_at == StartAt::Latest;
         let first = self.first_again(tuning, None);
+        if self.topic.was_recreated || self.history == OtherTopic {
+            return self.cross(self.source_replaced(tuning), first);
+        }
+        if let Mirrored(position) | Unconfirmed(position) = self.history
+            && let Some(gap) = Break::expired(&self.log, position, &tuning.accept_gaps)
+        {
+            return self.cross(gap, first);
+        }
         match self.history {
-            _ if self.topic.was_recreated => self.cross(tuning, self.recreated()),
-            OtherTopic => self.cross(tuning, self.recreated()),
-            Mirrored(position) | Unconfirmed(position) if position < self.log.from => {
-                self.cross(tuning, self.expired(position))
-            }
             _ if is_latest && self.is_accepted_as_new(tuning) => Ok(first),
             Mirrored(position) if is_latest => Ok(position),
             Mirrored(position) | Unconfirmed(position) => {
@@ -135,7 +100,7 @@ impl Evidence<'_> {
                 ));
                 Ok(first)
             }
-            Foreign | Nothing => Ok(first),
+            Foreign | Nothing | OtherTopic => Ok(first),
         }
     }
 
@@ -144,81 +109,31 @@ impl Evidence<'_> {
     }
 
     fn is_accepted_as_new(&self, tuning: &Tuning) -> bool {
-        tuning.accept_gaps.contains(&self.recreated().token)
+        let replaced = self.source_replaced(tuning);
+        tuning.accept_gaps.iter().any(|entry| entry == replaced.token())
     }
 
     /// Where mirroring starts over. Under `latest` the end has moved on since the first start, and
     /// would pass over what came meanwhile.
     fn first_again(&self, tuning: &Tuning, began_at: Option<Position>) -> Position {
-        if tuning.start_at == Some(LATEST) {
+        if tuning.start_at == StartAt::Latest {
             self.log.from.max(began_at.unwrap_or_default())
         } else {
             self.first
         }
     }
 
-    fn gap_after(&self, checkpoint: &Checkpoint) -> Option<Gap> {
-        let position = checkpoint.position;
-        let truncated = |what, resume| Gap {
-            cause: Cause::SourceTruncated,
-            what,
-            token: gap_token(&self.log.partition, position),
-            lost: None,
-            resume,
-        };
-        // The log may have grown past the position again, with other records than were read.
-        if let Some(EpochEnd { epoch, end }) = self.epoch_end
-            && (end < position || Some(epoch) < checkpoint.leader_epoch)
-        {
-            let resume = end.min(position).max(self.log.from);
-            let what = format!(
-                "a new leader lacks records that were already read: the source was cut back from offset {position} to {end}, and the mirror keeps what it lost"
-            );
-            return Some(truncated(what, resume));
-        }
-        if position > self.log.to {
-            let end = self.log.to;
-            return Some(truncated(
-                format!("the committed offset {position} is past the source's end, {end}"),
-                end,
-            ));
-        }
-        (position < self.log.from).then(|| self.expired(position))
+    fn source_replaced(&self, tuning: &Tuning) -> Break {
+        Break::source_replaced(self.topic, &self.log, &tuning.accept_gaps)
     }
 
-    fn recreated(&self) -> Gap {
-        let id = self.topic.source.info.id.as_deref().unwrap_or("new");
-        Gap {
-            cause: Cause::SourceRecreated,
-            what: "the source topic was deleted and created again; what the old one held unread is lost".into(),
-            token: format!("{}@{id}", self.log.partition.topic),
-            lost: None,
-            resume: self.log.from,
+    /// Where to go on behind a break, if the topology accepts it. `first` is where to start over.
+    fn cross(&self, broken: Break, first: Position) -> Result<Position, Stop> {
+        if !broken.is_accepted() {
+            return Err(broken.into());
         }
-    }
-
-    fn expired(&self, position: Position) -> Gap {
-        let last = self.log.from.next_offset() - 1;
-        Gap {
-            cause: Cause::Gap,
-            what: format!("offsets {position} to {last} left the source before they were mirrored"),
-            token: gap_token(&self.log.partition, position),
-            lost: Some(position..self.log.from),
-            resume: self.log.from,
-        }
-    }
-
-    /// Where to go on behind a gap, if the topology accepts it.
-    fn cross(&self, tuning: &Tuning, gap: Gap) -> Result<Position, Stop> {
-        let Gap { cause, what, token, lost, resume } = gap;
-        if accepts_gap(&tuning.accept_gaps, &self.log.partition.topic, &token) {
-            self.warn(format_args!("{what}; going on at {resume}, as `accept_gaps` allows"));
-            return Ok(resume);
-        }
-        let detail = format!(
-            "{what}. To go on at offset {resume}, add \"{token}\" to `accept_gaps` and restart"
-        );
-        Err(Stop { cause, detail, lost, accept_token: Some(token) })
+        self.warn(format_args!("{broken}"));
+        Ok(broken.resume().unwrap_or(first))
     }
 
     fn fresh(&self, tuning: &Tuning, position: Position) -> Checkpoint {
@@ -229,7 +144,7 @@ impl Evidence<'_> {
     /// knows about it must last.
     fn stamped(&self, tuning: &Tuning, bookmark: Bookmark, earlier: &Checkpoint) -> Checkpoint {
         let mut topics =
-            TopicStamp { source_id: self.topic.source.info.id.clone(), ..earlier.topics.clone() };
+            TopicStamp { source_id: self.topic.source.id().cloned(), ..earlier.topics.clone() };
         if let Some(mirror) = &self.topic.mirror {
             topics.mirror_id.clone_from(&mirror.info.id);
         }
@@ -242,7 +157,7 @@ impl Evidence<'_> {
         } else {
             Floors::default()
         };
-        if !tuning.is_transactional() {
+        if !tuning.mode.is_transactional() {
             floors.mirror = floors.mirror.or(self.ends.mirror);
             floors.dead_letters = floors.dead_letters.or(self.ends.dead_letters);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::clock::Now;
 use super::stop::Stop;
-use super::time_doubt::TimeDoubt;
+use crate::mirror::TimeDoubt;
 use crate::protocol::KafkaError;
 use crate::record::{Defect, Partition, Reason, Record};
 use crate::topology::Facts;

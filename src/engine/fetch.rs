@@ -80,7 +80,7 @@ impl Fetcher {
             }
         }
         let share = context.memory.fetch_bytes() / by_broker.len().max(1);
-        let max_bytes = share.max(MIN_FETCH_BYTES).min(context.tuning.fetch.max_bytes);
+        let max_bytes = share.max(MIN_FETCH_BYTES).min(context.tuning.client.fetch.max_bytes);
         for (broker, candidates) in by_broker {
             if !candidates.live.is_empty() || !candidates.backlogs.is_empty() {
                 self.slots.entry(broker).or_default().send(context, broker, candidates, max_bytes);
@@ -126,7 +126,7 @@ impl Slot {
         max_bytes: usize,
     ) {
         let Candidates { live, mut backlogs, expects_more } = candidates;
-        let (tuning, now) = (&context.tuning.fetch, context.clock.elapsed());
+        let (tuning, now) = (&context.tuning.client.fetch, context.clock.elapsed());
         let mut max_wait = tuning.max_wait;
         if backlogs.is_empty() {
             let mut pause = tuning.linger.max(PAUSE_PER_PARTITION * live.len() as u32);
@@ -189,7 +189,7 @@ impl Slot {
             id,
             purpose: Purpose::Fetch,
             endpoint: Endpoint::new(Side::Source, broker, Lane::Fetch),
-            timeout: max_wait + context.tuning.request_timeout,
+            timeout: max_wait + context.tuning.client.request_timeout,
             not_after: None,
         };
         context.requests.send(&context.clock, outgoing, request);

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::decide::MirrorHistory;
-use super::view::{ClusterView, SourceTopic};
-use crate::protocol::{Destination, KafkaError, Membership, Request, Response, Span};
+use crate::mirror::{ClusterView, HistoryQuestion, MirrorHistory};
+use crate::protocol::{Destination, KafkaError, Membership, Request, Response};
 use crate::record::Partition;
 
 /// The two are one cluster, unless the topology has a `target`.
@@ -67,11 +66,4 @@ pub(crate) enum Output {
     Released,
     /// Fails if settled work stays uncommitted.
     Stopped(Result<(), KafkaError>),
-}
-
-/// Asked about a partition that has no committed offset, although its mirror has records.
-pub(crate) struct HistoryQuestion {
-    pub topic: SourceTopic,
-    pub source: Span,
-    pub mirror: Span,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::io::{Endpoint, Lane, Side};
-use super::view::{Described, SourceTopic};
+use crate::mirror::{Described, SourceTopic};
 use crate::protocol::{Leader, Limits, TopicInfo};
 use crate::record::Partition;
 
@@ -149,14 +149,12 @@ impl Links {
             return Replaced::default();
         };
         let (route, letters) = (&topic.route, topic.dead_letters.as_ref());
-        // Dead letters wrap around, since their topic may be shared or smaller.
-        let letters_number =
-            number % letters.map_or(1, |found| found.info.partition_count().max(1));
+        let letters_number = topic.dead_letter_partition(number).number;
         let mut follow = |place, name: &Arc<str>, number, described| {
             self.follow_one(context, place, Partition::new(Arc::clone(name), number), described)
         };
         Replaced {
-            source: follow(Place::Source, &route.source, number, Some(&topic.source)),
+            source: follow(Place::Source, &route.source, number, topic.source.described()),
             output: follow(Place::Mirror, &route.mirror, number, topic.mirror.as_ref())
                 | follow(Place::DeadLetters, &route.dead_letters, letters_number, letters),
         }

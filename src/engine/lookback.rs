@@ -6,14 +6,13 @@
 
 use std::collections::VecDeque;
 
-use xxhash_rust::xxh3::Xxh3Default;
-
 use super::io::RequestId;
 use super::links::{Link, Place};
 use crate::batch::{BatchReader, Storage, Visit};
+use crate::mirror::{Fingerprint, Origin};
 use crate::protocol::Fetched;
 use crate::record::dead_letter::DeadLetter;
-use crate::record::{Bookmark, Partition, Position, Provenance, REPLAY_HEADER, Reason, Record};
+use crate::record::{Bookmark, Partition, Position, Reason, Record};
 
 const MIN_PAGE_ENTRIES: usize = 64;
 /// Others may have written much since the floor, as to a shared dead-letter topic. Past this much
@@ -29,7 +28,7 @@ pub(super) struct Entry {
     /// Of a dead letter.
     pub reason: Option<Reason>,
     /// `None` for a dead letter that only points to its record.
-    fingerprint: Option<u128>,
+    fingerprint: Option<Fingerprint>,
     /// `None` where the broker has replaced it.
     timestamp: Option<Option<i64>>,
 }
@@ -38,7 +37,8 @@ impl Entry {
     /// `record` is the mirror record, or for a dead letter the source record.
     pub fn is_same_as(&self, record: &Record) -> bool {
         self.fingerprint.is_none_or(|known| {
-            known == fingerprint(record) && self.timestamp.is_none_or(|at| at == record.timestamp)
+            known == Fingerprint::of(record)
+                && self.timestamp.is_none_or(|at| at == record.timestamp)
         })
     }
 }
@@ -198,34 +198,18 @@ impl Lookback {
             source_offset,
             position_after: Position::after(record.offset),
             reason: None,
-            fingerprint: compared.map(fingerprint),
+            fingerprint: compared.map(Fingerprint::of),
             timestamp: compared.filter(|_| !storage.has_append_time).map(|found| found.timestamp),
         };
         if self.output == Place::DeadLetters {
             let letter = DeadLetter::read(record)?;
-            let reason = Reason::ALL.into_iter().find(|ours| ours.as_str() == letter.reason)?;
+            let reason = Reason::named(letter.reason)?;
             let found = entry(letter.source.offset_in(source)?, letter.original().as_ref());
             return Some(Entry { reason: Some(reason), ..found });
         }
-        let offset = Provenance::named_by(record)?.offset_in(source)?;
-        record.header(REPLAY_HEADER).is_none().then(|| entry(offset, Some(record)))
+        let origin = Origin::of(record, source).filter(|origin| !origin.is_replay())?;
+        Some(entry(origin.offset(), Some(record)))
     }
-}
-
-/// Of the key, the value and the headers. Lengths go in too, so that no two records give the same bytes.
-fn fingerprint(record: &Record) -> u128 {
-    let mut hasher = Xxh3Default::new();
-    let mut add = |bytes: Option<&[u8]>| {
-        hasher.update(&bytes.map_or(usize::MAX, <[u8]>::len).to_le_bytes());
-        hasher.update(bytes.unwrap_or_default());
-    };
-    add(record.key.as_deref());
-    add(record.value.as_deref());
-    for header in &record.headers {
-        add(Some(&header.name));
-        add(header.value.as_deref());
-    }
-    hasher.digest128()
 }
 
 pub(super) struct Lookbacks {

@@ -75,14 +75,14 @@ impl Engine {
         Self {
             tasks: Tasks::new(),
             assignment: Assignment::new(subjects),
-            reader: BatchReader::new(context.tuning.checks_checksums),
+            reader: BatchReader::new(context.tuning.client.checks_checksums),
             leader_finders: [Side::Source, Side::Target].map(LeaderFinder::new),
             prober: Prober::default(),
             fetcher: Fetcher::default(),
             resumer: Resumer::default(),
             scheduler: Scheduler::new(&context.tuning),
             producer: Producer::new(&mut context, unique_name),
-            delivery: if context.tuning.is_transactional() {
+            delivery: if context.tuning.mode.is_transactional() {
                 Delivery::ExactlyOnce(Box::default())
             } else {
                 Delivery::AtLeastOnce(Committer::default())
@@ -194,7 +194,7 @@ impl Engine {
         };
         let mut statuses: Vec<_> =
             self.tasks.values_mut().map(|task| report::status(task, &around)).collect();
-        if self.context.tuning.keeps_positions_on_target() {
+        if self.context.tuning.mode.keeps_positions_on_target() {
             report::match_sources(&mut statuses, self.assignment.view());
         }
         statuses
@@ -293,7 +293,7 @@ impl Engine {
                 transaction.advance(context, &mut self.producer, tasks, is_urgent);
             }
         }
-        if context.tuning.keeps_positions_on_target() {
+        if context.tuning.mode.keeps_positions_on_target() {
             self.copier.copy(context, tasks, is_urgent);
         }
     }

@@ -7,19 +7,17 @@
 // What goes in and out.
 mod events;
 mod io;
+mod mode;
 mod stop;
 mod tuning;
-mod view;
 
 // Small tools.
 mod brakes;
 mod clock;
 mod context;
 mod coordinators;
-mod deleted_mirror;
 mod memory;
 mod requests;
-mod time_doubt;
 mod trouble;
 
 // The state of one partition.
@@ -55,15 +53,12 @@ mod report;
 
 pub(crate) use self::brakes::Breaker;
 pub(crate) use self::clock::Now;
-pub(crate) use self::decide::{MirrorHistory, accepts_gap, gap_token};
-pub(crate) use self::deleted_mirror::DeletedMirror;
 pub(crate) use self::events::{Event, Observer, Rebalance, Tally};
 #[cfg(test)]
 pub(crate) use self::io::Endpoint;
-pub(crate) use self::io::{HistoryQuestion, Input, Lane, Output, RequestId};
+pub(crate) use self::io::{Input, Lane, Output, RequestId};
 pub(crate) use self::machine::Engine;
+pub(crate) use self::mode::{Mode, positions_group};
 pub(crate) use self::rejection::refusal;
 pub(crate) use self::stop::{Cause, PartitionStatus, Stop};
-pub(crate) use self::time_doubt::TimeDoubt;
-pub(crate) use self::tuning::{FetchTuning, Guarantee, LATEST, Tuning, positions_group};
-pub(crate) use self::view::{ClusterView, Described, SourceTopic};
+pub(crate) use self::tuning::{ClientTuning, FetchTuning, Tuning};

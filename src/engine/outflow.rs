@@ -166,7 +166,7 @@ impl Outflow {
             // A batch that has failed waits until all behind it are answered.
             let may_join = next.output == Place::Mirror
                 && next.claim.is_none()
-                && in_flight < context.tuning.max_in_flight;
+                && in_flight < context.tuning.client.max_in_flight;
             if !may_join || !self.may_pipeline(&context.clock, mirror_leader, transaction) {
                 return None;
             }
@@ -341,7 +341,7 @@ impl Outflow {
         }
         for segment in self.segments.drain(..) {
             for write in segment.writes.iter().filter(|write| write.is_written()) {
-                if context.tuning.is_transactional() {
+                if context.tuning.mode.is_transactional() {
                     // Its records will be read again, so this copy must never be committed.
                     producer.fail(why);
                 } else if write.output == Place::DeadLetters {

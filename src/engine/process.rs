@@ -24,7 +24,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub fn new(tuning: &Tuning) -> Self {
         Self {
-            compressor: Compressor::new(tuning.compression_level),
+            compressor: Compressor::new(tuning.client.compression_level),
             pace: tuning.records_per_second.map(Pace::new),
         }
     }
@@ -89,7 +89,7 @@ impl Scheduler {
             records: max_records.min(task.lessons.rejections.max_records_from(start.position)),
             expected_bytes: pipe.intake.inbox_bytes(),
         };
-        let codec = shared.topic.route.codec(context.tuning.codec);
+        let codec = shared.topic.route.codec(context.tuning.client.codec);
         let outputs = [mirror, dead_letters];
         let mut builder = Builder::new(
             context,

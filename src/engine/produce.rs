@@ -102,7 +102,7 @@ pub(super) fn send(
         }
     }
     for (broker, Draft { id, batches, .. }) in drafts {
-        let timeout = context.tuning.request_timeout;
+        let timeout = context.tuning.client.request_timeout;
         let request = Produce { transactional_id: producer.transactional_id(), timeout, batches };
         let endpoint = Endpoint::new(Side::Target, broker, Lane::Produce);
         let outgoing = Outgoing {

@@ -60,7 +60,7 @@ impl Producer {
             last_error: None,
             failure: None,
         };
-        if context.tuning.is_transactional() {
+        if context.tuning.mode.is_transactional() {
             producer.rename(context);
         }
         producer
@@ -97,7 +97,7 @@ impl Producer {
         if let Some(endpoint) = endpoint {
             let request = InitProducerId {
                 transactional_id: self.transactional_id(),
-                transaction_timeout: context.tuning.transaction_timeout,
+                transaction_timeout: context.tuning.client.transaction_timeout,
             };
             self.request = Some(context.send(Purpose::InitProducer, endpoint, request));
         }

@@ -49,7 +49,7 @@ impl Progress {
 
     /// Before the first record that readers of the outputs cannot rely on yet.
     pub fn settled(&self, context: &Context) -> Option<Position> {
-        let committed = self.committed.as_ref().filter(|_| context.tuning.is_transactional());
+        let committed = self.committed.as_ref().filter(|_| context.tuning.mode.is_transactional());
         Some(committed.or(self.current.as_ref())?.position)
     }
 
@@ -76,7 +76,7 @@ impl Progress {
     /// The first copy tells replicas of the other guarantee where the true position is.
     pub fn may_write(&self, context: &Context) -> bool {
         !self.must_commit_first
-            && (self.has_been_copied() || !context.tuning.keeps_positions_on_target())
+            && (self.has_been_copied() || !context.tuning.mode.keeps_positions_on_target())
     }
 
     /// Takes in what the groups hold. That also tells how a transaction in doubt has ended.
@@ -102,7 +102,7 @@ impl Progress {
         }
         current.floors.mirror = done.floors.mirror.or(current.floors.mirror);
         current.floors.dead_letters = done.floors.dead_letters.or(current.floors.dead_letters);
-        if !context.tuning.is_transactional() {
+        if !context.tuning.mode.is_transactional() {
             context.observer.settled(&partition.topic, &done.tally, context.clock.now());
             return;
         }

@@ -10,7 +10,7 @@ use super::producer::Producer;
 use super::requests::Role;
 use super::stop::{Cause, PartitionStatus, Stop};
 use super::task::{State, Task};
-use super::view::ClusterView;
+use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
 
@@ -123,13 +123,13 @@ fn pause_of(task: &Task, pipe: &Pipe, around: &Surroundings) -> Option<Stop> {
 pub(super) fn match_sources(statuses: &mut Vec<PartitionStatus>, view: &ClusterView) {
     statuses.retain(|status| {
         let topic = view.topics.get(&status.partition.topic);
-        topic.is_none_or(|topic| status.partition.number < topic.source.info.partition_count())
+        topic.is_none_or(|topic| status.partition.number < topic.source.partition_count())
     });
     for topic in view.topics.values() {
         let mirrored = topic.mirror.as_ref().map_or(0, |mirror| mirror.info.partition_count());
-        for number in mirrored..topic.source.info.partition_count() {
+        for number in mirrored..topic.source.partition_count() {
             let partition = Partition::new(topic.route.source.clone(), number);
-            let stop = view.obstacle(&partition);
+            let stop = super::stop::obstacle(view, &partition);
             statuses.push(PartitionStatus {
                 partition,
                 stop,

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::context::Context;
-use super::decide::MirrorHistory;
 use super::intake::Intake;
-use super::io::{Endpoint, HistoryQuestion, Lane, Output, RequestId};
+use super::io::{Endpoint, Lane, Output, RequestId};
 use super::links::{Links, Place};
 use super::pipe::Pipe;
 use super::requests::{Purpose, Role};
 use super::starting::{Question, Starting, Step};
 use super::stop::{Cause, Stop};
 use super::task::{State, Task, Tasks};
+use crate::mirror::{HistoryQuestion, MirrorHistory};
 use crate::protocol::{
     Call, EpochQuestion, KafkaError, ListGroups, ListOffsets, Lookup, OffsetFetch,
     OffsetForLeaderEpoch, Request, Response, answer_for,
@@ -50,7 +50,7 @@ pub(super) fn ask(
 fn step(context: &mut Context, task: &mut Task, batches: &mut Batches) {
     let (State::Starting(starting), Some(shared)) = (&mut task.state, &task.shared) else { return };
     let Some(source) = task.links.get(Place::Source) else { return };
-    if context.tuning.keeps_positions_on_target() && task.links.get(Place::Mirror).is_none() {
+    if context.tuning.mode.keeps_positions_on_target() && task.links.get(Place::Mirror).is_none() {
         return;
     }
     if let Some(leader) = source.leader() {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::context::Context;
-use super::decide::{Evidence, MirrorHistory};
+use super::decide::Evidence;
 use super::io::RequestId;
 use super::links::{Links, Place};
+use super::mode::Mode;
 use super::progress::Found;
 use super::requests::Role;
 use super::trouble::Trouble;
-use super::view::SourceTopic;
+use crate::mirror::{MirrorHistory, SourceTopic, StartAt};
 use crate::protocol::{Checkpoint, EpochEnd, Floors, Lookup, MirrorUse, Span};
 use crate::record::{Partition, Position};
 
@@ -86,13 +87,13 @@ impl Starting {
         let on_source = groups.checkpoints.get(&Role::SourceGroup);
         let is_copy =
             on_source.is_some_and(|found| found.as_ref().is_some_and(|found| found.is_copy));
-        let sequence: &[Question] = if context.tuning.keeps_positions_on_target() {
+        let sequence: &[Question] = if context.tuning.mode.keeps_positions_on_target() {
             &[
                 Question::Members(Role::SourceGroup),
                 Question::Checkpoint(Role::SourceGroup),
                 Question::Checkpoint(Role::PositionsGroup),
             ]
-        } else if is_copy && context.tuning.spans_clusters {
+        } else if is_copy && context.tuning.mode == Mode::AtLeastOnceAcrossClusters {
             &[Question::Members(Role::PositionsGroup), Question::Checkpoint(Role::PositionsGroup)]
         } else {
             &[Question::Checkpoint(Role::SourceGroup)]
@@ -219,7 +220,7 @@ impl Starting {
             is_same_source && is_same_mirror && found.topics.mirror_use == MirrorUse::Used
         });
         let floors = known.map(|found| found.floors).unwrap_or_default();
-        let needs_floors = !context.tuning.is_transactional();
+        let needs_floors = !context.tuning.mode.is_transactional();
         if mirror.is_some() && (known.is_none() || (needs_floors && floors.mirror.is_none())) {
             wanted.extend([(Place::Mirror, Lookup::Start), (Place::Mirror, Lookup::HighWatermark)]);
         }
@@ -230,11 +231,11 @@ impl Starting {
         {
             wanted.push((Place::DeadLetters, Lookup::HighWatermark));
         }
-        if let Some(millis) = context.tuning.start_at.filter(|_| known.is_none()) {
+        if context.tuning.start_at != StartAt::Earliest && known.is_none() {
             // The end is asked first: records that arrive meanwhile must not be skipped.
             wanted.extend([
                 (Place::Source, Lookup::StableEnd),
-                (Place::Source, Lookup::Time(millis)),
+                (Place::Source, context.tuning.start_at.lookup()),
             ]);
         }
         wanted
@@ -257,10 +258,9 @@ impl Starting {
     ) -> Evidence<'a> {
         let log =
             self.span(Place::Source, links).expect("the source's bounds are always asked for");
-        let by_time = context.tuning.start_at.and_then(|millis| {
-            self.offset(Place::Source, Lookup::Time(millis))
-                .or(self.offset(Place::Source, Lookup::StableEnd))
-        });
+        let by_time = self
+            .offset(Place::Source, context.tuning.start_at.lookup())
+            .or(self.offset(Place::Source, Lookup::StableEnd));
         Evidence {
             topic,
             checkpoint,

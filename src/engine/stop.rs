@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::mirror::{Break, BreakKind, ClusterView, Unavailable};
 use crate::record::{Partition, Position};
 
 /// A source's end that was seen longer ago than this is not known.
@@ -83,6 +84,44 @@ impl Stop {
     pub fn new(cause: Cause, detail: impl std::fmt::Display) -> Self {
         Self { cause, detail: detail.to_string(), lost: None, accept_token: None }
     }
+}
+
+impl From<&Unavailable> for Stop {
+    fn from(why: &Unavailable) -> Self {
+        match why {
+            Unavailable::Missing(_) => Self::new(Cause::SourceMissing, why),
+            Unavailable::Unreadable(_) => Self::new(Cause::SourceUnreadable, why),
+        }
+    }
+}
+
+impl From<Break> for Stop {
+    fn from(broken: Break) -> Self {
+        let cause = match broken.kind() {
+            BreakKind::Expired => Cause::Gap,
+            BreakKind::Truncated => Cause::SourceTruncated,
+            BreakKind::SourceReplaced => Cause::SourceRecreated,
+            BreakKind::MirrorReplaced => Cause::MirrorRecreated,
+        };
+        let accept_token = Some(broken.token().to_owned());
+        Self { cause, detail: broken.to_string(), lost: broken.lost(), accept_token }
+    }
+}
+
+/// What keeps a partition from flowing, whatever its records are.
+pub(super) fn obstacle(view: &ClusterView, partition: &Partition) -> Option<Stop> {
+    let Some(topic) = view.topics.get(&partition.topic) else {
+        let unknown = || Stop::new(Cause::Starting, "the topic is not described yet");
+        return Some(view.unavailable.get(&partition.topic).map_or_else(unknown, Stop::from));
+    };
+    if partition.number >= topic.source.partition_count() {
+        return Some(Stop::new(Cause::Starting, "the partition is not described yet"));
+    }
+    let problem = topic.problem_of(partition.number)?;
+    if topic.awaits_outputs && topic.problem.is_none() {
+        return Some(Stop::new(Cause::Target, "its outputs are being created"));
+    }
+    Some(Stop::new(Cause::TargetUnwritable, problem))
 }
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::source_end::SourceEnd;
 use super::starting::Starting;
 use super::stop::{Cause, Stop};
-use super::view::SourceTopic;
+use crate::mirror::SourceTopic;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
 use crate::topology::Processor;
@@ -190,7 +190,7 @@ impl Task {
             return self.rewind(context, producer, &error);
         }
         // Left in place, a batch that keeps failing would hold its transaction up until that aborts.
-        if context.tuning.is_transactional() && pipe.outflow.has_failed_harmlessly() {
+        if context.tuning.mode.is_transactional() && pipe.outflow.has_failed_harmlessly() {
             return self.rewind(
                 context,
                 producer,

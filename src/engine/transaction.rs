@@ -302,7 +302,7 @@ impl Transaction {
             let is_in_doubt = self.has_asked_to_end && self.positions.contains_key(&task.partition);
             // Until the first copy, the source's group may know better than our own.
             let is_outranked =
-                context.tuning.keeps_positions_on_target() && !task.progress.has_been_copied();
+                context.tuning.mode.keeps_positions_on_target() && !task.progress.has_been_copied();
             if is_in_doubt || is_outranked {
                 task.progress.forget();
             } else {

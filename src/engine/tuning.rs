@@ -1,59 +1,37 @@
-//! One worker's share of a job's settings.
+//! The settings that the engine goes by, with their defaults.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::brakes::Breaker;
+use super::mode::Mode;
 use crate::batch::Codec;
+use crate::mirror::StartAt;
 use crate::record::{Partition, Position};
 
 const MAX_STEP_TIMEOUT: Duration = Duration::from_secs(5);
-/// As `start_at`, a time that no record has reached, and so the partition's end.
-pub(crate) const LATEST: i64 = i64::MAX;
-
-/// What is promised about duplicates. Nothing is lost under either.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Guarantee {
-    /// First copies are in source order; a failure can add later copies.
-    #[default]
-    AtLeastOnce,
-    /// Readers with `isolation.level=read_committed` see each record once.
-    ExactlyOnce,
-}
-
-impl Guarantee {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::AtLeastOnce => "at_least_once",
-            Self::ExactlyOnce => "exactly_once",
-        }
-    }
-}
-
-/// The group on the target cluster that holds the positions of exactly-once across clusters.
-pub(crate) fn positions_group(topology: &str) -> Arc<str> {
-    format!("{topology}-positions").into()
-}
 
 #[derive(Clone)]
 pub(crate) struct Tuning {
     /// The topology's name, and so its group on the source cluster.
     pub name: Arc<str>,
-    pub guarantee: Guarantee,
-    pub spans_clusters: bool,
+    pub mode: Mode,
+    /// Bytes of records that may be held.
     pub memory_budget: usize,
     pub commit_interval: Duration,
     pub records_per_second: Option<f64>,
     pub breaker: Option<Breaker>,
-    pub start_at: Option<i64>,
+    pub start_at: StartAt,
     pub accept_gaps: Vec<String>,
     /// Where a backfill ends. A partition that is not in it has nothing to do.
     pub stop_at: Option<Arc<HashMap<Partition, Position>>>,
+    pub client: ClientTuning,
+}
+
+/// What the clusters' client properties say.
+#[derive(Clone)]
+pub(crate) struct ClientTuning {
     pub session_timeout: Duration,
     pub transaction_timeout: Duration,
     pub request_timeout: Duration,
@@ -79,17 +57,37 @@ pub(crate) struct FetchTuning {
 }
 
 impl Tuning {
-    pub fn is_transactional(&self) -> bool {
-        self.guarantee == Guarantee::ExactlyOnce
+    /// The defaults for one worker.
+    pub fn new(name: &str, mode: Mode, client: ClientTuning) -> Self {
+        Self {
+            name: name.into(),
+            mode,
+            memory_budget: 32 << 20,
+            commit_interval: Duration::from_millis(if mode.is_transactional() {
+                100
+            } else {
+                1000
+            }),
+            records_per_second: None,
+            breaker: None,
+            start_at: StartAt::Earliest,
+            accept_gaps: Vec::new(),
+            stop_at: None,
+            client,
+        }
     }
 
-    /// A transaction cannot span clusters, so the positions must be where the records are.
-    pub fn keeps_positions_on_target(&self) -> bool {
-        self.is_transactional() && self.spans_clusters
+    /// The share of one among `workers`.
+    pub fn for_worker(&self, workers: usize) -> Self {
+        Self {
+            memory_budget: self.memory_budget / workers,
+            records_per_second: self.records_per_second.map(|rate| rate / workers as f64),
+            ..self.clone()
+        }
     }
 
     /// The longest wait for acknowledgements before a commit, and for the commit itself.
     pub(super) fn step_timeout(&self) -> Duration {
-        MAX_STEP_TIMEOUT.min(self.transaction_timeout / 2)
+        MAX_STEP_TIMEOUT.min(self.client.transaction_timeout / 2)
     }
 }

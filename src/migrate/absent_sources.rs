@@ -1,17 +1,15 @@
 //! Finds, from the target alone, the sources that were deleted or whose cluster is off.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::TopicChoice;
 use super::state::State;
-use crate::engine::{ClusterView, Described, SourceTopic};
+use crate::job::{Clusters, Job};
 use crate::kafka::{Cluster, Scanner};
-use crate::protocol::{KafkaError, Lookup, TopicInfo};
-use crate::record::Provenance;
-use crate::runtime::{Clusters, Job};
+use crate::mirror::{ClusterView, Described, Source, SourceTopic, named_source};
+use crate::protocol::{KafkaError, Lookup};
 
 /// Whether an error may mean that the source cluster is off. If it is the target that does not
 /// answer, the next request shows that.
@@ -20,8 +18,8 @@ pub(super) fn is_off(job: &Job, error: &KafkaError) -> bool {
 }
 
 pub(super) struct Absent {
-    /// For those that have a mirror. Each has no partitions, and its mirror's settings.
-    pub stand_ins: Vec<SourceTopic>,
+    /// Those that have a mirror.
+    pub topics: Vec<SourceTopic>,
     /// Not in the view, and yet not known to be deleted, as for lack of the ACL Describe.
     pub hidden: Vec<String>,
 }
@@ -49,10 +47,16 @@ pub(super) fn find(
             hidden.extend(described.keys().filter_map(|name| names.take(&**name)));
         }
     }
-    Ok(Absent { stand_ins: stand_ins(job, &clusters.target, &names)?, hidden })
+    let source = if view.is_some() { Source::Deleted } else { Source::Unreachable };
+    Ok(Absent { topics: with_outputs(job, &clusters.target, &names, &source)?, hidden })
 }
 
-fn stand_ins(job: &Job, target: &Cluster, names: &BTreeSet<String>) -> Result<Vec<SourceTopic>> {
+fn with_outputs(
+    job: &Job,
+    target: &Cluster,
+    names: &BTreeSet<String>,
+    source: &Source,
+) -> Result<Vec<SourceTopic>> {
     let routes: Vec<_> = names.iter().filter_map(|name| job.topology.route(name)).collect();
     if routes.is_empty() {
         return Ok(Vec::new());
@@ -71,17 +75,8 @@ fn stand_ins(job: &Job, target: &Cluster, names: &BTreeSet<String>) -> Result<Ve
     let mut topics = Vec::new();
     for route in routes.iter().filter(|route| !dead_letters.contains(&route.mirror)) {
         let Some(mirror) = describe(&route.mirror) else { continue };
-        let info = TopicInfo { id: None, leaders: Vec::new(), ..mirror.info };
-        topics.push(SourceTopic {
-            source: Described { info, config: Arc::clone(&mirror.config) },
-            dead_letters: describe(&route.dead_letters),
-            mirror: Some(mirror),
-            route: route.clone(),
-            was_recreated: false,
-            awaits_outputs: false,
-            partitions_at_start: 0,
-            problem: None,
-        });
+        let dead_letters = describe(&route.dead_letters);
+        topics.push(SourceTopic::new(route.clone(), source.clone(), Some(mirror), dead_letters));
     }
     Ok(topics)
 }
@@ -107,7 +102,7 @@ fn sources_of_mirrors(job: &Job, target: &Cluster) -> Result<Vec<String>> {
     }
     let spans = target.spans(&partitions, Lookup::StableEnd)?;
     Scanner::new(target).first_records(&spans, |record| {
-        sources.extend(Provenance::named_by(record).map(|source| source.topic.to_owned()));
+        sources.extend(named_source(record).map(|source| source.topic.to_owned()));
     })?;
     Ok(sources)
 }

@@ -11,7 +11,7 @@ use super::log::{Log, only};
 use super::replay::{Attempt, ReplayOptions, Tried};
 use super::state::{End, Entry, Lock, id_of};
 use super::{Migration, Progress};
-use crate::engine::SourceTopic;
+use crate::mirror::SourceTopic;
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Provenance, Record, excerpt};
 
@@ -140,7 +140,7 @@ impl Migration {
             if original.is_none() {
                 source.turn_to(
                     &topic.route.source,
-                    Some(&topic.source),
+                    topic.source.described(),
                     letter.source.partition,
                 )?;
                 original = source.record_at(letter.source.offset)?;
@@ -199,7 +199,7 @@ impl Migration {
                 Attempt::StillFailing { reason, message } => (&**reason, &**message),
                 _ => (letter.reason, ""),
             };
-            summary.groups.add(letter.source, Some(attempt.as_str()), reason, message);
+            summary.groups.add(letter.source, Some(attempt.into_str()), reason, message);
             summary.has_failures |= attempt.is_stuck();
             match attempt {
                 Attempt::Replayed | Attempt::AlreadyMirrored | Attempt::Superseded => {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use rangemap::RangeSet;
 
-use crate::engine::{Described, SourceTopic};
 use crate::kafka::{Cluster, Scanner};
+use crate::mirror::{Described, Origin, SourceTopic};
 use crate::protocol::{Lookup, Span};
-use crate::record::{Partition, Position, Provenance, REPLAY_HEADER, Record};
+use crate::record::{Partition, Position, Record};
 
 /// The committed records of a partition between fixed bounds.
 pub(super) trait Log {
@@ -174,7 +174,7 @@ impl Logs<KafkaLog> {
     pub fn turn_to(&mut self, topic: &SourceTopic, number: i32) -> Result<()> {
         // The mirror's end first: whatever it holds up to there is then within the source's bounds.
         self.mirror.turn_to(&topic.route.mirror, topic.mirror.as_ref(), number)?;
-        self.source.turn_to(&topic.route.source, Some(&topic.source), number)?;
+        self.source.turn_to(&topic.route.source, topic.source.described(), number)?;
         self.partition = Partition::new(Arc::clone(&topic.route.source), number);
         // Compaction can remove a first copy and keep a late one.
         let is_faithful = |mirror: &Described| {
@@ -186,18 +186,10 @@ impl Logs<KafkaLog> {
     }
 }
 
-/// What a mirror record says about its source.
-#[derive(Clone, Copy)]
-pub(super) struct Origin {
-    pub offset: i64,
-    pub is_replay: bool,
-}
-
 impl<L> Logs<L> {
     /// `None` for a record that does not name this source partition.
     pub fn origin(&self, mirrored: &Record) -> Option<Origin> {
-        let offset = Provenance::named_by(mirrored)?.offset_in(&self.partition)?;
-        Some(Origin { offset, is_replay: mirrored.header(REPLAY_HEADER).is_some() })
+        Origin::of(mirrored, &self.partition)
     }
 }
 

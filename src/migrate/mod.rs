@@ -28,13 +28,14 @@ use anyhow::bail;
 
 use self::log::{KafkaLog, Logs};
 use self::state::{Lock, State, StateTopic};
-use crate::engine::{ClusterView, SourceTopic};
+use crate::discovery::{Access, MetadataRefresher};
+use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
+use crate::mirror::{ClusterView, SourceTopic};
 use crate::pattern::NamePattern;
 use crate::protocol::{Checkpoint, Lookup};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Record};
-use crate::runtime::{Access, Clusters, Job, MetadataRefresher};
 
 /// Outputs end after their open transactions. A scan waits for those, and then has seen everything
 /// that was written for the committed positions.
@@ -106,12 +107,12 @@ impl Migration {
         let mut topics = Vec::new();
         if sources == Sources::Optional {
             let state = state_topic.state();
-            topics = absent_sources::find(&job, &clusters, view.as_ref(), state, choice)?.stand_ins;
+            topics = absent_sources::find(&job, &clusters, view.as_ref(), state, choice)?.topics;
         }
         let view = view.unwrap_or_default();
-        for (name, stop) in &view.missing {
+        for (name, why) in &view.unavailable {
             if choice.holds(name) && !topics.iter().any(|topic| topic.route.source == *name) {
-                bail!("{}", stop.detail);
+                bail!("{why}");
             }
         }
         if let Some(name) = view.left_out.iter().find(|name| choice.names.contains(&***name)) {
@@ -205,38 +206,8 @@ impl Migration {
     }
 }
 
-/// False for the stand-in of a source that was deleted, or whose cluster is off.
-fn has_source(topic: &SourceTopic) -> bool {
-    topic.source.info.partition_count() > 0
-}
-
-/// Whether a consumer takes the topic as a table, in which only each key's last value counts.
-fn is_table(topic: &SourceTopic) -> bool {
-    topic.source.config.is_compacted() || has_compacted_mirror(topic)
-}
-
-/// Without the ACL DescribeConfigs, a table looks like any other topic.
-fn are_settings_known(topic: &SourceTopic) -> bool {
-    topic.source.config.is_known()
-        && topic.mirror.as_ref().is_none_or(|mirror| mirror.config.is_known())
-}
-
-fn has_compacted_mirror(topic: &SourceTopic) -> bool {
-    topic.mirror.as_ref().is_some_and(|mirror| mirror.config.is_compacted())
-}
-
-/// Of the source or its mirror, whichever has more.
-fn partition_count(topic: &SourceTopic) -> i32 {
-    let mirror = topic.mirror.as_ref().map_or(0, |mirror| mirror.info.partition_count());
-    mirror.max(topic.source.info.partition_count())
-}
-
 fn source_partitions(topics: &[SourceTopic]) -> Vec<Partition> {
     topics.iter().flat_map(SourceTopic::partitions).collect()
-}
-
-fn mirror_partitions(topic: &SourceTopic) -> Vec<Partition> {
-    topic.mirror.iter().flat_map(|mirror| mirror.info.partitions(&topic.route.mirror)).collect()
 }
 
 fn dead_letter_partitions<'t>(topics: impl IntoIterator<Item = &'t SourceTopic>) -> Vec<Partition> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use rangemap::RangeSet;
 
+use super::Migration;
 use super::log::{count, only};
-use super::{Migration, is_table};
-use crate::engine::SourceTopic;
+use crate::mirror::SourceTopic;
 use crate::record::{Partition, Record};
 
 /// The dead letters of one source partition.
@@ -105,7 +105,7 @@ impl Migration {
             if letter.is_tombstone() {
                 letters.tombstones.insert(only(offset));
             }
-            if is_table(topic)
+            if topic.is_table()
                 && let Some(key) = &record.key
             {
                 letters.await_successor(offset, key);

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::state::{Entry, Promotion, id_of};
 use super::verify::{self, Counts, Kind, Report};
-use super::{Migration, OUTPUT_END, Progress, Sources, TopicChoice, mirror_partitions};
+use super::{Migration, OUTPUT_END, Progress, Sources, TopicChoice};
 use crate::clock::now_ms;
-use crate::engine::SourceTopic;
+use crate::mirror::SourceTopic;
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
 
@@ -187,7 +187,8 @@ impl Migration {
         let choice = TopicChoice { names, patterns: Vec::new() };
         let mut audited =
             Self::look(self.clusters.clone(), Arc::clone(&self.job), &choice, Sources::Required)?;
-        let mirrors: Vec<_> = audited.topics.iter().flat_map(mirror_partitions).collect();
+        let mirrors: Vec<_> =
+            audited.topics.iter().flat_map(SourceTopic::mirror_partitions).collect();
         let mirror_ends = self.clusters.target.positions(&mirrors, OUTPUT_END)?;
         let as_promoted = verify::Request { as_promoted: true, ..verify::Request::default() };
         let mut tallies = by_topic(&audited.verify(as_promoted, progress)?);
@@ -210,11 +211,11 @@ impl Migration {
             let promotion = Promotion {
                 topic: name.to_string(),
                 at_ms: now_ms(),
-                source_id: id_of(Some(&topic.source)),
+                source_id: id_of(topic.source.described()),
                 mirror: topic.route.mirror.to_string(),
                 mirror_id: id_of(topic.mirror.as_ref()),
                 source_ends: quiet[name].clone(),
-                mirror_ends: mirror_partitions(topic).iter().map(|at| mirror_ends[at]).collect(),
+                mirror_ends: topic.mirror_partitions().iter().map(|at| mirror_ends[at]).collect(),
                 native: counts.get(Kind::Native),
             };
             // Another operator may have been quicker, and the first boundary stands.
@@ -247,7 +248,7 @@ impl Migration {
         counts: &Counts,
         open_dead_letters: u64,
     ) -> Option<String> {
-        let wrong = counts.wrong(self.job.settings.guarantee);
+        let wrong = counts.wrong(self.job.guarantee());
         let pending = counts.get(Kind::Pending);
         let has_begun =
             topic.partitions().iter().any(|partition| self.position(partition).is_some());
@@ -256,14 +257,16 @@ impl Migration {
         } else if topic.mirror.is_none() || !has_begun {
             "it has not been mirrored; start `metamirror run`".into()
         } else if !wrong.is_empty() {
-            let found: Vec<_> =
-                wrong.iter().map(|kind| format!("{} {}", counts.get(*kind), kind.name())).collect();
+            let found: Vec<_> = wrong
+                .iter()
+                .map(|kind| format!("{} {}", counts.get(*kind), kind.into_str()))
+                .collect();
             format!("the audit found {}; `metamirror verify` names them", found.join(", "))
         } else if pending > 0 {
             format!("{pending} record(s) are pending; let `metamirror run` catch up, or add --wait")
         } else if open_dead_letters > 0 {
             format!("{open_dead_letters} dead letter(s) are open; replay or dismiss them")
-        } else if !super::are_settings_known(topic) {
+        } else if !topic.are_settings_known() {
             "the audit is not complete without the ACL DescribeConfigs on the source and its mirror"
                 .into()
         } else {

@@ -9,29 +9,20 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::state::{GroupMove, Side, State};
-use crate::engine::SourceTopic;
+use crate::job::{Clusters, GROUP, Job};
 use crate::kafka::GroupDetails;
+use crate::mirror::SourceTopic;
 use crate::pattern::unfill;
 use crate::protocol::{Checkpoint, KafkaError};
 use crate::record::Position;
-use crate::runtime::{Clusters, GROUP, Job};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum Place {
     Both,
     Source,
     Mirror,
-}
-
-impl Place {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Both => "both",
-            Self::Source => "source",
-            Self::Mirror => "mirror",
-        }
-    }
 }
 
 /// A consumer group, under its names on both sides.

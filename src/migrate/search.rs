@@ -42,7 +42,7 @@ impl<L: Log> Logs<L> {
     /// The source offset of the first record from here on, unless it is foreign or a replay.
     pub fn plain_origin_from(&mut self, from: Position) -> Result<Option<i64>> {
         let origin = self.mirror.first_from(from)?.and_then(|record| self.origin(&record));
-        Ok(origin.filter(|origin| !origin.is_replay).map(|origin| origin.offset))
+        Ok(origin.filter(|origin| !origin.is_replay()).map(|origin| origin.offset()))
     }
 }
 
@@ -61,7 +61,7 @@ mod tests {
                 let start = logs.scan_start(position).unwrap();
                 for record in logs.mirror.records.iter().filter(|r| start.has_passed(r.offset)) {
                     let is_before =
-                        logs.origin(record).is_none_or(|o| position.has_passed(o.offset));
+                        logs.origin(record).is_none_or(|o| position.has_passed(o.offset()));
                     assert!(is_before, "seed {seed}, {position}");
                 }
                 shortcuts += usize::from(start > logs.mirror.bounds().start);

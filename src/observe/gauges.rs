@@ -81,7 +81,8 @@ impl Watched {
             "1 while a source topic does not exist or cannot be read.",
             &["topic", "cause"],
         )?;
-        for (topic, stop) in &view.missing {
+        for (topic, why) in &view.unavailable {
+            let stop = crate::engine::Stop::from(why);
             missing.with_label_values(&[&**topic, stop.cause.as_str()]).set(1.0);
         }
         let retention = gauge(
@@ -99,7 +100,7 @@ impl Watched {
             unreadable
                 .with_label_values(&[name])
                 .set(f64::from(!topic.unreadable_outputs().is_empty()));
-            if let Some(millis) = topic.source.config.retention_ms() {
+            if let Some(millis) = topic.source.config().retention_ms() {
                 retention.with_label_values(&[name]).set(millis as f64 / 1000.0);
             }
         }
@@ -131,8 +132,8 @@ impl Watched {
         let build = [
             env!("CARGO_PKG_VERSION"),
             &crate::kafka::librdkafka_version(),
-            &self.job.name,
-            self.job.settings.guarantee.as_str(),
+            self.job.name(),
+            self.job.guarantee().into_str(),
         ];
         gauge("build_info", "Always 1.", &["version", "librdkafka", "topology", "guarantee"])?
             .with_label_values(&build)

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Opts, Registry};
 use serde::Serialize;
+use strum::VariantNames;
 
 use super::latency::{Distribution, Latencies};
-use crate::engine::TimeDoubt;
+use crate::job::Histograms;
+use crate::mirror::TimeDoubt;
 use crate::record::Reason;
-use crate::runtime::Histograms;
 use crate::topology::{Field, IdSource};
 
 pub(super) const OUTCOMES: [&str; 3] = ["mirrored", "filtered", "dead_letter"];
@@ -159,13 +160,13 @@ impl Metrics {
     pub(super) fn topic(&self, topic: &str) -> Arc<TopicMetrics> {
         let families = &self.families;
         let create = || TopicMetrics {
-            records: series(&families.records, topic, OUTCOMES),
-            dead_letters: series(&families.dead_letters, topic, Reason::ALL.map(Reason::as_str)),
-            id_sources: series(&families.id_sources, topic, IdSource::NAMES),
-            disagreements: series(&families.disagreements, topic, Field::NAMES),
-            bytes: series(&families.bytes, topic, ["in", "out"]),
+            records: series(&families.records, topic, &OUTCOMES),
+            dead_letters: series(&families.dead_letters, topic, &Reason::ALL.map(Reason::as_str)),
+            id_sources: series(&families.id_sources, topic, IdSource::VARIANTS),
+            disagreements: series(&families.disagreements, topic, Field::VARIANTS),
+            bytes: series(&families.bytes, topic, &["in", "out"]),
             guessed: families.guessed.with_label_values(&[topic]),
-            doubtful_times: series(&families.doubtful_times, topic, TimeDoubt::NAMES),
+            doubtful_times: series(&families.doubtful_times, topic, TimeDoubt::VARIANTS),
             backfilled: families.backfilled.with_label_values(&[topic]),
             saved_writes: families.saved_writes.with_label_values(&[topic]),
             skewed: families.skewed.with_label_values(&[topic]),
@@ -180,7 +181,9 @@ impl Metrics {
     pub(super) fn announce(&self, topic: &str) {
         match self.histograms {
             Histograms::Topic => _ = self.topic(topic),
-            Histograms::Total => _ = series(&self.families.records, topic, OUTCOMES),
+            Histograms::Total => {
+                _ = series::<{ OUTCOMES.len() }>(&self.families.records, topic, &OUTCOMES)
+            }
         }
     }
 
@@ -271,10 +274,7 @@ pub(super) fn add<C: Collector + Clone + 'static>(
     registry.register(Box::new(collector.clone())).map(|()| collector)
 }
 
-fn series<const N: usize>(
-    family: &IntCounterVec,
-    topic: &str,
-    labels: [&str; N],
-) -> [IntCounter; N] {
-    labels.map(|label| family.with_label_values(&[topic, label]))
+fn series<const N: usize>(family: &IntCounterVec, topic: &str, labels: &[&str]) -> [IntCounter; N] {
+    assert_eq!(labels.len(), N, "each label has its counter");
+    std::array::from_fn(|index| family.with_label_values(&[topic, labels[index]]))
 }

@@ -1,6 +1,7 @@
 //! The series about the whole migration. Every replica has the same ones, so queries take their `max`.
 
 use prometheus::{GaugeVec, Registry};
+use strum::VariantArray;
 
 use super::Watched;
 use super::metrics::{add, opts};
@@ -31,7 +32,7 @@ impl Watched {
             for status in &migration.topics {
                 let topic = &*status.topic;
                 if let Some(known) = status.stage {
-                    stage.with_label_values(&[topic, known.as_str()]).set(1.0);
+                    stage.with_label_values(&[topic, known.into_str()]).set(1.0);
                 }
                 let eta_seconds = status.eta_seconds.filter(|seconds| *seconds > 0);
                 for (family, value) in [
@@ -47,7 +48,7 @@ impl Watched {
             if let Some(all) = migration.groups.as_ref().filter(|_| migration.has_all_groups) {
                 for place in [Place::Source, Place::Both, Place::Mirror] {
                     let number = all.iter().filter(|group| group.place == place).count();
-                    groups.with_label_values(&[place.as_str()]).set(number as f64);
+                    groups.with_label_values(&[place.into_str()]).set(number as f64);
                 }
             }
         }
@@ -66,9 +67,9 @@ impl Watched {
             "The groups of this replica's partitions, by what their last sync found.",
             &["state"],
         )?;
-        for state in SyncState::ALL.into_iter().filter(|_| report.at_ms.is_some()) {
+        for state in SyncState::VARIANTS.iter().copied().filter(|_| report.at_ms.is_some()) {
             synced
-                .with_label_values(&[state.as_str()])
+                .with_label_values(&[state.into_str()])
                 .set(report.groups.get(&state).copied().unwrap_or(0) as f64);
         }
         gauge("group_sync_interval_seconds", "The topology's `groups.interval`.", &[])?

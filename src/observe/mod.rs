@@ -16,8 +16,9 @@ pub(crate) use self::http::serve;
 pub(crate) use self::metrics::{Metrics, Totals};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::status::ExampleRecord;
+use crate::job::Job;
 use crate::migrate::watch::Watch;
-use crate::runtime::{Job, Status};
+use crate::runtime::Status;
 
 /// All that can be seen of a running job.
 #[derive(Clone)]

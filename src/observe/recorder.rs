@@ -7,7 +7,8 @@ use prometheus::IntCounter;
 
 use super::metrics::{Metrics, RecentDeadLetter, TopicMetrics};
 use crate::clock::now_ms;
-use crate::engine::{Event, Now, Observer, Rebalance, Tally, TimeDoubt};
+use crate::engine::{Event, Now, Observer, Rebalance, Tally};
+use crate::mirror::TimeDoubt;
 use crate::record::{Defect, Partition, Record};
 use crate::throttle::warn_throttled;
 
@@ -33,7 +34,7 @@ impl Recorder {
         let topic = &*record.topic;
         let Record { partition, offset, .. } = *record;
         self.series(topic).doubtful_times[doubt.index()].inc();
-        warn_throttled!(topic, doubt.as_str(), topic, partition, offset, "{doubt}");
+        warn_throttled!(topic, doubt.into_str(), topic, partition, offset, "{doubt}");
     }
 
     fn dead_letter(&mut self, record: &Record, defect: &Defect) {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use strum::VariantNames;
 
 use super::latency::BUCKETS;
 use super::recent::{self, Recent};
@@ -85,7 +86,8 @@ impl Watched {
             Some(Err(why)) => (None, Some(scrub(why))),
         };
         let view = self.status.view();
-        let unavailable = view.missing.iter().map(|(topic, stop)| {
+        let unavailable = view.unavailable.iter().map(|(topic, why)| {
+            let stop = crate::engine::Stop::from(why);
             json!({"topic": &**topic, "cause": stop.cause.as_str(), "detail": scrub(&stop.detail)})
         });
         let mut letters = self.metrics.recent_dead_letters();
@@ -93,9 +95,9 @@ impl Watched {
         let kafka_error = self.status.last_look().and_then(Result::err);
         let registry_error = self.job.schemas.registry().and_then(|registry| registry.last_error());
         json!({
-            "name": self.job.name,
+            "name": self.job.name(),
             "version": env!("CARGO_PKG_VERSION"),
-            "guarantee": self.job.settings.guarantee.as_str(),
+            "guarantee": self.job.guarantee().into_str(),
             "topology_file": &*self.topology_file,
             "started_at_ms": history.started_at_ms,
             "now_ms": now_ms(),
@@ -134,13 +136,13 @@ impl Watched {
                 "mirrored": totals.mirrored,
                 "filtered": totals.filtered,
                 "dead_letters": totals.dead_letters,
-                "dead_letters_by_reason": named(Reason::ALL.map(Reason::as_str), totals.reasons),
-                "id_found_in": named(IdSource::NAMES, totals.id_sources),
+                "dead_letters_by_reason": named(&Reason::ALL.map(Reason::as_str), totals.reasons),
+                "id_found_in": named(IdSource::VARIANTS, totals.id_sources),
                 "recent": {
                     "mirrored": counts.mirrored,
                     "filtered": counts.filtered,
                     "dead_letters": counts.dead_letters,
-                    "id_found_in": named(IdSource::NAMES, counts.id_sources),
+                    "id_found_in": named(IdSource::VARIANTS, counts.id_sources),
                     "only_dead_letters_for_seconds":
                         recent.only_dead_letters_for(name, Instant::now()).as_secs(),
                 },
@@ -174,6 +176,6 @@ impl Watched {
     }
 }
 
-fn named<const N: usize>(names: [&str; N], counts: [u64; N]) -> Map<String, Value> {
-    names.into_iter().zip(counts).map(|(name, count)| (name.to_owned(), count.into())).collect()
+fn named<const N: usize>(names: &[&str], counts: [u64; N]) -> Map<String, Value> {
+    names.iter().zip(counts).map(|(name, count)| (name.to_string(), count.into())).collect()
 }

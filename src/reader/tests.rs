@@ -13,7 +13,7 @@ fn read_with(stream: &str, record: &Record) -> Result<(String, String), Reason> 
         "{{name: t, kafka: {{brokers: b}}, streams: {{from: t, output: {{headers: text}}, {stream}}}}}"
     );
     let job = Loader::default().load_text(&text, Path::new("test"), Purpose::OneOff).unwrap();
-    match Processor::new(&job.topology.route("t").unwrap(), &job.schemas).process(record) {
+    match Processor::new(&job.topology.route("t").unwrap(), &job.schemas).process(record).unwrap() {
         Outcome::Mirror(mirrored, _) => {
             let lossy = |bytes: Option<&[u8]>| {
                 String::from_utf8_lossy(bytes.unwrap_or(b"null")).into_owned()
@@ -208,7 +208,7 @@ fn no_bytes_panic_a_reader() {
                     .iter_mut()
                     .chain(record.headers.iter_mut().filter_map(|header| header.value.as_mut()));
                 parts.for_each(|bytes| damage(bytes.to_mut(), &mut random));
-                match processor.process(&record) {
+                match processor.process(&record).unwrap() {
                     Outcome::DeadLetter(defect) if defect.reason() == Reason::ProcessingFailed => {
                         panic!("{defect} on {record:?}")
                     }

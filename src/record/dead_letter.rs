@@ -56,6 +56,11 @@ impl Reason {
         Self::InvalidRecord,
     ];
 
+    /// `None` for a reason that another program has given.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.as_str() == name)
+    }
+
     /// The name used in dead letters and metrics, such as `malformed_envelope`.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, SOURCE_HEADER};
+use super::Record;
 
 /// One partition of one topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -94,11 +94,6 @@ pub(crate) struct Provenance<'a> {
 impl<'a> Provenance<'a> {
     pub fn of(record: &'a Record) -> Self {
         Self { topic: &record.topic, partition: record.partition, offset: record.offset }
-    }
-
-    /// The source that a mirror record names.
-    pub fn named_by(mirrored: &'a Record) -> Option<Self> {
-        Self::parse(mirrored.header_text(SOURCE_HEADER)?)
     }
 
     pub fn parse(text: &'a str) -> Option<Self> {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::job::{Clusters, Job};
 use super::status::Status;
-use crate::engine::{Cause, ClusterView, Stop};
+use crate::engine::{Cause, Stop};
+use crate::job::{Clusters, Job};
+use crate::mirror::ClusterView;
 use crate::protocol::{KafkaError, Lookup};
 use crate::record::{Partition, Position};
 
@@ -64,7 +65,7 @@ impl Backfill {
         // Offsets that are at the end already prove nothing until a worker has checked them.
         let has_joined = status.readiness().is_ok();
         let (view, statuses) = (status.view(), status.partitions());
-        let committed = clusters.source.checkpoints(&job.name, &view.partitions())?;
+        let committed = clusters.source.checkpoints(job.name(), &view.partitions())?;
         let mut progress = Progress { done: 0, total: 0, is_over: true, halted: Vec::new() };
         for (partition, Range { start, end }) in &self.ranges {
             let own = statuses.binary_search_by(|status| status.partition.cmp(partition));
@@ -74,7 +75,8 @@ impl Backfill {
             progress.total += start.distance_to(*end);
             progress.done += start.distance_to(reached.min(*end));
 
-            let stop = own.and_then(|own| own.stop.as_ref()).or(view.missing.get(&partition.topic));
+            let unavailable = view.unavailable.get(&partition.topic).map(Stop::from);
+            let stop = own.and_then(|own| own.stop.as_ref()).or(unavailable.as_ref());
             // A subject that is not there after the grace period will not appear by itself.
             let needs_a_person = |stop: &&Stop| {
                 stop.cause.is_halt()

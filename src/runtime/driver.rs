@@ -7,12 +7,11 @@ use anyhow::{Result, bail};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::history::HistoryReader;
-use super::job::{Clusters, Job};
 use super::status::Status;
-use crate::engine::{
-    Cause, Engine, HistoryQuestion, Input, Lane, Now, Observer, Output, RequestId, Tuning,
-};
+use crate::engine::{Cause, Engine, Input, Lane, Now, Observer, Output, RequestId, Tuning};
+use crate::job::{Clusters, Job};
 use crate::kafka::{GroupEvent, GroupMember, Pool};
+use crate::mirror::HistoryQuestion;
 use crate::protocol::KafkaError;
 
 /// A report costs a turn and something for each partition, so long ones are made less often.
@@ -82,7 +81,7 @@ impl Worker {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build_local(tokio::runtime::LocalOptions::default())?;
-        let unique_name = format!("{}-{}", self.job.name, uuid::Uuid::new_v4());
+        let unique_name = format!("{}-{}", self.job.name(), uuid::Uuid::new_v4());
         let networks = [self.clusters.source.network(), self.clusters.target.network()];
         let mut driver = Driver {
             engine: Engine::new(tuning, unique_name, Arc::new(self.job.schemas.clone()), observer),

@@ -1,15 +1,11 @@
-//! Finds out from a mirror's last record how far mirroring had got.
-//!
-//! Kafka drops a group's offsets with their topic, and when the group has been idle for a week. The
-//! mirror then tells whether this is still the topic that was being mirrored.
+//! Reads the two records that a question about a mirror's history needs.
 
 use std::time::Duration;
 
-use super::job::Clusters;
-use crate::engine::{HistoryQuestion, MirrorHistory};
+use crate::job::Clusters;
 use crate::kafka::Scanner;
+use crate::mirror::{HistoryQuestion, MirrorHistory};
 use crate::protocol::KafkaError;
-use crate::record::{Position, Provenance, REPLAY_HEADER, is_same_timestamp};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -27,35 +23,10 @@ impl HistoryReader {
     }
 
     pub fn read(&mut self, question: &HistoryQuestion) -> Result<MirrorHistory, KafkaError> {
-        let HistoryQuestion { topic, source, mirror } = question;
-        let last = self.mirrors.last(mirror, |record| {
-            let offset =
-                Provenance::named_by(record).and_then(|named| named.offset_in(&source.partition));
-            record.header(REPLAY_HEADER).is_none().then(|| (offset, record.clone().into_owned()))
+        let last = self.mirrors.last(&question.mirror, |record| {
+            question.is_evidence(record).then(|| record.clone().into_owned())
         })?;
-        let Some((Some(offset), copy)) = last else { return Ok(MirrorHistory::Foreign) };
-        if !source.to.has_passed(offset) {
-            return Ok(MirrorHistory::OtherTopic);
-        }
-        let position = Position::after(offset);
-        if source.from.has_passed(offset) {
-            return Ok(MirrorHistory::Mirrored(position));
-        }
-        let Some(original) = self.sources.record_at(&source.partition, offset)? else {
-            return Ok(MirrorHistory::Unconfirmed(position));
-        };
-        let keeps_time = original.timestamp.is_some()
-            && topic.route.keeps_timestamps()
-            && topic.mirror.as_ref().is_some_and(|mirror| !mirror.config.overwrites_timestamps());
-        Ok(if original.key != copy.key {
-            MirrorHistory::OtherTopic
-        } else if !keeps_time {
-            // Keys alone prove nothing, since many records have none.
-            MirrorHistory::Unconfirmed(position)
-        } else if is_same_timestamp(original.timestamp, copy.timestamp) {
-            MirrorHistory::Mirrored(position)
-        } else {
-            MirrorHistory::OtherTopic
-        })
+        let source = &question.source.partition;
+        question.answer(last.as_ref(), |offset| self.sources.record_at(source, offset))
     }
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::engine::{ClusterView, PartitionStatus};
+use crate::engine::PartitionStatus;
+use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 
 struct WorkerStatus {

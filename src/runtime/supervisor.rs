@@ -9,11 +9,11 @@ use anyhow::{Result, anyhow, bail};
 
 use super::backfill::{Backfill, Progress};
 use super::driver::{Mailbox, Worker};
-use super::forecast::Forecast;
-use super::job::{Clusters, Job};
-use super::refresher::{Access, MetadataRefresher};
 use super::status::Status;
-use crate::engine::{ClusterView, Input, Observer};
+use crate::discovery::{Forecast, Provisioner, findings};
+use crate::engine::{Input, Observer, Stop};
+use crate::job::{Clusters, Job};
+use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
 use crate::throttle::warn_throttled;
@@ -30,7 +30,7 @@ pub(crate) struct Supervisor {
     clusters: Clusters,
     status: Arc<Status>,
     /// Until `start` hands it to its thread.
-    refresher: Option<MetadataRefresher>,
+    provisioner: Option<Provisioner>,
     /// It ends early only for something that no waiting mends.
     refreshing: Option<JoinHandle<Result<()>>>,
     backfill: Option<Backfill>,
@@ -44,7 +44,7 @@ impl Supervisor {
         let clusters = job.connect()?;
         Ok(Self {
             status: Arc::new(Status::new(job.settings.threads, job.settings.liveness_timeout)),
-            refresher: Some(MetadataRefresher::new(&job, &clusters, Access::Write)),
+            provisioner: Some(Provisioner::new(&job, &clusters)),
             refreshing: None,
             job,
             clusters,
@@ -59,10 +59,10 @@ impl Supervisor {
 
     /// Makes the run a backfill that ends at the offsets that are last now. Call before `start`.
     pub fn plan_backfill(&mut self, is_cancelled: impl Fn() -> bool) -> Result<()> {
-        let refresher = self.refresher.as_mut().expect("the job has not started");
+        let provisioner = self.provisioner.as_mut().expect("the job has not started");
         let began = Instant::now();
         let (backfill, view) = loop {
-            let planned = refresher
+            let planned = provisioner
                 .provision()
                 .and_then(|view| Ok((Backfill::plan(&self.job, &self.clusters, &view)?, view)));
             match planned {
@@ -71,8 +71,8 @@ impl Supervisor {
                 Err(_) => thread::sleep(CONNECT_BACKOFF),
             }
         };
-        if let Some(stop) = view.missing.values().next() {
-            bail!("{}", stop.detail);
+        if let Some(why) = view.unavailable.values().next() {
+            bail!("{why}");
         }
         if view.topics.is_empty() {
             tracing::warn!("no topic matches the topology");
@@ -90,7 +90,7 @@ impl Supervisor {
             let worker = Worker::new(index, &self.job, &self.clusters, &self.status)?;
             let mailbox = worker.mailbox();
             mailbox.send(Input::View(self.status.view()));
-            let mut tuning = self.job.tuning();
+            let mut tuning = self.job.settings.tuning.for_worker(self.job.settings.threads);
             tuning.stop_at = self.backfill.as_ref().map(Backfill::ends);
             let observer = observer.clone();
             let work = move || worker.run(tuning, Box::new(observer()));
@@ -100,7 +100,7 @@ impl Supervisor {
             ));
         }
         let refreshing = Refreshing {
-            refresher: self.refresher.take().expect("a job is started once"),
+            provisioner: self.provisioner.take().expect("a job is started once"),
             status: Arc::clone(&self.status),
             mailboxes: self.workers.iter().map(|(mailbox, _)| mailbox.clone()).collect(),
             reviewed: HashSet::new(),
@@ -160,7 +160,7 @@ impl Supervisor {
 
 /// The thread that keeps the view current.
 struct Refreshing {
-    refresher: MetadataRefresher,
+    provisioner: Provisioner,
     status: Arc<Status>,
     mailboxes: Vec<Mailbox>,
     /// The topics whose warnings have been logged.
@@ -171,7 +171,7 @@ impl Refreshing {
     fn run(mut self, job: &Job, clusters: &Clusters) -> Result<()> {
         let mut is_protocol_checked = false;
         while !self.status.is_stopping() {
-            let view = self.refresher.provision();
+            let view = self.provisioner.provision();
             match &view {
                 Ok(view) => self.log(view),
                 Err(error) => {
@@ -191,18 +191,19 @@ impl Refreshing {
                 mailbox.send(Input::View(self.status.view()));
             }
             let interval = REFRESH_INTERVAL.min(job.settings.discovery_interval);
-            thread::sleep(if is_new { self.refresher.stretch(interval) } else { interval });
+            thread::sleep(if is_new { self.provisioner.stretch(interval) } else { interval });
         }
         Ok(())
     }
 
     fn log(&mut self, view: &ClusterView) {
-        for (topic, stop) in &view.missing {
+        for (topic, why) in &view.unavailable {
+            let stop = Stop::from(why);
             warn_throttled!(topic, stop.cause.as_str(), topic = &**topic, "{}", stop.detail);
         }
         for (name, topic) in &view.topics {
             if self.reviewed.insert(Arc::clone(name)) {
-                for (_, finding) in topic.findings(&Forecast::default()) {
+                for (_, finding) in findings(topic, &Forecast::default()) {
                     tracing::warn!(topic = &**name, "{finding}");
                 }
             }

@@ -8,7 +8,7 @@ mod http;
 mod missing;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::bail;
 
@@ -16,11 +16,11 @@ pub(crate) use self::cache::Registry;
 pub(crate) use self::http::{Credentials, RegistrySettings};
 use self::missing::MissingSubjects;
 use crate::avro::{SchemaList, Subject, Subjects, context_of};
-use crate::record::Record;
-use crate::topology::{Outcome, Processor};
+use crate::topology::WaitForSubjects;
 
 /// How long a one-off command waits for a reader.
 const READY_TIMEOUT: Duration = Duration::from_secs(20);
+const READY_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(crate) struct Schemas {
@@ -86,34 +86,17 @@ impl Schemas {
             Source::Registry(registry) => Ok(registry.probe(subject)?.len()),
         }
     }
+}
 
-    /// Processes a record for a one-off command, waiting for its schema. `then` never gets
-    /// [`Outcome::NotReady`].
-    pub fn process<T>(
-        &self,
-        processor: &mut Processor,
-        record: &Record,
-        then: impl FnOnce(Outcome) -> T,
-    ) -> anyhow::Result<T> {
-        let mut since = None;
-        loop {
-            match processor.process(record) {
-                Outcome::NotReady
-                    if since.get_or_insert_with(Instant::now).elapsed() < READY_TIMEOUT =>
-                {
-                    std::thread::sleep(Duration::from_millis(2));
-                }
-                Outcome::NotReady => match self.registry().and_then(Registry::last_error) {
-                    Some(error) => bail!("cannot get the schemas of `{}`: {error}", record.topic),
-                    None => {
-                        bail!(
-                            "a reader of `{}` was not ready within {READY_TIMEOUT:?}",
-                            record.topic
-                        )
-                    }
-                },
-                outcome => return Ok(then(outcome)),
-            }
+impl WaitForSubjects for Schemas {
+    fn wait(&self, topic: &str, round: u32) -> anyhow::Result<()> {
+        if READY_POLL * round < READY_TIMEOUT {
+            std::thread::sleep(READY_POLL);
+            return Ok(());
+        }
+        match self.registry().and_then(Registry::last_error) {
+            Some(error) => bail!("cannot get the schemas of `{topic}`: {error}"),
+            None => bail!("a reader of `{topic}` was not ready within {READY_TIMEOUT:?}"),
         }
     }
 }

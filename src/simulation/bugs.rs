@@ -2,8 +2,9 @@
 
 use super::cluster::Cluster;
 use super::scenario::MIRROR;
+use crate::mirror::named_source;
 use crate::protocol::{Checkpoint, Code, KafkaError, Request, Response};
-use crate::record::{Partition, Position, Provenance};
+use crate::record::{Partition, Position};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
@@ -68,7 +69,7 @@ impl Bug {
         if self == Self::SkipsUpToHighestOffset {
             let mirror = Partition::new(MIRROR, number);
             for record in cluster.logs[&mirror].committed_records(&mirror) {
-                let offset = Provenance::named_by(&record).unwrap().offset;
+                let offset = named_source(&record).unwrap().offset;
                 checkpoint.position = checkpoint.position.max(Position::after(offset));
             }
         }

@@ -9,7 +9,8 @@ use super::scenario::{EPOCH_MS, MIRROR, NAME, PARTITIONS, SESSION_TIMEOUT, SOURC
 use super::worker::{BROKEN, NEEDS_SCHEMA};
 use super::world::World;
 use crate::batch::{BatchWriter, Codec, Compressor, ProducerId, Stamp};
-use crate::engine::{Guarantee, Input};
+use crate::engine::Input;
+use crate::mirror::Guarantee;
 use crate::protocol::{Checkpoint, Code};
 use crate::record::{Partition, Record};
 

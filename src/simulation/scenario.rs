@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::batch::Codec;
-use crate::engine::{FetchTuning, Guarantee, Tuning};
+use crate::engine::{ClientTuning, FetchTuning, Mode, Tuning};
+use crate::mirror::{Guarantee, StartAt};
 
 pub const SOURCE: &str = "s";
 pub const MIRROR: &str = "s.mirror";
@@ -46,31 +47,32 @@ impl Scenario {
         let is_transactional = guarantee == Guarantee::ExactlyOnce;
         Tuning {
             name: NAME.into(),
-            guarantee,
-            spans_clusters: self.spans_clusters,
+            mode: Mode::new(guarantee, self.spans_clusters),
             memory_budget: self.memory_budget,
             commit_interval: Duration::from_millis(if is_transactional { 100 } else { 1000 }),
             records_per_second: None,
             breaker: None,
-            start_at: None,
+            start_at: StartAt::Earliest,
             accept_gaps: accept_gaps.to_vec(),
             stop_at: None,
-            session_timeout: SESSION_TIMEOUT,
-            transaction_timeout: TRANSACTION_TIMEOUT,
-            request_timeout: Duration::from_secs(5),
-            fetch: FetchTuning {
-                max_wait: Duration::from_millis(200),
-                min_bytes: 1,
-                max_bytes: 1 << 20,
-                partition_bytes: 2000,
-                linger: Duration::ZERO,
-                rack: None,
+            client: ClientTuning {
+                session_timeout: SESSION_TIMEOUT,
+                transaction_timeout: TRANSACTION_TIMEOUT,
+                request_timeout: Duration::from_secs(5),
+                fetch: FetchTuning {
+                    max_wait: Duration::from_millis(200),
+                    min_bytes: 1,
+                    max_bytes: 1 << 20,
+                    partition_bytes: 2000,
+                    linger: Duration::ZERO,
+                    rack: None,
+                },
+                batch_bytes: 1000,
+                max_in_flight: 5,
+                codec: Some(Codec::None),
+                compression_level: None,
+                checks_checksums: true,
             },
-            batch_bytes: 1000,
-            max_in_flight: 5,
-            codec: Some(Codec::None),
-            compression_level: None,
-            checks_checksums: true,
         }
     }
 }

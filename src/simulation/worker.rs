@@ -72,7 +72,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(tuning: Tuning, serial: usize, saved_writes: &Rc<Cell<u64>>) -> Self {
-        let is_on_target = tuning.keeps_positions_on_target();
+        let is_on_target = tuning.mode.keeps_positions_on_target();
         let observer = Box::new(SavedWrites(Rc::clone(saved_writes)));
         Self {
             engine: Engine::new(

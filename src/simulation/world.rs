@@ -14,10 +14,8 @@ use super::scenario::{
     DEAD_LETTERS, EPOCH_MS, MIRROR, PARTITIONS, SESSION_TIMEOUT, SOURCE, Scenario,
 };
 use super::worker::{self, Worker};
-use crate::engine::{
-    ClusterView, Described, Endpoint, Guarantee, Input, MirrorHistory, Now, Output, RequestId,
-    SourceTopic,
-};
+use crate::engine::{Endpoint, Input, Now, Output, RequestId};
+use crate::mirror::{ClusterView, Described, Guarantee, MirrorHistory, Source, SourceTopic};
 use crate::protocol::{BrokerId, Destination, KafkaError, Request, Response};
 use crate::topology::Topology;
 
@@ -268,7 +266,7 @@ impl World {
             |topic| Described { info: self.cluster.describe(topic), config: Arc::default() };
         let topic = SourceTopic {
             route: self.topology.route(SOURCE).unwrap(),
-            source: described(SOURCE),
+            source: Source::Present(described(SOURCE)),
             mirror: Some(described(MIRROR)),
             dead_letters: Some(described(DEAD_LETTERS)),
             was_recreated: false,

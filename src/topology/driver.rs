@@ -88,10 +88,10 @@ impl TopologyTestDriver {
         record.offset = record.offset.max(self.next_offsets.get(&partition).copied().unwrap_or(0));
         let processor =
             self.processors.entry(topic).or_insert_with(|| Processor::new(&route, &self.schemas));
-        let (piped, written) = match processor.process(&record) {
+        let Some(outcome) = processor.process(&record) else { return Ok(Piped::NotReady) };
+        let (piped, written) = match outcome {
             Outcome::Mirror(mirrored, _) => (Piped::Mirrored, Some(mirrored.into_owned())),
             Outcome::Filtered(_) => (Piped::Filtered, None),
-            Outcome::NotReady => return Ok(Piped::NotReady),
             Outcome::DeadLetter(defect) => {
                 let letter = dead_letter::write(&record, &defect, Form::Whole, &route.dead_letters);
                 (Piped::DeadLetter(defect), Some(letter.into_owned()))

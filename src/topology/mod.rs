@@ -10,6 +10,7 @@ mod routing;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub(crate) use process::{Facts, Field, IdSource, Outcome, Processor, is_guarded}
 pub(crate) use routing::Route;
 use stream::Sources;
 pub use stream::{MissingId, Stream};
+pub(crate) use waiting::{WaitForSubjects, WaitingProcessor};
 
 /// An error from a user's closure.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

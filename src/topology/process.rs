@@ -21,8 +21,6 @@ pub(crate) enum Outcome<'a> {
     Mirror(Record<'a>, Facts),
     Filtered(Facts),
     DeadLetter(Defect),
-    /// A reader is waiting for something. The record must be offered again.
-    NotReady,
 }
 
 /// What the readers found out about a record.
@@ -40,19 +38,18 @@ pub(crate) struct Facts {
 }
 
 /// Where a record's id was found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum IdSource {
     Headers,
     Body,
     Both,
     #[default]
+    #[strum(serialize = "none")]
     Neither,
 }
 
 impl IdSource {
-    /// Indexed by the variants.
-    pub const NAMES: [&'static str; 4] = ["headers", "body", "both", "none"];
-
     fn and(self, in_body: bool) -> Self {
         match (self, in_body) {
             (Self::Neither | Self::Body, true) => Self::Body,
@@ -63,17 +60,13 @@ impl IdSource {
 }
 
 /// Metadata on which readers can disagree.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Field {
     Id,
     Timestamp,
     Schema,
     Extras,
-}
-
-impl Field {
-    /// Indexed by the variants.
-    pub const NAMES: [&'static str; 4] = ["id", "timestamp", "schema", "extras"];
 }
 
 thread_local! {
@@ -127,12 +120,12 @@ impl Processor {
     }
 
     /// The outcome depends on the record and the schemas alone, so a retry writes the same bytes.
-    pub fn process<'a>(&'a mut self, record: &'a Record<'a>) -> Outcome<'a> {
+    /// `None` if a reader is waiting for something, and the record must be offered again.
+    pub fn process<'a>(&'a mut self, record: &'a Record<'a>) -> Option<Outcome<'a>> {
         let read = guarded("a reader", || self.read(record)).inspect_err(|_| self.readers.clear());
         match read.flatten() {
-            Ok(Some(found)) => self.emit(record, found).unwrap_or_else(Outcome::DeadLetter),
-            Ok(None) => Outcome::NotReady,
-            Err(defect) => Outcome::DeadLetter(defect),
+            Ok(found) => Some(self.emit(record, found?).unwrap_or_else(Outcome::DeadLetter)),
+            Err(defect) => Some(Outcome::DeadLetter(defect)),
         }
     }
 

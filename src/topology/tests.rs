@@ -50,14 +50,14 @@ fn disagreements_are_reported_and_the_schema_that_fits_wins() {
 
     let record = Record::new("t", r#"{"metadata":{"id":"a","timestamp":5,"k":"1"},"message":1}"#);
     let record = record.with_header("id", "a").with_header("ts", "6").with_header("h-k", "2");
-    let Outcome::Mirror(_, facts) = processor.process(&record) else { panic!() };
+    let Outcome::Mirror(_, facts) = processor.process(&record).unwrap() else { panic!() };
     assert_eq!(
         (facts.id_source, facts.disagreements),
         (IdSource::Both, [false, true, false, true])
     );
 
     let record = Record::new("t", [2]).with_header("sv", "4").with_header("sid", "41");
-    let Outcome::Mirror(mirrored, facts) = processor.process(&record) else { panic!() };
+    let Outcome::Mirror(mirrored, facts) = processor.process(&record).unwrap() else { panic!() };
     assert!(facts.disagreements[Field::Schema as usize]);
     assert_eq!(mirrored.header("sid"), Some(&40i32.to_be_bytes()[..]));
 }

@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use crate::batch::{BatchWriter, Compressor};
-use crate::engine::SourceTopic;
+use crate::discovery::{Forecast, mirror_config};
+use crate::job::Job;
 use crate::kafka::{Cluster, Scanner};
+use crate::mirror::SourceTopic;
 use crate::protocol::{Lookup, Span};
 use crate::record::Position;
-use crate::runtime::{Forecast, Job};
-use crate::topology::{Outcome, Processor};
+use crate::topology::{Outcome, WaitingProcessor};
 
 const SAMPLE_RECORDS: i64 = 2000;
 const SAMPLE_BYTES: usize = 1 << 20;
@@ -25,9 +26,9 @@ pub(super) fn foresee(
     topic: &SourceTopic,
     forecast: &Forecast,
 ) -> Result<Option<String>> {
-    let mirror_limit = topic.mirror_config(forecast).and_then(|config| config.retention_bytes());
+    let mirror_limit = mirror_config(topic, forecast).and_then(|config| config.retention_bytes());
     let Some((mirror_limit, source_limit)) =
-        mirror_limit.zip(topic.source.config.retention_bytes())
+        mirror_limit.zip(topic.source.config().retention_bytes())
     else {
         return Ok(None);
     };
@@ -70,7 +71,7 @@ fn growth(
         span.from = end;
     }
 
-    let mut processor = Processor::new(&topic.route, &job.schemas);
+    let mut processor = WaitingProcessor::new(&topic.route, &job.schemas);
     let mut compressor = Compressor::new(job.target().compression_level());
     let chosen_codec = topic.route.codec(job.target().codec());
     let mut mirror_bytes = 0;
@@ -83,7 +84,7 @@ fn growth(
         while let Some((record, storage)) =
             next.take_if(|(record, _)| end.has_passed(record.offset))
         {
-            job.schemas.process(&mut processor, &record, |outcome| {
+            processor.process(&record, |outcome| {
                 if let Outcome::Mirror(mirrored, _) = outcome {
                     writer.append(&mirrored);
                     codec = Some(chosen_codec.unwrap_or(storage.codec));

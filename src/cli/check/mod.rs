@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use super::{Verdict, output};
 use crate::config::{Loader, Purpose};
-use crate::engine::{ClusterView, Guarantee, SourceTopic, positions_group};
+use crate::discovery::{Forecast, Provisioner, Severity, findings, mirror_limits};
+use crate::job::{Clusters, Job};
 use crate::kafka::has_no_effect;
-use crate::runtime::{Access, Clusters, Forecast, Job, MetadataRefresher, Severity};
+use crate::mirror::{ClusterView, Guarantee, SourceTopic};
+use crate::record::Partition;
 use crate::topology::Route;
 
 #[derive(clap::Args)]
@@ -45,8 +47,8 @@ impl Check {
         let job = Arc::new(loader.load(&self.topology, Purpose::OneOff)?);
         output::line(format_args!(
             "{} ({})\n{}",
-            job.name,
-            job.settings.guarantee.as_str(),
+            job.name(),
+            job.guarantee().into_str(),
             job.topology.describe()
         ))?;
         let mut report = Report::default();
@@ -135,29 +137,29 @@ fn check_clusters(
             cluster.broker_count()?
         ));
     }
-    let mut refresher = MetadataRefresher::new(job, &clusters, Access::Write);
-    let view = refresher.look()?;
-    let (view, forecast) = match clusters.source.checkpoints(&job.name, &view.partitions()) {
+    let mut provisioner = Provisioner::new(job, &clusters);
+    let view = provisioner.look()?;
+    let (view, forecast) = match clusters.source.checkpoints(job.name(), &view.partitions()) {
         Ok(offsets) => {
             report.pass(format_args!(
                 "the group `{}` has {} committed offset(s)",
-                job.name,
+                job.name(),
                 offsets.len()
             ));
-            refresher.forecast(view)?
+            provisioner.forecast(view)?
         }
         Err(error) => {
-            report.fail(format_args!("the group `{}`: {error}", job.name));
+            report.fail(format_args!("the group `{}`: {error}", job.name()));
             (view, Forecast::default())
         }
     };
 
     check_delivery(job, &clusters, &view, report);
 
-    for stop in view.missing.values() {
-        report.fail(&stop.detail);
+    for why in view.unavailable.values() {
+        report.fail(why);
     }
-    if view.topics.is_empty() && view.missing.is_empty() {
+    if view.topics.is_empty() && view.unavailable.is_empty() {
         report.warn("no topic matches the topology yet");
     }
     for name in &view.left_out {
@@ -176,25 +178,25 @@ fn check_delivery(job: &Job, clusters: &Clusters, view: &ClusterView, report: &m
         Ok(Some(why)) => report.fail(why),
         Err(error) => report.fail(error),
     }
-    if job.settings.guarantee == Guarantee::AtLeastOnce {
+    if job.guarantee() == Guarantee::AtLeastOnce {
         return;
     }
     // A worker's id is the name, a UUID and a count.
-    let id = format!("{}-{}-0", job.name, uuid::Uuid::new_v4());
+    let id = format!("{}-{}-0", job.name(), uuid::Uuid::new_v4());
     match clusters.target.check_transactional_id(&id) {
         Ok(()) => report
-            .pass(format_args!("transactional ids that start with `{}` may be used", job.name)),
+            .pass(format_args!("transactional ids that start with `{}` may be used", job.name())),
         Err(error) => {
-            report.fail(format_args!("transactional ids that start with `{}`: {error}", job.name))
+            report.fail(format_args!("transactional ids that start with `{}`: {error}", job.name()))
         }
     }
-    if job.target.is_none() {
-        return;
+    let Some(group) = job.positions_group() else { return };
+    let mut mirrors = Vec::new();
+    for topic in view.topics.values() {
+        let named = |number| Partition::new(Arc::clone(&topic.route.mirror), number);
+        mirrors.extend((0..topic.source.partition_count()).map(named));
     }
-    let group = positions_group(&job.name);
-    let mirrors =
-        view.topics.values().map(|topic| topic.source.info.partitions(&topic.route.mirror));
-    match clusters.target.checkpoints(&group, &mirrors.flatten().collect::<Vec<_>>()) {
+    match clusters.target.checkpoints(&group, &mirrors) {
         Ok(offsets) => report.pass(format_args!(
             "the group `{group}` on the target has {} committed offset(s)",
             offsets.len()
@@ -204,7 +206,7 @@ fn check_delivery(job: &Job, clusters: &Clusters, view: &ClusterView, report: &m
 }
 
 fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, report: &mut Report) {
-    let (route, partitions) = (&topic.route, topic.source.info.partition_count());
+    let (route, partitions) = (&topic.route, topic.source.partition_count());
     let outputs = [(&route.mirror, &topic.mirror), (&route.dead_letters, &topic.dead_letters)];
     let absent: Vec<_> = outputs
         .iter()
@@ -227,13 +229,13 @@ fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, report: &mut
         }
         (None, Some(problem)) => report.fail(problem),
     }
-    for (severity, text) in topic.findings(forecast) {
+    for (severity, text) in findings(topic, forecast) {
         report.0.push((Some(severity), text));
     }
-    if job.settings.guarantee == Guarantee::ExactlyOnce {
+    if job.guarantee() == Guarantee::ExactlyOnce {
         return;
     }
-    if topic.mirror_limits(forecast).is_compacted() {
+    if mirror_limits(topic, forecast).is_compacted() {
         report.warn(format_args!(
             "`{}` is compacted, where a late duplicate can bring back an old value; `guarantee: exactly_once` rules that out",
             route.mirror
@@ -249,7 +251,7 @@ fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, report: &mut
 /// Returns whether schemas can be looked up.
 fn check_registry(job: &Job, any_route: Option<&Route>, report: &mut Report) -> bool {
     let Some(registry) = job.schemas.registry() else { return true };
-    let answer = registry.probe(&any_route.map_or_else(|| job.name.clone(), Route::subject));
+    let answer = registry.probe(&any_route.map_or_else(|| job.name().to_owned(), Route::subject));
     match &answer {
         Ok(_) => report.pass(format_args!("the registry at {} answers", registry.url())),
         Err(error) => report.fail(format_args!("cannot use the registry: {error:#}")),

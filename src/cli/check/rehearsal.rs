@@ -9,14 +9,15 @@ use super::Report;
 use crate::avro::BlankMetadata;
 use crate::batch::Codec;
 use crate::clock::now_ms;
-use crate::engine::{ClusterView, SourceTopic, TimeDoubt};
+use crate::discovery::{Forecast, mirror_limits};
+use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
 use crate::migrate::sample::Sample;
+use crate::mirror::{ClusterView, SourceTopic, TimeDoubt};
 use crate::protocol::{Limits, Lookup};
 use crate::reader::is_json;
 use crate::record::{Defect, Reason, Record};
-use crate::runtime::{Clusters, Forecast, Job};
-use crate::topology::{IdSource, Outcome, Processor, ValueStyle};
+use crate::topology::{IdSource, Outcome, ValueStyle, WaitingProcessor};
 
 /// From each end of a topic.
 const RECORDS: u32 = 50;
@@ -26,7 +27,7 @@ const TOPICS_AT_ONCE: usize = 100;
 /// What the sample of one topic has shown.
 struct Rehearsal<'a> {
     topic: &'a SourceTopic,
-    processor: Processor,
+    processor: WaitingProcessor<'a>,
     limits: Limits,
     sampled: u64,
     is_avro: bool,
@@ -72,7 +73,7 @@ pub(super) fn rehearse(
 
 fn plan(job: &Job, clusters: &Clusters, topics: &[&SourceTopic]) -> Result<Sample> {
     let partitions: Vec<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
-    let firsts = job.settings.first_positions(&clusters.source, &partitions)?;
+    let firsts = job.first_positions(&clusters, &partitions)?;
     let mut spans = clusters.source.spans(&partitions, Lookup::StableEnd)?;
     for span in &mut spans {
         span.from = span.from.max(firsts[&span.partition]);
@@ -85,11 +86,11 @@ fn plan(job: &Job, clusters: &Clusters, topics: &[&SourceTopic]) -> Result<Sampl
 }
 
 impl<'a> Rehearsal<'a> {
-    fn new(job: &Job, topic: &'a SourceTopic, forecast: &Forecast) -> Self {
+    fn new(job: &'a Job, topic: &'a SourceTopic, forecast: &Forecast) -> Self {
         Self {
             topic,
-            processor: Processor::new(&topic.route, &job.schemas),
-            limits: topic.mirror_limits(forecast),
+            processor: WaitingProcessor::new(&topic.route, &job.schemas),
+            limits: mirror_limits(topic, forecast),
             sampled: 0,
             is_avro: false,
             concerns: BTreeMap::new(),
@@ -99,12 +100,11 @@ impl<'a> Rehearsal<'a> {
     fn try_out(&mut self, job: &Job, source: &Record, source_codec: Codec) -> Result<()> {
         self.sampled += 1;
         let now = now_ms();
-        let processed =
-            job.schemas.process(&mut self.processor, source, |outcome| match outcome {
-                Outcome::Mirror(mirrored, facts) => Ok(Some((mirrored.into_owned(), facts))),
-                Outcome::DeadLetter(defect) => Err(defect),
-                Outcome::Filtered(_) | Outcome::NotReady => Ok(None),
-            })?;
+        let processed = self.processor.process(source, |outcome| match outcome {
+            Outcome::Mirror(mirrored, facts) => Ok(Some((mirrored.into_owned(), facts))),
+            Outcome::DeadLetter(defect) => Err(defect),
+            Outcome::Filtered(_) => Ok(None),
+        })?;
         let (mirrored, facts) = match processed {
             Ok(Some(processed)) => processed,
             Ok(None) => return Ok(()),
@@ -120,10 +120,10 @@ impl<'a> Rehearsal<'a> {
         if let Some(defect) = self.limits.objection(&mirrored, size, now) {
             self.note_dead_letter(source, &defect);
         }
-        let is_source_expired = self.topic.source.config.is_past_retention(source.timestamp, now);
+        let is_source_expired = self.topic.source.config().is_past_retention(source.timestamp, now);
         for doubt in TimeDoubt::about(&mirrored, &facts, &self.limits, now) {
             if doubt != TimeDoubt::Expired || !is_source_expired {
-                self.note(doubt.as_str(), || doubt.to_string());
+                self.note(doubt.into_str(), || doubt.to_string());
             }
         }
         let known = self.processor.topic().schemas.known();

@@ -13,11 +13,11 @@ use super::output::{self, count, describe_record};
 use super::run::{Listen, Service};
 use crate::batch::Codec;
 use crate::clock::now_ms;
-use crate::engine::Guarantee;
+use crate::job::{Job, Settings};
 use crate::kafka::{Cluster, EmbeddedCluster, Producer, Scanner};
+use crate::mirror::Guarantee;
 use crate::observe::{ExampleRecord, Totals};
 use crate::record::{Partition, Record};
-use crate::runtime::{Job, Settings};
 use crate::schema::Schemas;
 use crate::topology::Topology;
 
@@ -46,12 +46,11 @@ impl Demo {
         builder.stream(TOPICS);
         let job = Job {
             fingerprint: String::new(),
-            name: NAME.into(),
             topology: builder.build()?,
             source: source.clone(),
             target: None,
             schemas: Schemas::from(traffic::schemas()?),
-            settings: Settings::defaults(Guarantee::AtLeastOnce),
+            settings: Settings::defaults(NAME, Guarantee::AtLeastOnce, &source, None),
         };
         let client = job.connect()?.source;
         let mut service = Service::new(job, &self.listen, Path::new("topology.yaml"))?;

@@ -11,8 +11,8 @@ pub(crate) use self::survey::{Example, GroupSurvey, Survey};
 use self::trial::Trial;
 use super::sample::Sample;
 use super::{Migration, Progress, source_partitions};
-use crate::engine::SourceTopic;
 use crate::kafka::Scanner;
+use crate::mirror::SourceTopic;
 use crate::protocol::{Lookup, Span};
 use crate::reader::{HeaderNames, is_json};
 use crate::record::{Partition, Record};
@@ -97,8 +97,8 @@ impl Migration {
         let offsets = spans.iter().map(|span| span.from.distance_to(span.to)).sum();
         let mut survey = Survey {
             topic: topic.route.source.to_string(),
-            partitions: topic.source.info.partition_count(),
-            compacted: topic.source.config.is_compacted(),
+            partitions: topic.source.partition_count(),
+            compacted: topic.source.config().is_compacted(),
             offsets,
             estimated_bytes: bytes_per_offset(scanner, spans)?
                 .map(|each| (each * offsets as f64) as u64),
@@ -107,7 +107,7 @@ impl Migration {
         let (mut sample, mut ends) = (Sample::default(), Vec::new());
         sample.add_topic(spans, size.each_end);
         sample.read(scanner, |record, codec| {
-            *survey.codecs.entry(codec.as_str()).or_default() += 1;
+            *survey.codecs.entry(codec.into_str()).or_default() += 1;
             ends.push(record);
             Ok(())
         })?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
+use strum::VariantNames;
 
 use crate::record::Record;
 use crate::record::file::Line;
@@ -109,8 +110,11 @@ impl Survey {
                 .join(", ");
             *self.schemas.entry(name).or_default() += 1;
         }
-        for (field, _) in
-            Field::NAMES.into_iter().zip(facts.disagreements).filter(|(_, disagree)| *disagree)
+        for (field, _) in Field::VARIANTS
+            .iter()
+            .copied()
+            .zip(facts.disagreements)
+            .filter(|(_, disagree)| *disagree)
         {
             *self.disagreements.entry(field).or_default() += 1;
         }

@@ -9,12 +9,11 @@ use crate::migrate::recent_ids::RecentIds;
 use crate::reader::ContentType;
 use crate::record::Record;
 use crate::schema::Schemas;
-use crate::topology::{Facts, Outcome, Processor, Route, Topology};
+use crate::topology::{Facts, Outcome, Route, Topology, WaitingProcessor};
 
 pub(super) struct Trial<'a> {
-    schemas: &'a Schemas,
     route: Route,
-    processor: Processor,
+    processor: WaitingProcessor<'a>,
     survey: Survey,
     recent_ids: RecentIds,
     /// A source record and its mirror record.
@@ -34,26 +33,19 @@ impl<'a> Trial<'a> {
             })
             .subject(survey.subject.as_deref().unwrap_or("{name}"));
         let route = builder.build()?.route(&survey.topic).context("the stream lists the topic")?;
-        let processor = Processor::new(&route, schemas);
-        Ok(Self {
-            schemas,
-            route,
-            processor,
-            survey,
-            recent_ids: RecentIds::default(),
-            example: None,
-        })
+        let processor = WaitingProcessor::new(&route, schemas);
+        Ok(Self { route, processor, survey, recent_ids: RecentIds::default(), example: None })
     }
 
     pub fn count_codec(&mut self, codec: Codec) {
-        *self.survey.codecs.entry(codec.as_str()).or_default() += 1;
+        *self.survey.codecs.entry(codec.into_str()).or_default() += 1;
     }
 
     /// Returns false if the record would be a dead letter.
     pub fn add(&mut self, record: &Record<'static>) -> Result<bool> {
         let survey = &mut self.survey;
         survey.sampled += 1;
-        self.schemas.process(&mut self.processor, record, |outcome| match outcome {
+        self.processor.process(record, |outcome| match outcome {
             Outcome::Mirror(mirrored, facts) => {
                 survey.count(record, &mirrored, &facts);
                 let id = self.route.id_of(&mirrored);
@@ -76,7 +68,7 @@ impl<'a> Trial<'a> {
                     1;
                 false
             }
-            Outcome::Filtered(_) | Outcome::NotReady => true,
+            Outcome::Filtered(_) => true,
         })
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::job::{GROUP, GroupSettings};
 use crate::pattern::NamePattern;
-use crate::runtime::{GROUP, GroupSettings};
 
 pub(crate) struct GroupChoice {
     names: BTreeSet<String>,

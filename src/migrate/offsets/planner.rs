@@ -8,14 +8,14 @@ use rangemap::RangeSet;
 
 use super::Request;
 use super::plan::{GroupState, Move, Plan};
-use crate::engine::SourceTopic;
 use crate::migrate::log::{KafkaLog, Log, Logs};
 use crate::migrate::readers::{Reader, Reading};
 use crate::migrate::state::Side;
 use crate::migrate::translate::{Context, Landing, Translated};
-use crate::migrate::{Migration, Progress, has_compacted_mirror, partition_count};
+use crate::migrate::{Migration, Progress};
+use crate::mirror::SourceTopic;
 use crate::record::{Partition, Position, Record};
-use crate::topology::{Outcome, Processor};
+use crate::topology::{Outcome, WaitingProcessor};
 
 /// One group's part in one topic.
 struct Mover<'a> {
@@ -71,13 +71,13 @@ impl Migration {
             }
             for mover in &mut movers {
                 let last = mover.reading.on(request.from()).positions.keys().next_back();
-                if last.is_some_and(|last| *last >= partition_count(topic)) {
+                if last.is_some_and(|last| *last >= topic.max_partition_count()) {
                     mover.plan.refuse(format!(
                         "`{name}` has gained partitions meanwhile. Run this again"
                     ));
                 }
             }
-            for number in 0..partition_count(topic) {
+            for number in 0..topic.max_partition_count() {
                 let found = letters.get(&Partition::new(Arc::clone(name), number));
                 let dead_letters = found.map(|found| found.all().clone()).unwrap_or_default();
                 planner.plan_partition(topic, number, &dead_letters, &mut movers)?;
@@ -112,10 +112,10 @@ impl Planner<'_> {
         let context = Context {
             committed,
             dead_letters,
-            is_source_compacted: topic.source.config.is_compacted(),
-            is_mirror_compacted: has_compacted_mirror(topic),
+            is_source_compacted: topic.source.config().is_compacted(),
+            is_mirror_compacted: topic.has_compacted_mirror(),
         };
-        let has_source = number < topic.source.info.partition_count();
+        let has_source = number < topic.source.partition_count();
         let is_forwards = self.request.to == Side::Mirror;
         let (from, to) = (
             self.partition(topic, number, self.request.from()),
@@ -209,10 +209,9 @@ impl Planner<'_> {
         context: &Context,
     ) -> Result<(Vec<Option<Translated>>, bool)> {
         let schemas = &self.migration.job.schemas;
-        let mut processor = Processor::new(&topic.route, schemas);
+        let mut processor = WaitingProcessor::new(&topic.route, schemas);
         let mut is_filtered = |record: &Record| {
-            schemas
-                .process(&mut processor, record, |outcome| matches!(outcome, Outcome::Filtered(_)))
+            processor.process(record, |outcome| matches!(outcome, Outcome::Filtered(_)))
         };
         let mut answers = Vec::new();
         if self.request.to == Side::Mirror {

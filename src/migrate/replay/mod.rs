@@ -12,18 +12,18 @@ use anyhow::Result;
 
 pub(crate) use self::outcome::Attempt;
 use self::successors::Successors;
+use super::Migration;
 use super::dead_letters::Selection;
 use super::log::{KafkaLog, Log, Logs};
 use super::state::Lock;
-use super::{Migration, are_settings_known, has_source, is_table};
 use crate::batch::Codec;
 use crate::clock::now_ms;
-use crate::engine::{SourceTopic, TimeDoubt};
 use crate::kafka::Producer;
+use crate::mirror::{SourceTopic, TimeDoubt};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Header, MENDED_HEADER, Partition, Provenance, REPLAY_HEADER, Record};
 use crate::throttle::warn_throttled;
-use crate::topology::{Outcome, Processor};
+use crate::topology::{Outcome, WaitingProcessor};
 
 /// The mirror is searched for earlier replays once for each batch of this size.
 const BATCH_BYTES: usize = 32 << 20;
@@ -113,11 +113,11 @@ impl<'a> Replay<'a> {
         for (partition, mut letters) in batch {
             let topic =
                 self.migration.topic(&partition.topic).expect("its dead letters were chosen");
-            let mut processor = Processor::new(&topic.route, schemas);
+            let mut processor = WaitingProcessor::new(&topic.route, schemas);
             self.logs.turn_to(topic, partition.number)?;
-            self.lookup.turn_to(&topic.route.source, Some(&topic.source), partition.number)?;
+            self.lookup.turn_to(&topic.route.source, topic.source.described(), partition.number)?;
             let mut successors = None;
-            if is_table(topic) || !are_settings_known(topic) {
+            if topic.is_table() || !topic.are_settings_known() {
                 self.give_pointers_their_keys(&mut letters)?;
                 let edits = letters.keys().filter_map(|offset| self.edit_of(*offset));
                 successors =
@@ -125,13 +125,13 @@ impl<'a> Replay<'a> {
             }
             let mut needless = self.needless(topic, &letters, successors.as_mut())?;
             self.note_recorded(topic, &letters, &mut needless);
-            let mut successors = successors.filter(|_| is_table(topic));
+            let mut successors = successors.filter(|_| topic.is_table());
             let committed = self.migration.position(&partition).unwrap_or_default();
             for (offset, record) in &letters {
                 let Some(letter) = DeadLetter::read(record) else { continue };
                 let attempt = match needless.remove(offset) {
                     Some(attempt) => attempt,
-                    None if has_source(topic) && !committed.has_passed(*offset) => {
+                    None if topic.source.is_present() && !committed.has_passed(*offset) => {
                         Attempt::NotCommitted
                     }
                     None => match self.normalize(topic, &mut processor, &letter, record)? {
@@ -155,7 +155,7 @@ impl<'a> Replay<'a> {
     fn normalize(
         &mut self,
         topic: &SourceTopic,
-        processor: &mut Processor,
+        processor: &mut WaitingProcessor,
         letter: &DeadLetter,
         record: &Record,
     ) -> Result<Result<Record<'static>, Attempt>> {
@@ -171,15 +171,14 @@ impl<'a> Replay<'a> {
         let Some(source) = edit.or(original.as_ref()) else {
             return failing("the dead letter is a pointer, and the source's record cannot be had");
         };
-        if is_table(topic) && record.key.is_some() && record.key != source.key {
+        if topic.is_table() && record.key.is_some() && record.key != source.key {
             return failing("the topic is compacted, so a mended record must keep its key");
         }
-        let processed =
-            self.migration.job.schemas.process(processor, source, |outcome| match outcome {
-                Outcome::Mirror(mirrored, facts) => Ok((mirrored.into_owned(), facts)),
-                Outcome::DeadLetter(defect) => Err(defect.into()),
-                Outcome::Filtered(_) | Outcome::NotReady => Err(Attempt::Filtered),
-            })?;
+        let processed = processor.process(source, |outcome| match outcome {
+            Outcome::Mirror(mirrored, facts) => Ok((mirrored.into_owned(), facts)),
+            Outcome::DeadLetter(defect) => Err(defect.into()),
+            Outcome::Filtered(_) => Err(Attempt::Filtered),
+        })?;
         let (mut mirrored, facts) = match processed {
             Ok(processed) => processed,
             Err(Attempt::Filtered) if edit.is_some() => {
@@ -198,7 +197,7 @@ impl<'a> Replay<'a> {
         for doubt in TimeDoubt::about(&mirrored, &facts, &limits, now_ms()) {
             warn_throttled!(
                 &topic.route.source,
-                doubt.as_str(),
+                doubt.into_str(),
                 topic = &*topic.route.source,
                 partition = source.partition,
                 offset,

@@ -7,9 +7,8 @@ use anyhow::Result;
 use super::successors::Successors;
 use super::{Attempt, Letters, Replay};
 use crate::clock::now_ms;
-use crate::engine::SourceTopic;
 use crate::migrate::log::Log;
-use crate::migrate::{has_source, is_table};
+use crate::mirror::SourceTopic;
 use crate::record::Position;
 use crate::record::dead_letter::DeadLetter;
 
@@ -46,8 +45,8 @@ impl Replay<'_> {
         self.logs.mirror.seek(start..mirror.end)?;
         while let Some(record) = self.logs.mirror.read()? {
             let origin = self.logs.origin(&record);
-            if let Some(origin) = origin.filter(|origin| letters.contains_key(&origin.offset)) {
-                needless.insert(origin.offset, Attempt::AlreadyMirrored);
+            if let Some(origin) = origin.filter(|origin| letters.contains_key(&origin.offset())) {
+                needless.insert(origin.offset(), Attempt::AlreadyMirrored);
             }
             if let Some(successors) = &mut successors {
                 successors.note_mirrored(&record, origin);
@@ -59,21 +58,21 @@ impl Replay<'_> {
             successors.read_source(
                 &mut self.logs.source,
                 letters,
-                topic.source.config.is_compacted() && has_source(topic),
+                topic.source.config().is_compacted() && topic.source.is_present(),
             )?;
             for (offset, letter) in letters {
                 if !successors.supersedes(letter, *offset) {
                     continue;
                 }
-                if is_table(topic) {
+                if topic.is_table() {
                     needless.entry(*offset).or_insert(Attempt::Superseded);
                 } else if !self.options.sends_unknown {
                     needless.entry(*offset).or_insert(Attempt::Unknown);
                 }
             }
-            if is_table(topic) && !has_source(topic) {
+            if topic.is_table() && !topic.source.is_present() {
                 unknown_before = i64::MAX;
-            } else if is_table(topic) {
+            } else if topic.is_table() {
                 unknown_before = unknown_before.max(self.logs.source.bounds().start.next_offset());
             }
         }

@@ -2,7 +2,8 @@
 
 use crate::record::Defect;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum Attempt {
     Replayed,
     WouldReplay,
@@ -23,20 +24,6 @@ pub(crate) enum Attempt {
 }
 
 impl Attempt {
-    pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::Replayed => "replayed",
-            Self::WouldReplay => "would_replay",
-            Self::AlreadyMirrored => "already_mirrored",
-            Self::Superseded => "superseded",
-            Self::Filtered => "filtered",
-            Self::Dismissed => "dismissed",
-            Self::Unknown => "unknown",
-            Self::NotCommitted => "not_committed",
-            Self::StillFailing { .. } => "still_failing",
-        }
-    }
-
     /// Whether a replay cannot end the dead letter.
     pub fn is_stuck(&self) -> bool {
         matches!(self, Self::Unknown | Self::NotCommitted | Self::StillFailing { .. })

@@ -5,8 +5,9 @@ use anyhow::{Context, Result, bail};
 use super::successors::Successors;
 use super::{Attempt, Replay};
 use crate::batch::Codec;
-use crate::engine::{SourceTopic, refusal};
+use crate::engine::refusal;
 use crate::migrate::state::Lock;
+use crate::mirror::SourceTopic;
 use crate::record::{Reason, Record};
 
 impl Replay<'_> {

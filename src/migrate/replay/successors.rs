@@ -7,11 +7,12 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::Letters;
-use crate::migrate::log::{KafkaLog, Log, Logs, Origin};
+use crate::migrate::log::{KafkaLog, Log, Logs};
+use crate::mirror::Origin;
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Position, Record};
 use crate::schema::Schemas;
-use crate::topology::{Outcome, Processor, Route};
+use crate::topology::{Outcome, Route, WaitingProcessor};
 
 /// Stands for the source offset of a record that a producer wrote straight to the mirror.
 const NATIVE: i64 = i64::MAX;
@@ -21,8 +22,7 @@ pub(super) struct Successors<'a> {
     newest: HashMap<Vec<u8>, i64>,
     /// The values that compaction has removed from the source, which it does only for a successor.
     compacted: HashSet<i64>,
-    schemas: &'a Schemas,
-    processor: Processor,
+    processor: WaitingProcessor<'a>,
 }
 
 impl<'a> Successors<'a> {
@@ -35,8 +35,7 @@ impl<'a> Successors<'a> {
         Self {
             newest: keys.map(|key| (key.to_vec(), -1)).collect(),
             compacted: HashSet::new(),
-            schemas,
-            processor: Processor::new(route, schemas),
+            processor: WaitingProcessor::new(route, schemas),
         }
     }
 
@@ -47,7 +46,7 @@ impl<'a> Successors<'a> {
     }
 
     pub fn note_mirrored(&mut self, record: &Record, origin: Option<Origin>) {
-        self.note(record, origin.map_or(NATIVE, |origin| origin.offset));
+        self.note(record, origin.map_or(NATIVE, |origin| origin.offset()));
     }
 
     pub fn read_source(
@@ -106,7 +105,7 @@ impl<'a> Successors<'a> {
                 let is_copy = restored.is_some_and(|ours| {
                     (&ours.value, ours.timestamp) == (&record.value, record.timestamp)
                 });
-                let offset = origin.map_or(NATIVE - i64::from(is_copy), |origin| origin.offset);
+                let offset = origin.map_or(NATIVE - i64::from(is_copy), |origin| origin.offset());
                 is_last = newest.as_ref().is_none_or(|(newest, _)| offset >= *newest);
                 if is_last {
                     newest = Some((offset, record));
@@ -120,7 +119,7 @@ impl<'a> Successors<'a> {
     fn note_source(&mut self, record: &Record) -> Result<()> {
         let is_filtered = |outcome: Outcome| matches!(outcome, Outcome::Filtered(_));
         if record.key.as_deref().is_some_and(|key| self.newest.contains_key(key))
-            && !self.schemas.process(&mut self.processor, record, is_filtered)?
+            && !self.processor.process(record, is_filtered)?
         {
             self.note(record, record.offset);
         }

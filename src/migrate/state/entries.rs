@@ -3,9 +3,9 @@
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::{id_of, is_same_topic};
+use super::id_of;
 use crate::clock::now_ms;
-use crate::engine::SourceTopic;
+use crate::mirror::{SourceTopic, is_same_topic};
 use crate::record::Position;
 
 /// It rises only for a change that an older reader would misread. New fields and kinds need none.
@@ -134,7 +134,7 @@ impl Entry {
         let ending = |runs: &[(i64, i64)]| Ending {
             topic: topic.route.source.to_string(),
             at_ms: now_ms(),
-            source_id: id_of(Some(&topic.source)),
+            source_id: id_of(topic.source.described()),
             partition,
             offsets: runs.to_vec(),
             end: end.clone(),
@@ -151,7 +151,7 @@ impl Promotion {
     /// How many offsets the source has gained since, if these are its ends now. A log that was cut back
     /// or created again counts whole.
     pub fn late_records(&self, topic: &SourceTopic, ends: &[Position]) -> u64 {
-        let is_same_source = is_same_topic(&self.source_id, &topic.source);
+        let is_same_source = is_same_topic(self.source_id.as_deref(), topic.source.id());
         let mut late = 0;
         for (number, end) in ends.iter().enumerate() {
             let boundary = self.source_ends.get(number).filter(|at| is_same_source && *at <= end);

@@ -14,7 +14,7 @@ use rangemap::RangeSet;
 pub(crate) use self::entries::{End, Ending, Entry, GroupMove, Promotion, Side};
 pub(super) use self::lock::Lock;
 pub(crate) use self::topic::StateTopic;
-use crate::engine::{Described, SourceTopic};
+use crate::mirror::{Described, SourceTopic, is_same_topic};
 
 /// Source offsets, by partition.
 pub(crate) type OffsetSets = BTreeMap<i32, RangeSet<i64>>;
@@ -41,7 +41,8 @@ impl State {
             return None;
         };
         let is_same_mirror = promotion.mirror == *topic.route.mirror
-            && is_same_topic(&promotion.mirror_id, topic.mirror.as_ref()?);
+            && topic.mirror.is_some()
+            && is_same_topic(promotion.mirror_id.as_deref(), topic.mirror_id());
         is_same_mirror.then_some(promotion)
     }
 
@@ -59,7 +60,9 @@ impl State {
     /// Those that are about this source, and not about an earlier one of its name.
     pub fn endings<'s>(&'s self, topic: &'s SourceTopic) -> impl Iterator<Item = &'s Ending> {
         self.under(format!("ending/{}/", topic.route.source)).filter_map(|entry| match entry {
-            Entry::Ending(ending) if is_same_topic(&ending.source_id, &topic.source) => {
+            Entry::Ending(ending)
+                if is_same_topic(ending.source_id.as_deref(), topic.source.id()) =>
+            {
                 Some(ending)
             }
             _ => None,
@@ -73,7 +76,9 @@ impl State {
     /// The dead letters that a replay has found on this mirror, or superseded there.
     pub fn delivered(&self, topic: &SourceTopic) -> OffsetSets {
         self.ended(topic, |end| match (end, &topic.mirror) {
-            (End::Delivered { mirror_id }, Some(mirror)) => is_same_topic(mirror_id, mirror),
+            (End::Delivered { mirror_id }, Some(mirror)) => {
+                is_same_topic(mirror_id.as_deref(), mirror.info.id.as_ref())
+            }
             _ => false,
         })
     }
@@ -99,11 +104,6 @@ impl State {
         let from_prefix = self.entries.range(prefix.clone()..);
         from_prefix.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, entry)| entry)
     }
-}
-
-/// Brokers before Kafka 2.8 have no topic ids, and the name must then do.
-pub(super) fn is_same_topic(recorded_id: &Option<String>, topic: &Described) -> bool {
-    recorded_id.as_deref().zip(topic.info.id.as_deref()).is_none_or(|(then, now)| then == now)
 }
 
 pub(super) fn id_of(topic: Option<&Described>) -> Option<String> {

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail};
 use super::{Entry, State};
 use crate::batch::Codec;
 use crate::clock::now_ms;
-use crate::engine::SourceTopic;
+use crate::discovery::state_topic;
+use crate::job::Job;
 use crate::kafka::{Change, Cluster, Producer, Scanner};
+use crate::mirror::SourceTopic;
 use crate::protocol::{Code, KafkaError, Lookup, TopicInfo};
 use crate::record::{Partition, Position, Record};
-use crate::runtime::{Job, state_topic};
 use crate::throttle::warn_throttled;
 
 const SETTINGS: &str = "`cleanup.policy=compact` and `message.timestamp.type=LogAppendTime`";
@@ -38,7 +39,7 @@ impl StateTopic {
         Self {
             job: Arc::clone(job),
             target: Arc::clone(target),
-            name: name_for(&job.name).into(),
+            name: name_for(job.name()).into(),
             state: State::default(),
             read: Default::default(),
             refused_at: None,

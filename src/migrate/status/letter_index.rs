@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use rangemap::RangeMap;
 
-use super::sample::with_leader;
-use crate::engine::SourceTopic;
 use crate::kafka::{Cluster, Scanner};
 use crate::migrate::log::only;
-use crate::migrate::state::{State, is_same_topic};
+use crate::migrate::state::State;
+use crate::mirror::{SourceTopic, is_same_topic};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Reason};
@@ -36,7 +35,7 @@ impl LetterIndex {
         let mut ids = BTreeMap::new();
         for topic in topics {
             if let Some(found) = topic.dead_letters.as_ref().filter(|found| found.info.may_read) {
-                let partitions = with_leader(&topic.route.dead_letters, found);
+                let partitions = found.partitions_with_leaders(&topic.route.dead_letters);
                 ids.extend(partitions.into_iter().map(|partition| (partition, &found.info.id)));
             }
         }
@@ -112,7 +111,7 @@ impl LetterIndex {
             // The audit before a promotion found none open.
             let promotion = state
                 .promotion(topic)
-                .filter(|found| is_same_topic(&found.source_id, &topic.source));
+                .filter(|found| is_same_topic(found.source_id.as_deref(), topic.source.id()));
             for (number, end) in (0..).zip(promotion.iter().flat_map(|found| &found.source_ends)) {
                 if *end > Position::default() {
                     open.entry(number).or_default().remove(0..end.next_offset());

@@ -15,17 +15,16 @@ use anyhow::Result;
 
 use self::letter_index::LetterIndex;
 pub(crate) use self::model::{GroupStatus, MigrationStatus, Stage, Summary, TopicStatus};
-pub(super) use self::sample::with_leader;
 use self::sample::{Movement, Sample};
 use self::stage::Evidence;
 use super::readers::{Groups, Place, Reader};
 use super::state::{Side, State, StateTopic};
 use super::{TopicChoice, absent_sources};
 use crate::clock::now_ms;
-use crate::engine::{ClusterView, SourceTopic};
+use crate::job::{Clusters, Job};
+use crate::mirror::{ClusterView, SourceTopic};
 use crate::protocol::{KafkaError, Lookup};
 use crate::record::{Partition, Position};
-use crate::runtime::{Clusters, Job};
 
 /// A broker logs each refusal.
 const GROUP_ACL_LIFETIME: Duration = Duration::from_secs(60);
@@ -91,7 +90,7 @@ impl StatusReader {
         let absent = absent_sources::find(job, clusters, view, state, &self.choice)?;
         let mut topics: Vec<_> = view.iter().flat_map(|view| view.topics.values()).collect();
         topics.retain(|topic| self.choice.holds(&topic.route.source));
-        topics.extend(&absent.stand_ins);
+        topics.extend(&absent.topics);
 
         let groups = if view.is_some() {
             Groups::list(job, clusters)
@@ -177,19 +176,19 @@ impl StatusReader {
     ) -> Vec<TopicStatus> {
         let mut names: BTreeSet<&str> = self.job.topology.listed_topics().collect();
         names.extend(self.choice.names.iter().map(String::as_str));
-        names.extend(view.iter().flat_map(|view| view.missing.keys()).map(AsRef::as_ref));
+        names.extend(view.iter().flat_map(|view| view.unavailable.keys()).map(AsRef::as_ref));
         names.extend(hidden.iter().map(String::as_str));
         for topic in seen {
             names.remove(&*topic.route.source);
         }
         let unseen = |name: &str| TopicStatus {
             topic: name.into(),
-            trouble: Some(match view.map(|view| view.missing.get(name)) {
+            trouble: Some(match view.map(|view| view.unavailable.get(name)) {
                 None => "the source cluster does not answer".into(),
                 Some(None) => format!(
                     "`{name}` does not exist, may not be described, or is left out by its pattern"
                 ),
-                Some(Some(stop)) => crate::secret::scrub(&stop.detail),
+                Some(Some(why)) => crate::secret::scrub(&why.to_string()),
             }),
             next: format!("metamirror check {}", self.file),
             ..TopicStatus::default()
@@ -211,7 +210,7 @@ impl StatusReader {
             if let Some(mirror) =
                 topics[name].mirror.as_ref().filter(|_| reading.is_on(Side::Mirror))
             {
-                read_mirrors.extend(with_leader(&topics[name].route.mirror, mirror));
+                read_mirrors.extend(mirror.partitions_with_leaders(&topics[name].route.mirror));
             }
         }
         let read_mirrors: Vec<_> = read_mirrors.into_iter().collect();

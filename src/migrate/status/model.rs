@@ -6,12 +6,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use crate::migrate::readers::Place;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    clap::ValueEnum,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum Stage {
     NotStarted,
     Copying,
@@ -19,28 +33,6 @@ pub(crate) enum Stage {
     ReadersMoved,
     Promoted,
     Retirable,
-}
-
-impl Stage {
-    pub const ALL: [Self; 6] = [
-        Self::NotStarted,
-        Self::Copying,
-        Self::CaughtUp,
-        Self::ReadersMoved,
-        Self::Promoted,
-        Self::Retirable,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NotStarted => "not_started",
-            Self::Copying => "copying",
-            Self::CaughtUp => "caught_up",
-            Self::ReadersMoved => "readers_moved",
-            Self::Promoted => "promoted",
-            Self::Retirable => "retirable",
-        }
-    }
 }
 
 #[derive(Serialize)]
@@ -108,7 +100,7 @@ pub(crate) struct GroupStatus {
 
 impl Summary {
     pub(super) fn of(topics: &[TopicStatus], running: Option<bool>) -> Self {
-        let mut stages: BTreeMap<_, _> = Stage::ALL.map(|stage| (stage, 0)).into();
+        let mut stages: BTreeMap<_, _> = Stage::VARIANTS.iter().map(|stage| (*stage, 0)).collect();
         for stage in topics.iter().filter_map(|topic| topic.stage) {
             *stages.entry(stage).or_default() += 1;
         }

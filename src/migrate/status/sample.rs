@@ -1,14 +1,13 @@
 //! How far the topology has got in each source partition, and how fast it goes.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Described, SourceTopic};
+use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
+use crate::mirror::SourceTopic;
 use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
-use crate::runtime::{Clusters, Job};
 
 /// A record that is mirrored within this time, and one commit interval, has not been waiting.
 const FEW_SECONDS: Duration = Duration::from_secs(3);
@@ -41,10 +40,12 @@ impl Movement {
         may_move: bool,
     ) -> Result<Self, KafkaError> {
         let all: Vec<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
-        let led: Vec<_> = topics
-            .iter()
-            .flat_map(|topic| with_leader(&topic.route.source, &topic.source))
-            .collect();
+        let mut led = Vec::new();
+        for topic in topics {
+            if let Some(source) = topic.source.described() {
+                led.extend(source.partitions_with_leaders(&topic.route.source));
+            }
+        }
         let starts = clusters.source.positions(&led, Lookup::Start)?;
         let ends = clusters.source.positions(&led, Lookup::HighWatermark)?;
         let committed = job.checkpoints(clusters, &all)?;
@@ -58,7 +59,7 @@ impl Movement {
             led.iter().filter(is_behind).cloned().collect()
         };
         let were_behind = behind(&last);
-        let limit = LONGEST_WATCH.min(FEW_SECONDS + job.settings.commit_interval);
+        let limit = LONGEST_WATCH.min(FEW_SECONDS + job.settings.tuning.commit_interval);
         while may_move && first.at.elapsed() < limit && !behind(&last).is_empty() {
             std::thread::sleep(POLL_INTERVAL);
             last.ends.extend(clusters.source.positions(&were_behind, Lookup::HighWatermark)?);
@@ -108,10 +109,4 @@ impl Sample {
     pub fn ends_of(&self, topic: &SourceTopic) -> Option<Vec<Position>> {
         topic.partitions().iter().map(|partition| self.ends.get(partition).copied()).collect()
     }
-}
-
-pub(in crate::migrate) fn with_leader(name: &Arc<str>, topic: &Described) -> Vec<Partition> {
-    let mut partitions = topic.info.partitions(name);
-    partitions.retain(|partition| topic.info.leader(partition.number).is_some());
-    partitions
 }

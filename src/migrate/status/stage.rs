@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::model::{Stage, TopicStatus};
 use super::sample::{Movement, Sample};
-use crate::engine::{DeletedMirror, SourceTopic, gap_token};
-use crate::migrate::has_source;
+use crate::job::Job;
 use crate::migrate::state::Promotion;
+use crate::mirror::{Bounds, BreakKind, Continuity, Source, SourceTopic};
+use crate::protocol::Span;
 use crate::record::Partition;
-use crate::runtime::Job;
 
 /// What has been found out about one topic.
 pub(super) struct Evidence<'a> {
@@ -44,16 +44,16 @@ impl Evidence<'_> {
             open_dead_letters_by_reason: self.open_dead_letters.clone().unwrap_or_default(),
             ..TopicStatus::default()
         };
-        let trouble = match self.movement {
-            Some(movement) if has_source(self.topic) => self.judge_live(movement, &mut status),
-            Some(_) if self.promotion.is_some() => {
+        let trouble = match (&self.topic.source, self.movement) {
+            (Source::Present(_), Some(movement)) => self.judge_live(movement, &mut status),
+            (Source::Deleted, _) if self.promotion.is_some() => {
                 // A deleted source has nothing waiting and no readers, and takes no writes.
                 status.holding.extend([Stage::CaughtUp, Stage::ReadersMoved]);
                 (status.lag, status.eta_seconds, status.late_records) = (Some(0), Some(0), Some(0));
                 None
             }
-            Some(_) => Some(self.trouble("the source topic does not exist", "check")),
-            None => Some(self.trouble("the source cluster does not answer", "check")),
+            (Source::Deleted, _) => Some(self.trouble("the source topic does not exist", "check")),
+            _ => Some(self.trouble("the source cluster does not answer", "check")),
         };
         if self.promotion.is_some() {
             status.holding.insert(Stage::Promoted);
@@ -147,7 +147,7 @@ impl Evidence<'_> {
         partitions: &[Partition],
         has_begun: bool,
     ) -> Option<Trouble> {
-        let (topic, settings) = (self.topic, &self.job.settings);
+        let topic = self.topic;
         let problem = if has_begun {
             topic.problem_of(partitions.len() as i32 - 1)
         } else {
@@ -158,34 +158,16 @@ impl Evidence<'_> {
         }
         for partition in partitions {
             let Some(checkpoint) = movement.last.committed.get(partition) else { continue };
-            let (position, start) = (checkpoint.position, movement.starts[partition]);
-            let token = gap_token(partition, position);
-            let deleted = topic.mirror.as_ref().and_then(|mirror| {
-                DeletedMirror::replaced(
-                    &topic.route,
-                    checkpoint,
-                    mirror,
-                    None,
-                    &settings.accept_gaps,
-                )
-            });
-            let sentence = if let Some(deleted) = deleted {
-                deleted.to_string()
-            } else if topic.has_replaced(checkpoint) {
-                "the source was deleted and created again".into()
-            } else if position > movement.last.ends[partition] {
-                format!(
-                    "{partition} was cut back to before offset {position}, which was mirrored already"
-                )
-            } else if position < start && !settings.accepts_gap(&partition.topic, &token) {
-                let last = start.next_offset() - 1;
-                format!(
-                    "offsets {position} to {last} left {partition} before they were mirrored; to go on without them, add \"{token}\" to `accept_gaps`"
-                )
-            } else {
-                continue;
-            };
-            return Some(self.trouble(sentence, "verify"));
+            let (from, to) = (movement.starts[partition], movement.last.ends[partition]);
+            let source = Span { partition: partition.clone(), from, to };
+            let bounds = Bounds { source, epoch_end: None, mirror_end: None };
+            let continuity = Continuity::judge(topic, checkpoint, &bounds, self.job.accept_gaps());
+            // Until `run` has gone on, only behind an accepted gap does the position mean anything.
+            if let Continuity::Broken(broken) = continuity
+                && !(broken.is_accepted() && broken.kind() == BreakKind::Expired)
+            {
+                return Some(self.trouble(format!("{partition}: {broken}"), "verify"));
+            }
         }
         None
     }
@@ -202,7 +184,7 @@ impl Evidence<'_> {
             self.command("offsets", "--all --wait 10m --apply")
         } else if !holds(Stage::Promoted) {
             self.command("promote", "--apply  # only if its producers move too")
-        } else if has_source(self.topic) {
+        } else if self.topic.source.is_present() {
             self.command("verify", "--complete --report audit.json  # then delete the source")
         } else {
             "done".into()

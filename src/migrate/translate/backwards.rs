@@ -107,7 +107,7 @@ impl<L: Log> Logs<L> {
         self.mirror.seek(self.mirror.bounds().start..position)?;
         while let Some(record) = self.mirror.read()? {
             if let Some(origin) = self.origin(&record) {
-                visit(origin.offset);
+                visit(origin.offset());
             }
         }
         Ok(())
@@ -122,7 +122,7 @@ impl<L: Log> Logs<L> {
         let mut unread = Unread::default();
         self.mirror.seek(position..self.mirror.bounds().end)?;
         while let Some(record) = self.mirror.read()? {
-            let Some(offset) = self.origin(&record).map(|origin| origin.offset) else {
+            let Some(offset) = self.origin(&record).map(|origin| origin.offset()) else {
                 unread.natives += 1;
                 continue;
             };

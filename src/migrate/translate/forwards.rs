@@ -120,7 +120,7 @@ impl<L: Log> Logs<L> {
         self.source.seek(earliest..self.source.bounds().end)?;
         self.mirror.seek(self.mirror.bounds())?;
         while let Some(record) = self.mirror.read()? {
-            let Some(offset) = self.origin(&record).map(|origin| origin.offset) else {
+            let Some(offset) = self.origin(&record).map(|origin| origin.offset()) else {
                 has_native_records = true;
                 landings.add_native(record.offset);
                 continue;

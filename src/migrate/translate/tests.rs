@@ -65,7 +65,7 @@ fn going_forwards_skips_nothing_and_counts_what_it_repeats() {
                 continue;
             };
             moved += 1;
-            let origin = |record: &Record| logs.origin(record).map(|origin| origin.offset);
+            let origin = |record: &Record| logs.origin(record).map(|origin| origin.offset());
             for skipped in
                 logs.mirror.records.iter().filter(|r| landing.position.has_passed(r.offset))
             {
@@ -112,7 +112,7 @@ fn going_back_skips_nothing_and_repeats_only_for_an_unread_replay() {
         let context = context(&logs, &dead_letters, is_table);
         for position in (0..=logs.mirror.bounds().end.next_offset()).map(Position::before) {
             let translated = logs.backwards(position, None, &context, |_| Ok(false)).unwrap();
-            let origin = |record: &Record| logs.origin(record).map(|origin| origin.offset);
+            let origin = |record: &Record| logs.origin(record).map(|origin| origin.offset());
             let Ok(landing) = translated else {
                 let has_natives =
                     from(&logs.mirror, position).any(|record| origin(record).is_none());

@@ -5,8 +5,7 @@ use anyhow::Result;
 use crate::avro::split_prefix;
 use crate::migrate::payload::Decoders;
 use crate::record::{Header, REPLAY_HEADER, Record, is_same_timestamp};
-use crate::schema::Schemas;
-use crate::topology::{Facts, Outcome, Processor, ValueStyle};
+use crate::topology::{Facts, Outcome, ValueStyle, WaitingProcessor};
 
 pub(super) enum Likeness {
     Same,
@@ -15,18 +14,13 @@ pub(super) enum Likeness {
     Different(String),
 }
 
-pub(super) struct Comparer {
-    pub processor: Processor,
+pub(super) struct Comparer<'a> {
+    pub processor: WaitingProcessor<'a>,
     pub decoders: Decoders,
 }
 
-impl Comparer {
-    pub fn compare(
-        &mut self,
-        schemas: &Schemas,
-        source: &Record,
-        mirrored: &Record,
-    ) -> Result<Likeness> {
+impl Comparer<'_> {
+    pub fn compare(&mut self, source: &Record, mirrored: &Record) -> Result<Likeness> {
         let style = self.processor.route().value_style();
         let names = self.processor.topic().header_names.clone();
         let schema_headers = [
@@ -36,7 +30,7 @@ impl Comparer {
             "schemaId",
             "ce_dataschema",
         ];
-        let compared = schemas.process(&mut self.processor, source, |outcome| match outcome {
+        let compared = self.processor.process(source, |outcome| match outcome {
             Outcome::Mirror(expected, facts) => {
                 // A version registered since then may fit too, and so be today's guess.
                 let is_guess = facts.schema.is_some_and(|schema| schema.guessed);
@@ -52,7 +46,7 @@ impl Comparer {
             Outcome::DeadLetter(defect) => {
                 Err(format!("the topology makes a dead letter of it ({defect})"))
             }
-            Outcome::Filtered(_) | Outcome::NotReady => Err("the topology filters it out".into()),
+            Outcome::Filtered(_) => Err("the topology filters it out".into()),
         })?;
         Ok(compared.map_or_else(Likeness::Different, |facts| {
             self.second_opinion(style, &facts, source, mirrored)

@@ -16,8 +16,7 @@ use crate::clock::now_ms;
 use crate::migrate::log::{KafkaLog, Log, Logs};
 use crate::protocol::TopicConfig;
 use crate::record::{Position, Record};
-use crate::schema::Schemas;
-use crate::topology::{Outcome, Processor};
+use crate::topology::{Outcome, WaitingProcessor};
 
 /// Just under what makes a hash table of 2^20 entries grow.
 const MAX_KEYS: usize = 900_000;
@@ -52,10 +51,9 @@ enum State {
     Lacking(i64),
 }
 
-pub(super) struct LastValues<'a> {
+pub(super) struct LastValues<'a, 'p> {
     pub logs: &'a mut Logs<KafkaLog>,
-    pub schemas: &'a Schemas,
-    pub processor: &'a mut Processor,
+    pub processor: &'a mut WaitingProcessor<'p>,
     pub source_config: &'a TopicConfig,
     /// Later records are pending, and so no reason for a value to be stale.
     pub committed: Position,
@@ -96,7 +94,7 @@ impl Table {
     }
 }
 
-impl LastValues<'_> {
+impl LastValues<'_, '_> {
     pub fn compare(&mut self, tally: &mut Tally) -> Result<()> {
         let all = Share { modulus: 1, remainder: 0 };
         let mut table = Table {
@@ -120,7 +118,8 @@ impl LastValues<'_> {
         while let Some(record) = read_following(&mut self.logs.mirror, &mut rounds)? {
             let Some(key) = table.key_of(&record) else { continue };
             // A foreign record is a finding of its own, and is treated as newer than any source.
-            let source_offset = self.logs.origin(&record).map_or(i64::MAX, |origin| origin.offset);
+            let source_offset =
+                self.logs.origin(&record).map_or(i64::MAX, |origin| origin.offset());
             let mirrored = Mirrored {
                 source_offset,
                 mirror_offset: record.offset,
@@ -194,7 +193,7 @@ impl LastValues<'_> {
         if !self.committed.has_passed(source.offset) || self.explained.contains(&source.offset) {
             return Ok(None);
         }
-        self.schemas.process(self.processor, source, |outcome| match outcome {
+        self.processor.process(source, |outcome| match outcome {
             Outcome::Mirror(expected, _) => Some(table.value_of(&expected)),
             _ => None,
         })

@@ -19,7 +19,7 @@ use self::report::Tally;
 pub(crate) use self::report::{Counts, Kind, Report};
 use super::open_letters::Letters;
 use super::{Migration, Progress};
-use crate::engine::{LATEST, SourceTopic};
+use crate::mirror::{SourceTopic, StartAt};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
 
@@ -52,8 +52,8 @@ struct Assignment<'a> {
 impl Migration {
     pub fn verify(&self, request: Request, progress: Progress) -> Result<Report> {
         let partitions = super::source_partitions(&self.topics);
-        let mut firsts = self.job.settings.first_positions(&self.clusters.source, &partitions)?;
-        if self.job.settings.start_at == Some(LATEST) {
+        let mut firsts = self.job.first_positions(&self.clusters, &partitions)?;
+        if self.job.settings.tuning.start_at == StartAt::Latest {
             // Where no commit says what was left out, nothing counts as left out.
             for (partition, first) in &mut firsts {
                 let began_at =
@@ -69,11 +69,11 @@ impl Migration {
         let left_out = self.left_out.iter().map(ToString::to_string).collect();
         let mut report = Report { left_out, ..Report::default() };
         for topic in &self.topics {
-            if !super::are_settings_known(topic) {
+            if !topic.are_settings_known() {
                 report.unknown_settings.push(topic.route.source.to_string());
             }
             readers.begin_topic();
-            for number in 0..super::partition_count(topic) {
+            for number in 0..topic.max_partition_count() {
                 let partition = Partition::new(Arc::clone(&topic.route.source), number);
                 let window = windows.get(&partition).cloned().unwrap_or_default();
                 let show = |reached: Position| {
@@ -94,7 +94,7 @@ impl Migration {
         }
         self.count_pending(&partitions, &firsts, &mut report)?;
 
-        report.sound = report.totals.wrong(self.job.settings.guarantee).is_empty();
+        report.sound = report.totals.wrong(self.job.guarantee()).is_empty();
         let is_complete = report.totals.get(Kind::Pending) == 0
             && report.open_dead_letters == 0
             && report.unknown_settings.is_empty()

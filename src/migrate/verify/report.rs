@@ -4,14 +4,27 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::mirror_digest::MirrorDigest;
-use crate::engine::Guarantee;
+use crate::mirror::Guarantee;
 use crate::record::{Partition, Position};
 
 /// What became of a source record, or what a mirror record turned out to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum Kind {
     Mirrored,
     Filtered,
@@ -49,34 +62,6 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    const ALL: [Self; 21] = [
-        Self::Mirrored,
-        Self::Filtered,
-        Self::DeadLettered,
-        Self::Replayed,
-        Self::Expired,
-        Self::Compacted,
-        Self::Missing,
-        Self::Lost,
-        Self::Stale,
-        Self::Altered,
-        Self::Reordered,
-        Self::Duplicated,
-        Self::Foreign,
-        Self::CheckedOnce,
-        Self::Assumed,
-        Self::Skipped,
-        Self::Pending,
-        Self::Native,
-        Self::Mended,
-        Self::Dismissed,
-        Self::RepeatedIds,
-    ];
-
     /// These fail an audit, though at-least-once allows duplicates.
     pub const WRONG: [Self; 7] = [
         Self::Missing,
@@ -95,7 +80,7 @@ pub(crate) struct Counts(BTreeMap<Kind, u64>);
 /// Every kind is there, so that the JSON always has the same keys.
 impl Default for Counts {
     fn default() -> Self {
-        Self(Kind::ALL.map(|kind| (kind, 0)).into())
+        Self(Kind::VARIANTS.iter().map(|kind| (*kind, 0)).collect())
     }
 }
 

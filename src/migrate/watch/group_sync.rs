@@ -9,20 +9,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::clock::now_ms;
-use crate::engine::ClusterView;
+use crate::job::{Clusters, Job};
 use crate::kafka::{Checkpoints, Scanner};
 use crate::migrate::readers::{Groups, Reader, Reading};
 use crate::migrate::state::{Side, StateTopic};
+use crate::mirror::{ClusterView, Origin};
 use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span};
-use crate::record::{Partition, Position, Provenance};
-use crate::runtime::{Clusters, Job};
+use crate::record::{Partition, Position};
 use crate::throttle::warn_throttled;
 
 /// What has been reached by then is committed, and the next round goes on from there.
 const SCAN_TIME: Duration = Duration::from_secs(20);
 const GROUPS_PER_STEP: usize = 100;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum SyncState {
     Synced,
     /// It has members on the target.
@@ -30,19 +33,6 @@ pub(crate) enum SyncState {
     /// It has offsets of its own on the mirror.
     Advanced,
     Failed,
-}
-
-impl SyncState {
-    pub const ALL: [Self; 4] = [Self::Synced, Self::Live, Self::Advanced, Self::Failed];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Synced => "synced",
-            Self::Live => "live",
-            Self::Advanced => "advanced",
-            Self::Failed => "failed",
-        }
-    }
 }
 
 /// The last round that ended, for the groups that read this replica's partitions.
@@ -284,7 +274,7 @@ fn advance(
                 moving.insert(place, met);
             }
             // A record that a producer wrote straight to the mirror is unread for every group.
-            let origin = Provenance::named_by(&record).and_then(|named| named.offset_in(source));
+            let origin = Origin::of(&record, source).map(Origin::offset);
             let is_last_turn = Instant::now() > deadline;
             let stops = |cursor: &mut &mut Cursor| {
                 is_last_turn

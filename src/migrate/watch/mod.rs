@@ -18,7 +18,8 @@ pub(crate) use self::group_sync::{SyncReport, SyncState};
 use self::strangers::Strangers;
 use super::TopicChoice;
 use super::status::{MigrationStatus, StatusReader};
-use crate::runtime::{Clusters, Job, Status};
+use crate::job::{Clusters, Job};
+use crate::runtime::Status;
 use crate::throttle::warn_throttled;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(3);

@@ -6,11 +6,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::engine::{ClusterView, PartitionStatus};
+use crate::engine::PartitionStatus;
 use crate::kafka::{Cluster, Scanner};
 use crate::migrate::state::State;
+use crate::mirror::{ClusterView, Origin};
 use crate::protocol::{KafkaError, Lookup, Span};
-use crate::record::{Partition, Position, Provenance};
+use crate::record::{Partition, Position};
 
 const NEWEST_OFFSETS: i64 = 200;
 const BYTES_PER_LOOK: usize = 1 << 20;
@@ -70,8 +71,7 @@ impl Strangers {
             bytes += record.size();
             let mirror = Partition::new(&*record.topic, record.partition);
             let source = sources[&mirror];
-            let is_ours = Provenance::named_by(&record)
-                .is_some_and(|named| named.offset_in(source).is_some());
+            let is_ours = Origin::of(&record, source).is_some();
             if !is_ours && self.found.insert(Arc::clone(&source.topic)) {
                 tracing::warn!(
                     topic = &*source.topic,

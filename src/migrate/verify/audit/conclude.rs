@@ -6,13 +6,13 @@ use anyhow::Result;
 use rangemap::RangeSet;
 
 use super::Audit;
-use crate::engine::gap_token;
-use crate::migrate::is_table;
 use crate::migrate::log::{Log, count};
 use crate::migrate::verify::Request;
 use crate::migrate::verify::absent::Unexplained;
 use crate::migrate::verify::last_values::LastValues;
 use crate::migrate::verify::report::Kind;
+use crate::mirror::Break;
+use crate::protocol::Span;
 use crate::record::Position;
 
 impl Audit<'_> {
@@ -36,7 +36,7 @@ impl Audit<'_> {
             self.tally.find(Kind::Missing, Some(offset), None, detail);
         }
 
-        if is_table(self.topic) {
+        if self.topic.is_table() {
             let mut explained = elsewhere;
             explained.extend(before_start);
             explained.extend(self.letters.open().union(&self.dead));
@@ -46,16 +46,15 @@ impl Audit<'_> {
                     .position(&self.readers.logs.partition)
                     .unwrap_or_default(),
                 logs: &mut self.readers.logs,
-                schemas: &self.migration.job.schemas,
                 processor: &mut self.comparer.processor,
-                source_config: &self.topic.source.config,
+                source_config: self.topic.source.config(),
                 explained: &explained,
                 untracked: untracked_from.unwrap_or(self.window.end)..self.window.end,
             };
             last_values.compare(&mut self.tally)?;
         }
 
-        if self.topic.source.config.is_compacted() && !self.letters.open().is_empty() {
+        if self.topic.source.config().is_compacted() && !self.letters.open().is_empty() {
             let start = self.readers.logs.source.current_start()?.max(self.window.start);
             let audited = start.next_offset()..self.window.end.next_offset();
             self.letters.close_compacted(audited, &self.dead);
@@ -106,7 +105,6 @@ impl Audit<'_> {
 
     /// Looks for what left the source before it was mirrored, and what `start_at` leaves out.
     fn judge_source_start(&mut self, first: Position) -> Result<()> {
-        let settings = &self.migration.job.settings;
         let partition = &self.readers.logs.partition;
         let start = self.readers.logs.source.bounds().start;
         self.tally.add(Kind::Skipped, start.distance_to(first));
@@ -117,23 +115,23 @@ impl Audit<'_> {
             let now = self.migration.checkpoints(slice::from_ref(partition))?;
             reached = reached.max(now.get(partition).map(|checkpoint| checkpoint.position));
         }
-        let Some(reached) = reached.filter(|reached| *reached < start) else { return Ok(()) };
-        if settings.accepts_gap(&partition.topic, &gap_token(partition, reached)) {
+        let source = Span { partition: partition.clone(), from: start, to: start };
+        let accept_gaps = self.migration.job.accept_gaps();
+        let Some(reached) = reached else { return Ok(()) };
+        let Some(gap) = Break::expired(&source, reached, accept_gaps) else { return Ok(()) };
+        if gap.is_accepted() {
             self.tally.add(Kind::Skipped, reached.distance_to(start));
             return Ok(());
         }
-        let last = start.next_offset() - 1;
-        let detail =
-            format!("offsets {reached} to {last} left the source before they were mirrored");
         self.tally.add(Kind::Lost, reached.distance_to(start));
-        self.tally.name(Kind::Lost, Some(reached.next_offset()), None, &detail);
+        self.tally.name(Kind::Lost, Some(reached.next_offset()), None, gap.what());
         Ok(())
     }
 
     /// These have left an output, and are too young for the source's `retention.ms`.
     fn judge_output_start(&mut self, offsets: &RangeSet<i64>) -> Result<()> {
         let Some(last_run) = offsets.last() else { return Ok(()) };
-        let config = &self.topic.source.config;
+        let config = self.topic.source.config();
         if let Some(limit) = config.retention_bytes() {
             let rest = Position::before(last_run.end);
             if self.readers.logs.source.holds_bytes_from(rest, limit.unsigned_abs())? {

@@ -15,14 +15,14 @@ use super::mirror_digest::MirrorHasher;
 use super::report::{Kind, Tally};
 use super::{Assignment, Request};
 use crate::clock::now_ms;
-use crate::engine::{Guarantee, SourceTopic};
-use crate::migrate::log::{KafkaLog, Log, Logs, Origin, only};
+use crate::migrate::Migration;
+use crate::migrate::log::{KafkaLog, Log, Logs, only};
 use crate::migrate::open_letters::Letters;
 use crate::migrate::payload::Decoders;
 use crate::migrate::recent_ids::RecentIds;
-use crate::migrate::{Migration, has_compacted_mirror, is_table};
-use crate::record::{MENDED_HEADER, Position, Record};
-use crate::topology::{Outcome, Processor};
+use crate::mirror::{Guarantee, Origin, SourceTopic};
+use crate::record::{Position, Record};
+use crate::topology::{Outcome, WaitingProcessor};
 
 /// Reading on through this many offsets is cheaper than a seek.
 const NEAR: u64 = 2000;
@@ -55,7 +55,7 @@ impl Readers {
         let (topic, number, window) =
             (assignment.topic, assignment.partition.number, &assignment.window);
         self.logs.turn_to(topic, number)?;
-        self.lookback.turn_to(&topic.route.source, Some(&topic.source), number)?;
+        self.lookback.turn_to(&topic.route.source, topic.source.described(), number)?;
         let count =
             topic.dead_letters.as_ref().map_or(1, |found| found.info.partition_count().max(1));
         self.dead_letters.turn_to(
@@ -79,7 +79,7 @@ pub(super) struct Audit<'a> {
     readers: &'a mut Readers,
     topic: &'a SourceTopic,
     tally: Tally<'a>,
-    comparer: Comparer,
+    comparer: Comparer<'a>,
     window: Range<Position>,
     /// Every source record before this has had its turn.
     reached: Position,
@@ -116,7 +116,7 @@ impl<'a> Audit<'a> {
         let Assignment { topic, window, first, letters, .. } = assignment;
         let mut audit = Self {
             comparer: Comparer {
-                processor: Processor::new(&topic.route, &migration.job.schemas),
+                processor: WaitingProcessor::new(&topic.route, &migration.job.schemas),
                 decoders: Decoders::default(),
             },
             is_before_mirror: readers.logs.mirror.bounds().start > Position::default(),
@@ -168,12 +168,12 @@ impl<'a> Audit<'a> {
             self.letters.close_predecessors(i64::MAX, mirrored.key.as_deref());
             return Ok(false);
         }
-        let Some(origin) = origin.filter(|origin| source.end.has_passed(origin.offset)) else {
+        let Some(origin) = origin.filter(|origin| source.end.has_passed(origin.offset())) else {
             let detail = "it names no record of this source partition";
             self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
             return Ok(false);
         };
-        let offset = origin.offset;
+        let offset = origin.offset();
         self.mirrored_up_to = self.mirrored_up_to.max(Some(Position::after(offset)));
 
         let is_past_window = !self.window.end.has_passed(offset);
@@ -183,7 +183,7 @@ impl<'a> Audit<'a> {
             self.pass_over(self.window.end)?;
         } else if self.window.start.has_passed(offset) {
             // It lies before the window.
-        } else if origin.is_replay || self.reached.has_passed(offset) {
+        } else if origin.is_replay() || self.reached.has_passed(offset) {
             self.pass_over(Position::after(offset))?;
             self.look_at_late(mirrored, origin)?;
         } else {
@@ -201,15 +201,12 @@ impl<'a> Audit<'a> {
         }
         self.letters.close(offset);
         self.letters.close_predecessors(offset, mirrored.key.as_deref());
-        self.is_before_mirror &= origin.is_replay;
+        self.is_before_mirror &= origin.is_replay();
         Ok(is_past_window)
     }
 
-    fn look_at_late(
-        &mut self,
-        mirrored: &Record,
-        Origin { offset, is_replay }: Origin,
-    ) -> Result<()> {
+    fn look_at_late(&mut self, mirrored: &Record, origin: Origin) -> Result<()> {
+        let (offset, is_replay) = (origin.offset(), origin.is_replay());
         let here = Position::before(offset);
         let last = self.looked_back_to.replace(Position::after(offset));
         if last.is_none_or(|last| last > here || last.distance_to(here) > NEAR) {
@@ -221,8 +218,7 @@ impl<'a> Audit<'a> {
         let is_first_copy = self.never_written.contains(&offset);
         self.never_written.remove(only(offset));
         // Only a record that had a dead letter may differ from its source.
-        let is_mended = is_replay
-            && mirrored.header(MENDED_HEADER).is_some()
+        let is_mended = origin.is_mended()
             && (self.letters.all().contains(&offset) || (was_absent && self.are_dead_letters_cut));
         if is_mended {
             self.tally.count(Kind::Mended);
@@ -231,8 +227,8 @@ impl<'a> Audit<'a> {
         }
 
         let was_dead = self.dead.contains(&offset);
-        let may_be_duplicate = has_compacted_mirror(self.topic)
-            && self.migration.job.settings.guarantee == Guarantee::AtLeastOnce
+        let may_be_duplicate = self.topic.has_compacted_mirror()
+            && self.migration.job.guarantee() == Guarantee::AtLeastOnce
             && !is_first_copy;
         if is_replay && (was_absent || was_dead) {
             self.tally.count(Kind::Replayed);
@@ -257,7 +253,7 @@ impl<'a> Audit<'a> {
     /// Whether a mirror record is what its source gives. If not, it is accounted for here.
     fn matches(&mut self, source: Option<Record>, mirrored: &Record, offset: i64) -> Result<bool> {
         let Some(source) = source else {
-            if self.topic.source.config.is_compacted() {
+            if self.topic.source.config().is_compacted() {
                 self.tally.count(Kind::Compacted);
             } else if self.readers.lookback.has_expired(offset)? {
                 self.tally.count(Kind::Expired);
@@ -267,7 +263,7 @@ impl<'a> Audit<'a> {
             }
             return Ok(false);
         };
-        match self.comparer.compare(&self.migration.job.schemas, &source, mirrored)? {
+        match self.comparer.compare(&source, mirrored)? {
             Likeness::Same => {}
             Likeness::SameOnce => self.tally.count(Kind::CheckedOnce),
             Likeness::Different(how) => {
@@ -300,11 +296,9 @@ impl<'a> Audit<'a> {
             );
             return Ok(());
         }
-        let schemas = &self.migration.job.schemas;
-        let (is_filtered, is_defective) =
-            schemas.process(&mut self.comparer.processor, source, |outcome| {
-                (matches!(outcome, Outcome::Filtered(_)), matches!(outcome, Outcome::DeadLetter(_)))
-            })?;
+        let (is_filtered, is_defective) = self.comparer.processor.process(source, |outcome| {
+            (matches!(outcome, Outcome::Filtered(_)), matches!(outcome, Outcome::DeadLetter(_)))
+        })?;
         if is_filtered {
             self.letters.close(offset);
         } else {
@@ -314,7 +308,7 @@ impl<'a> Audit<'a> {
             self.tally.count(Kind::DeadLettered);
             self.dead.insert(only(offset));
             // The dead letter lacks the key if it is a pointer.
-            if let Some(key) = source.key.as_deref().filter(|_| is_table(self.topic)) {
+            if let Some(key) = source.key.as_deref().filter(|_| self.topic.is_table()) {
                 self.letters.await_successor(offset, key);
             }
             return Ok(());
@@ -327,14 +321,15 @@ impl<'a> Audit<'a> {
         let is_before_dead_letters = self.are_dead_letters_cut
             && self.letters.all().first().is_none_or(|first| offset < first.start);
         let is_before_start = self.is_before_mirror || (is_defective && is_before_dead_letters);
-        let may_be_compacted = has_compacted_mirror(self.topic) && !is_defective;
+        let may_be_compacted = self.topic.has_compacted_mirror() && !is_defective;
         if may_be_compacted {
             self.explain_predecessor(offset, source);
             if self.gapless_to.is_some() {
                 self.never_written.insert(only(offset));
             }
         }
-        if is_before_start && self.topic.source.config.is_past_retention(source.timestamp, now_ms())
+        if is_before_start
+            && self.topic.source.config().is_past_retention(source.timestamp, now_ms())
         {
             self.tally.count(Kind::Expired);
         } else if let Some(key) = source.key.as_deref().filter(|_| may_be_compacted)

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::forecast::Forecast;
-use crate::engine::SourceTopic;
 use crate::kafka::NewTopic;
+use crate::mirror::SourceTopic;
 use crate::protocol::{Limits, TopicConfig};
 use crate::record::dead_letter::MIN_LIFETIME_MS;
 
@@ -27,48 +27,47 @@ impl Findings<'_> {
     }
 }
 
-impl SourceTopic {
-    /// Of the mirror that exists, or that `forecast` would create.
-    pub fn mirror_config(&self, forecast: &Forecast) -> Option<Cow<'_, TopicConfig>> {
-        match &self.mirror {
-            Some(mirror) => Some(Cow::Borrowed(&mirror.config)),
-            None => {
-                let planned = forecast.new_topic(&self.route.mirror)?;
-                Some(Cow::Owned(expected_config(planned, &self.source.config)))
-            }
+/// Of the mirror that exists, or that `forecast` would create.
+pub(crate) fn mirror_config<'t>(
+    topic: &'t SourceTopic,
+    forecast: &Forecast,
+) -> Option<Cow<'t, TopicConfig>> {
+    match &topic.mirror {
+        Some(mirror) => Some(Cow::Borrowed(&mirror.config)),
+        None => {
+            let planned = forecast.new_topic(&topic.route.mirror)?;
+            Some(Cow::Owned(expected_config(planned, topic.source.config())))
         }
     }
+}
 
-    pub fn mirror_limits(&self, forecast: &Forecast) -> Limits {
-        self.mirror_config(forecast).map(|config| config.limits()).unwrap_or_default()
+pub(crate) fn mirror_limits(topic: &SourceTopic, forecast: &Forecast) -> Limits {
+    mirror_config(topic, forecast).map(|config| config.limits()).unwrap_or_default()
+}
+
+/// About the outputs that exist, and those that `forecast` would create.
+pub(crate) fn findings(topic: &SourceTopic, forecast: &Forecast) -> Vec<(Severity, String)> {
+    let source = topic.source.config();
+    let mut list = Vec::new();
+
+    let findings = &mut Findings { topic: &topic.route.dead_letters, list: &mut list };
+    if let Some(dead_letters) = &topic.dead_letters {
+        review_dead_letters(&dead_letters.config, source, findings);
     }
 
-    /// About the outputs that exist, and those that `forecast` would create.
-    pub fn findings(&self, forecast: &Forecast) -> Vec<(Severity, String)> {
-        let source = &*self.source.config;
-        let mut list = Vec::new();
-
-        let findings = &mut Findings { topic: &self.route.dead_letters, list: &mut list };
-        if let Some(dead_letters) = &self.dead_letters {
-            review_dead_letters(&dead_letters.config, source, findings);
+    let findings = &mut Findings { topic: &topic.route.mirror, list: &mut list };
+    if let Some(mirror) = &topic.mirror {
+        let (ours, theirs) = (mirror.info.partition_count(), topic.source.partition_count());
+        if ours > theirs {
+            let what =
+                format_args!("has {ours} partitions and its source {theirs}; the rest stay empty");
+            findings.add(Severity::Warning, what);
         }
-
-        let findings = &mut Findings { topic: &self.route.mirror, list: &mut list };
-        if let Some(mirror) = &self.mirror {
-            let (ours, theirs) =
-                (mirror.info.partition_count(), self.source.info.partition_count());
-            if ours > theirs {
-                let what = format_args!(
-                    "has {ours} partitions and its source {theirs}; the rest stay empty"
-                );
-                findings.add(Severity::Warning, what);
-            }
-            review_mirror(&mirror.config, source, findings);
-        } else if let Some(mirror) = forecast.new_topic(&self.route.mirror) {
-            review_new_mirror(mirror, self, findings);
-        }
-        list
+        review_mirror(&mirror.config, source, findings);
+    } else if let Some(mirror) = forecast.new_topic(&topic.route.mirror) {
+        review_new_mirror(mirror, topic, findings);
     }
+    list
 }
 
 fn review_dead_letters(config: &TopicConfig, source: &TopicConfig, findings: &mut Findings) {
@@ -107,7 +106,7 @@ fn expected_config(mirror: &NewTopic, source: &TopicConfig) -> TopicConfig {
 }
 
 fn review_new_mirror(mirror: &NewTopic, topic: &SourceTopic, findings: &mut Findings) {
-    let source = &*topic.source.config;
+    let source = topic.source.config();
     review_mirror(&expected_config(mirror, source), source, findings);
 
     let dropped = source.overrides().filter(|(key, _)| !mirror.config.is_overridden(key));
@@ -119,8 +118,9 @@ fn review_new_mirror(mirror: &NewTopic, topic: &SourceTopic, findings: &mut Find
         );
         findings.add(Severity::Warning, what);
     }
-    let theirs = topic.source.info.replication;
-    if let Some(ours) = mirror.replication.filter(|ours| *ours < theirs) {
+    if let (Some(ours), Some(theirs)) = (mirror.replication, topic.source.replication())
+        && ours < theirs
+    {
         findings.add(
             Severity::Warning,
             format_args!("will have {ours} replica(s), and its source has {theirs}"),

@@ -7,7 +7,8 @@ use crate::reader::TimeUnit;
 use crate::record::Record;
 use crate::topology::Facts;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(crate) enum TimeDoubt {
     /// The broker may delete the mirror record at any moment.
     Expired,
@@ -16,9 +17,6 @@ pub(crate) enum TimeDoubt {
 }
 
 impl TimeDoubt {
-    /// Indexed by [`Self::index`].
-    pub const NAMES: [&'static str; 2] = ["expired", "wrong_unit"];
-
     pub fn about(
         mirrored: &Record,
         facts: &Facts,
@@ -30,15 +28,12 @@ impl TimeDoubt {
         expired.into_iter().chain(wrong_unit.map(Self::WrongUnit))
     }
 
+    /// Its place among the variants.
     pub fn index(self) -> usize {
         match self {
             Self::Expired => 0,
             Self::WrongUnit(_) => 1,
         }
-    }
-
-    pub fn as_str(self) -> &'static str {
-        Self::NAMES[self.index()]
     }
 }
 

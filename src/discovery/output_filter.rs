@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::Job;
 use super::new_topics::has_settings_of_an_output;
-use crate::engine::Described;
+use crate::job::Job;
 use crate::kafka::{Cluster, Scanner};
+use crate::mirror::{Described, named_source};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
-use crate::record::{Provenance, Reason, Record};
+use crate::record::{Reason, Record};
 use crate::throttle::warn_throttled;
 
 /// Short, because other topics wait for the survey meanwhile.
@@ -96,7 +96,7 @@ impl OutputFilter {
         for (name, topic, _) in looks.iter().filter(|(.., is_output)| *is_output) {
             suspects.extend(topic.info.partitions(name));
         }
-        let begun = self.source.checkpoints(&self.job.name, &suspects)?;
+        let begun = self.source.checkpoints(self.job.name(), &suspects)?;
         let begun: BTreeSet<_> = begun.into_keys().map(|partition| partition.topic).collect();
         for (name, topic, is_output) in looks {
             let is_output = is_output && !begun.contains(name);
@@ -127,8 +127,6 @@ impl OutputFilter {
 
 /// Kafka Streams writes dead letters with the same headers, but with other reasons.
 fn is_output(record: &Record) -> bool {
-    let is_ours =
-        |letter: DeadLetter| Reason::ALL.iter().any(|ours| ours.as_str() == letter.reason);
-    Provenance::named_by(record).is_some_and(|source| source.partition == record.partition)
-        || DeadLetter::read(record).is_some_and(is_ours)
+    named_source(record).is_some_and(|source| source.partition == record.partition)
+        || DeadLetter::read(record).is_some_and(|letter| Reason::named(letter.reason).is_some())
 }

@@ -5,18 +5,41 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::findings::findings;
 use super::forecast::Forecast;
 use super::new_topics::{Designer, Target, widen};
-use super::refresher::MetadataRefresher;
-use crate::engine::{ClusterView, DeletedMirror, SourceTopic};
+use super::refresher::{Access, MetadataRefresher};
+use crate::job::{Clusters, Job};
 use crate::kafka::Change;
+use crate::mirror::{Break, ClusterView, SourceTopic};
 use crate::protocol::{KafkaError, MirrorUse, TIMESTAMP_LIMITS};
 
 /// How long a new topic or partition may take to show up.
 const PROPAGATION: Duration = Duration::from_secs(10);
 const PROPAGATION_POLL: Duration = Duration::from_millis(50);
 
-impl MetadataRefresher {
+pub(crate) struct Provisioner {
+    job: Arc<Job>,
+    clusters: Clusters,
+    refresher: MetadataRefresher,
+}
+
+impl Provisioner {
+    pub fn new(job: &Arc<Job>, clusters: &Clusters) -> Self {
+        let refresher = MetadataRefresher::new(job, clusters, Access::Write);
+        Self { job: Arc::clone(job), clusters: clusters.clone(), refresher }
+    }
+
+    /// Changes nothing on the clusters.
+    pub fn look(&mut self) -> Result<ClusterView, KafkaError> {
+        self.refresher.look()
+    }
+
+    /// Lengthens the time between two looks in proportion to a large number of topics.
+    pub fn stretch(&self, interval: Duration) -> Duration {
+        self.refresher.stretch(interval)
+    }
+
     /// Asks the target to judge the changes that `run` would make. Changes nothing.
     pub fn forecast(&self, mut view: ClusterView) -> Result<(ClusterView, Forecast), KafkaError> {
         self.note_replaced_mirrors(&mut view)?;
@@ -25,8 +48,8 @@ impl MetadataRefresher {
         Ok((view, forecast))
     }
 
-    /// Surveys, and makes the changes that the job allows.
-    pub(super) fn provision(&mut self) -> Result<ClusterView, KafkaError> {
+    /// Looks, and makes the changes that the job allows.
+    pub fn provision(&mut self) -> Result<ClusterView, KafkaError> {
         let mut view = self.look()?;
         let mut changes = self.plan(&mut view)?;
         if changes.is_empty() {
@@ -35,7 +58,7 @@ impl MetadataRefresher {
         self.submit(&mut changes, Change::Apply)?;
         for (name, topic) in &view.topics {
             if topic.mirror.is_none() && changes.is_accepted(&topic.route.mirror) {
-                for (_, finding) in topic.findings(&changes) {
+                for (_, finding) in findings(topic, &changes) {
                     tracing::warn!(topic = &**name, "{finding}");
                 }
             }
@@ -104,7 +127,7 @@ impl MetadataRefresher {
             if topic.mirror.is_none() {
                 plan.new_topics.insert(Arc::clone(&route.mirror), designer.mirror(topic));
             } else if topic.lacks_mirror_partitions() {
-                let count = topic.source.info.partition_count();
+                let count = topic.source.partition_count();
                 plan.partition_counts.insert(Arc::clone(&route.mirror), count);
             }
             // Dead letters wrap around, so their topic keeps the partition count that it has.
@@ -121,14 +144,12 @@ impl MetadataRefresher {
 
     /// `run` finds this out for each partition as it starts.
     fn note_replaced_mirrors(&self, view: &mut ClusterView) -> Result<(), KafkaError> {
-        let committed = self.clusters.source.checkpoints(&self.job.name, &view.partitions())?;
-        let accepted = &self.job.settings.accept_gaps;
+        let committed = self.clusters.source.checkpoints(self.job.name(), &view.partitions())?;
+        let accepted = self.job.accept_gaps();
         for (partition, checkpoint) in committed {
             if let Some(topic) = view.topics.get_mut(&partition.topic)
-                && let Some(mirror) = &topic.mirror
-                && let Some(deleted) =
-                    DeletedMirror::replaced(&topic.route, &checkpoint, mirror, None, accepted)
-                && !deleted.is_among(accepted)
+                && let Some(deleted) = Break::mirror_replaced(topic, &checkpoint, None, accepted)
+                && !deleted.is_accepted()
             {
                 topic.problem.get_or_insert(deleted.to_string());
             }
@@ -140,26 +161,26 @@ impl MetadataRefresher {
     fn deleted_mirrors(
         &self,
         topics: &[&mut SourceTopic],
-    ) -> Result<HashMap<Arc<str>, DeletedMirror>, KafkaError> {
-        let (source, settings) = (&self.clusters.source, &self.job.settings);
+    ) -> Result<HashMap<Arc<str>, Break>, KafkaError> {
+        let (source, accepted) = (&self.clusters.source, self.job.accept_gaps());
         let without_mirror = || topics.iter().filter(|topic| topic.mirror.is_none());
         let partitions: Vec<_> = without_mirror().flat_map(|topic| topic.partitions()).collect();
-        let committed = source.checkpoints(&self.job.name, &partitions)?;
+        let committed = source.checkpoints(self.job.name(), &partitions)?;
         let mut in_doubt = partitions;
         in_doubt.retain(|partition| {
             committed
                 .get(partition)
                 .is_some_and(|found| found.topics.mirror_use == MirrorUse::Unknown)
         });
-        let first_positions = settings.first_positions(source, &in_doubt)?;
+        let first_positions = self.job.first_positions(&self.clusters, &in_doubt)?;
 
         let mut deleted_mirrors = HashMap::new();
         for topic in without_mirror() {
             for partition in topic.partitions() {
                 let Some(checkpoint) = committed.get(&partition) else { continue };
                 let first = first_positions.get(&partition).copied().unwrap_or_default();
-                if let Some(deleted) = DeletedMirror::absent(&topic.route, checkpoint, first)
-                    && !deleted.is_among(&settings.accept_gaps)
+                if let Some(deleted) = Break::mirror_deleted(topic, checkpoint, first, accepted)
+                    && !deleted.is_accepted()
                 {
                     deleted_mirrors.insert(partition.topic, deleted);
                 }
@@ -173,12 +194,13 @@ impl MetadataRefresher {
         for (name, found) in
             [(&route.mirror, &topic.mirror), (&route.dead_letters, &topic.dead_letters)]
         {
-            if found.is_none() && self.seen_outputs.contains(name) {
+            // Making it anew would hide the loss.
+            if found.is_none() && self.refresher.has_seen_output(name) {
                 return Some(format!(
                     "`{name}` was deleted; create it, or restart to have it created empty"
                 ));
             }
-            if found.is_none() && !topic.source.config.is_known() {
+            if found.is_none() && !topic.source.config().is_known() {
                 return Some(format!(
                     "cannot create `{name}`: not authorized, the ACL DescribeConfigs on the topic `{}` is missing",
                     route.source

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::job::TopicOverrides;
-use crate::engine::SourceTopic;
+use crate::job::TopicOverrides;
 use crate::kafka::{NewTopic, ReplicationDefaults};
+use crate::mirror::SourceTopic;
 use crate::protocol::{TIMESTAMP_LIMITS, TopicConfig};
 use crate::record::dead_letter::MIN_LIFETIME_MS;
 
@@ -44,7 +44,7 @@ pub(super) struct Designer<'a> {
 
 impl Designer<'_> {
     pub fn mirror(&self, topic: &SourceTopic) -> NewTopic {
-        let source = &*topic.source.config;
+        let source = topic.source.config();
         let mut mirror = self.output(&topic.route.mirror, topic);
         let config = &mut mirror.config;
         for key in RETENTION {
@@ -74,7 +74,7 @@ impl Designer<'_> {
             config.set(key, value);
         }
         // A dead letter has its source's timestamp, and so may be as old as the source allows.
-        let retention = topic.source.config.retention_ms();
+        let retention = topic.source.config().retention_ms();
         let needed = retention.and_then(|millis| millis.checked_add(MIN_LIFETIME_MS));
         let needed = needed.unwrap_or(UNLIMITED);
         config.set("retention.ms", longer(needed, config.number("retention.ms").unwrap_or(0)));
@@ -85,7 +85,7 @@ impl Designer<'_> {
 
     /// What both outputs have in common.
     fn output(&self, name: &Arc<str>, topic: &SourceTopic) -> NewTopic {
-        let source = &topic.source.config;
+        let source = topic.source.config();
         let mut config = TopicConfig::default();
         config.set("message.timestamp.type", "CreateTime");
         // A backfill writes old timestamps, and whatever the source holds must fit. Which of the
@@ -102,13 +102,13 @@ impl Designer<'_> {
         if let Some(count) = self.min_in_sync(source, replication) {
             config.set(MIN_IN_SYNC, count);
         }
-        let partitions = topic.source.info.partition_count();
+        let partitions = topic.source.partition_count();
         NewTopic { name: Arc::clone(name), partitions, replication, config }
     }
 
     /// The source's, unless the target's default is stronger or it has too few brokers.
     fn replication(&self, topic: &SourceTopic) -> Option<i32> {
-        let replication = topic.source.info.replication;
+        let replication = topic.source.replication()?;
         match self.target {
             // A broker that is down must not weaken new topics, so brokers are not counted.
             Target::SourceCluster => Some(replication),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::engine::SourceTopic;
 use crate::kafka::{NewTopic, Refusals};
+use crate::mirror::SourceTopic;
 
 /// What `run` would change on the target, or has changed.
 #[derive(Default)]

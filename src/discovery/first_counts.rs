@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::job::{Clusters, Job};
+use crate::job::{Clusters, Job};
 use crate::protocol::{KafkaError, Lookup, Topics};
 use crate::record::{Partition, Position};
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::first_counts::FirstCounts;
-use super::job::{Clusters, Job};
 use super::output_filter::OutputFilter;
-use crate::engine::{Cause, ClusterView, Described, LATEST, SourceTopic, Stop};
+use crate::job::{Clusters, Job};
 use crate::kafka::Cluster;
+use crate::mirror::{ClusterView, Described, Source, SourceTopic, StartAt, Unavailable};
 use crate::protocol::{KafkaError, TopicConfig, Topics};
 
 /// How long a topic that a pattern matched is reported as missing after it has gone.
@@ -26,8 +26,8 @@ pub(crate) enum Access {
 
 /// Takes the looks, and remembers enough of earlier ones to notice what has gone.
 pub(crate) struct MetadataRefresher {
-    pub(super) job: Arc<Job>,
-    pub(super) clusters: Clusters,
+    job: Arc<Job>,
+    clusters: Clusters,
     access: Access,
     /// When a pattern last matched each; `None` for those that are listed.
     names: BTreeMap<String, Option<Instant>>,
@@ -38,8 +38,7 @@ pub(crate) struct MetadataRefresher {
     output_filter: OutputFilter,
     source_configs: ConfigCache,
     target_configs: ConfigCache,
-    /// Output topics that have existed. If one goes, making it anew would hide the loss.
-    pub(super) seen_outputs: BTreeSet<Arc<str>>,
+    seen_outputs: BTreeSet<Arc<str>>,
 }
 
 impl MetadataRefresher {
@@ -59,6 +58,11 @@ impl MetadataRefresher {
         }
     }
 
+    /// Whether any look has found this output topic.
+    pub(super) fn has_seen_output(&self, name: &str) -> bool {
+        self.seen_outputs.contains(name)
+    }
+
     /// Lengthens an interval in proportion to a large number of topics.
     pub(super) fn stretch(&self, interval: Duration) -> Duration {
         interval.mul_f64((self.names.len() as f64 / TOPICS_AT_FULL_PACE as f64).max(1.0))
@@ -70,7 +74,7 @@ impl MetadataRefresher {
         let names: Vec<_> = self.names.keys().map(String::as_str).collect();
         let sources = self.clusters.source.describe(&names)?;
         // Before anything else can fail, since a topic that appears meanwhile is a new one.
-        if self.job.settings.start_at == Some(LATEST) && self.access == Access::Write {
+        if self.job.settings.tuning.start_at == StartAt::Latest && self.access == Access::Write {
             self.first_counts.get_or_insert_with(|| FirstCounts::new(&sources));
         }
         let config_lifetime = self.stretch(CONFIG_LIFETIME);
@@ -100,19 +104,16 @@ impl MetadataRefresher {
         let mut view =
             ClusterView { left_out: left_out.into_iter().collect(), ..ClusterView::default() };
         for name in names {
-            let stop = match sources.get(name) {
+            let why = match sources.get(name) {
                 _ if self.output_filter.has_left_out(name) => continue,
-                None => Stop::new(
-                    Cause::SourceMissing,
-                    format_args!("the source topic `{name}` does not exist"),
-                ),
-                Some(Err(error)) => Stop::new(Cause::SourceUnreadable, error),
+                None => Unavailable::Missing(name.into()),
+                Some(Err(error)) => Unavailable::Unreadable(error.to_string()),
                 Some(Ok(info)) if !info.may_read => {
-                    Stop::new(Cause::SourceUnreadable, lacks_acl("Read", name))
+                    Unavailable::Unreadable(lacks_acl("Read", name))
                 }
                 Some(Ok(_)) => continue,
             };
-            view.missing.insert(name.into(), stop);
+            view.unavailable.insert(name.into(), why);
         }
         if let Some(first_counts) = &mut self.first_counts {
             first_counts.complete(&self.job, &self.clusters, &sources, &outputs)?;
@@ -149,7 +150,7 @@ impl MetadataRefresher {
                     .or_else(|| problem(&route.dead_letters)),
                 mirror: self.target_configs.describe(&outputs, &route.mirror),
                 dead_letters: self.target_configs.describe(&outputs, &route.dead_letters),
-                source,
+                source: Source::Present(source),
                 route,
             };
             view.topics.insert(Arc::clone(&topic.route.source), topic);

@@ -1,0 +1,99 @@
+//! Which source record a mirror record says that it is. Only this file reads those headers.
+//!
+//! A header is a claim. Offsets repeat after a source is created again or cut back, so where that
+//! matters the records themselves are compared, as `identity` does.
+
+use crate::record::{MENDED_HEADER, Partition, Provenance, REPLAY_HEADER, Record, SOURCE_HEADER};
+
+/// What a mirror record claims about one source partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    offset: i64,
+    writer: Writer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Writer {
+    Run,
+    Replay {
+        /// `None` if the header cannot be read.
+        letter: Option<LetterPlace>,
+        is_mended: bool,
+    },
+}
+
+/// Where a dead letter lies in its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LetterPlace {
+    pub partition: i32,
+    pub offset: i64,
+}
+
+impl Origin {
+    /// `None` for a record that does not name this source partition.
+    pub fn of(mirrored: &Record, source: &Partition) -> Option<Self> {
+        let offset = named_source(mirrored)?.offset_in(source)?;
+        if mirrored.header(REPLAY_HEADER).is_none() {
+            return Some(Self { offset, writer: Writer::Run });
+        }
+        let letter = mirrored.header_text(REPLAY_HEADER).and_then(Provenance::parse);
+        let writer = Writer::Replay {
+            letter: letter.map(|at| LetterPlace { partition: at.partition, offset: at.offset }),
+            is_mended: mirrored.header(MENDED_HEADER).is_some(),
+        };
+        Some(Self { offset, writer })
+    }
+
+    /// In the source.
+    pub fn offset(self) -> i64 {
+        self.offset
+    }
+
+    pub fn is_replay(self) -> bool {
+        self.writer != Writer::Run
+    }
+
+    pub fn is_replay_of(self, place: LetterPlace) -> bool {
+        matches!(self.writer, Writer::Replay { letter, .. } if letter == Some(place))
+    }
+
+    /// Whether a person edited the record before it was replayed.
+    pub fn is_mended(self) -> bool {
+        matches!(self.writer, Writer::Replay { is_mended: true, .. })
+    }
+}
+
+/// The source that a mirror record names, for where it is not known which that should be.
+pub(crate) fn named_source<'r>(mirrored: &'r Record) -> Option<Provenance<'r>> {
+    Provenance::parse(mirrored.header_text(SOURCE_HEADER)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn origin(headers: &[(&str, &str)]) -> Option<Origin> {
+        let mut record = Record::new("mirror", "");
+        for (name, value) in headers {
+            record = record.with_header(*name, *value);
+        }
+        Origin::of(&record, &Partition::new("a:b", 1))
+    }
+
+    #[test]
+    fn only_the_last_well_formed_header_of_this_partition_is_a_claim() {
+        for other in ["", "a:b:1", "a:b:1:-1", "a:b:1:x", "a:b:2:7", "a:1:7"] {
+            assert_eq!(origin(&[(SOURCE_HEADER, "a:b:1:7"), (SOURCE_HEADER, other)]), None);
+        }
+        let plain = origin(&[(SOURCE_HEADER, "a:b:1:7"), (MENDED_HEADER, "true")]).unwrap();
+        assert_eq!((plain.offset(), plain.is_replay(), plain.is_mended()), (7, false, false));
+    }
+
+    #[test]
+    fn a_replay_names_its_dead_letter() {
+        let replay = origin(&[(SOURCE_HEADER, "a:b:1:7"), (REPLAY_HEADER, "d:0:3")]).unwrap();
+        assert!(replay.is_replay_of(LetterPlace { partition: 0, offset: 3 }));
+        assert!(!replay.is_replay_of(LetterPlace { partition: 0, offset: 4 }));
+        assert!(origin(&[(SOURCE_HEADER, "a:b:1:7"), (REPLAY_HEADER, "?")]).unwrap().is_replay());
+    }
+}

@@ -1,0 +1,42 @@
+//! What a topology promises about its mirrors: from where on they have the source, and how often.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::protocol::Lookup;
+
+/// What is promised about duplicates. Nothing is lost under either.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub(crate) enum Guarantee {
+    /// First copies are in source order; a failure can add later copies.
+    #[default]
+    AtLeastOnce,
+    /// Readers with `isolation.level=read_committed` see each record once.
+    ExactlyOnce,
+}
+
+/// Where a partition without a committed offset starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum StartAt {
+    #[default]
+    Earliest,
+    Latest,
+    /// In epoch milliseconds.
+    Time(i64),
+}
+
+impl StartAt {
+    /// How to ask a broker for that place.
+    pub fn lookup(self) -> Lookup {
+        match self {
+            Self::Earliest => Lookup::Start,
+            // No record has reached this time, so it stands for the end.
+            Self::Latest => Lookup::Time(i64::MAX),
+            Self::Time(millis) => Lookup::Time(millis),
+        }
+    }
+}
