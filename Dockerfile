@@ -7,17 +7,19 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ libssl-dev make pkg-config \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /build
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY benches benches
 COPY examples examples
 COPY src src
 # Cargo features, such as `vendored-openssl`.
 ARG FEATURES=""
+# The commit that the binary names as its own, since .git is not copied.
+ARG METAMIRROR_COMMIT=""
 ARG TARGETPLATFORM
 # Cargo goes by modification times, so without `touch` the cache could serve another checkout's code.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/build/target,id=metamirror-${TARGETPLATFORM},sharing=locked \
-    touch src/lib.rs src/main.rs \
+    touch build.rs src/lib.rs src/main.rs \
     && cargo build --release --locked --bin metamirror --features "${FEATURES}" \
     && install --strip target/release/metamirror /usr/local/bin/metamirror
 

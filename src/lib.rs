@@ -27,6 +27,7 @@ mod pattern;
 mod secret;
 mod text_file;
 mod throttle;
+mod version;
 
 mod record;
 

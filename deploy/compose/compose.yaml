@@ -39,7 +39,13 @@ services:
       kafka: { condition: service_healthy }
 
   metamirror:
-    build: ../..
+    image: metamirror:0.2.0
+    # No image is published, so none of that name may be pulled.
+    pull_policy: build
+    build:
+      context: ../..
+      args:
+        METAMIRROR_COMMIT: ${METAMIRROR_COMMIT:-}
     command: [run, /etc/metamirror/topology.yaml, --listen, "0.0.0.0:9464"]
     ports: ["127.0.0.1:9464:9464"]
     environment:

@@ -70,12 +70,18 @@ def resources_row() -> list[Line]:
             units.Seconds,
         ),
     ]
-    build = "version, librdkafka, guarantee"
+    build = "version, commit, librdkafka, guarantee"
     uptime = f"(time() - process_start_time_seconds) * on (job, instance) group_left ({build}) {REPLICAS}"
     versions = listing(
         "Replicas",
         "What each replica runs, and for how long." + WHOLE_PROCESS,
-        {"instance": "Replica", "version": "Version", "librdkafka": "librdkafka", "guarantee": "Guarantee"},
+        {
+            "instance": "Replica",
+            "version": "Version",
+            "commit": "Commit",
+            "librdkafka": "librdkafka",
+            "guarantee": "Guarantee",
+        },
         [Column("Uptime", f"max by (instance, {build}) ({uptime})", Style(units.Seconds))],
     )
     return [Line(8, graphs), Line(5, [versions])]

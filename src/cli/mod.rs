@@ -32,7 +32,7 @@ use crate::topology::{Topology, TopologyError};
 /// Mirrors Hermes topics on Kafka, with each message's id and timestamp moved into headers
 #[derive(Parser)]
 #[command(
-    version,
+    version = crate::version::with_commit(),
     after_help = "Exit status: 0 success, 1 a failed run or a finding, 2 a wrong call or an invalid topology."
 )]
 struct Arguments {

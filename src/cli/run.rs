@@ -113,7 +113,7 @@ impl Run {
             topology = name,
             guarantee,
             "metamirror {} is listening on http://{}",
-            env!("CARGO_PKG_VERSION"),
+            crate::version::with_commit(),
             service.address
         );
         if self.until_end {

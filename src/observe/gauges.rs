@@ -5,6 +5,7 @@ use prometheus::{Counter, GaugeVec, IntCounterVec, Registry, TextEncoder};
 use super::Watched;
 use super::metrics::{add, opts};
 use crate::clock::now_ms;
+use crate::version::{COMMIT, VERSION};
 
 /// The process collector's own version of this moves in whole seconds, too coarse for a rate.
 const CPU_SECONDS: &str = "process_cpu_seconds_total";
@@ -130,14 +131,14 @@ impl Watched {
             .with_label_values::<&str>(&[])
             .set(is_ready);
         let build = [
-            env!("CARGO_PKG_VERSION"),
+            VERSION,
+            COMMIT,
             &crate::kafka::librdkafka_version(),
             self.job.name(),
             self.job.guarantee().into_str(),
         ];
-        gauge("build_info", "Always 1.", &["version", "librdkafka", "topology", "guarantee"])?
-            .with_label_values(&build)
-            .set(1.0);
+        let labels = ["version", "commit", "librdkafka", "topology", "guarantee"];
+        gauge("build_info", "Always 1.", &labels)?.with_label_values(&build).set(1.0);
         Ok(registry)
     }
 }

@@ -96,7 +96,8 @@ impl Watched {
         let registry_error = self.job.schemas.registry().and_then(|registry| registry.last_error());
         json!({
             "name": self.job.name(),
-            "version": env!("CARGO_PKG_VERSION"),
+            "version": crate::version::VERSION,
+            "commit": crate::version::COMMIT,
             "guarantee": self.job.guarantee().into_str(),
             "topology_file": &*self.topology_file,
             "started_at_ms": history.started_at_ms,

@@ -94,7 +94,7 @@ impl Http {
         let mut http = reqwest::Client::builder()
             .timeout(REQUEST_TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("metamirror/", env!("CARGO_PKG_VERSION")));
+            .user_agent(format!("metamirror/{}", crate::version::VERSION));
         if let Some(pem) = &settings.ca_pem {
             let authorities =
                 Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());

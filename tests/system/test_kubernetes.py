@@ -91,6 +91,14 @@ def test_defaults_run_this_version_with_a_valid_topology(client, product, tmp_pa
     product.call("check", "--offline", tmp_path / "topology.yaml")
 
 
+def test_the_chart_the_manual_and_compose_name_this_version():
+    version = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+    for path in (ROOT / "docs/kubernetes.md", COMPOSE / "compose.yaml"):
+        assert set(re.findall(r"metamirror:(\d+\.[\d.]+)", path.read_text())) == {version}, path
+
+
 def test_an_ipv6_host_is_put_in_brackets(client):
     assert client.render({"listen": {"host": "::"}}).container()["args"][-1] == "[::]:9464"
 

@@ -113,6 +113,9 @@ class TestFromOutside:
         cargo("install", "--locked", "--git", f"file://{ROOT}", "--root", product.folder, cwd=product.folder)
         script = f"cd / && {product.folder}/bin/metamirror demo --listen 127.0.0.1:0 --duration 1s"
         assert "After, on shop.orders.mirror" in product.call("-c", script, binary="sh").stdout
+        head = product.call("-C", ROOT, "rev-parse", "HEAD", binary="git").stdout[:12]
+        for binary in (product.folder / "bin/metamirror", outside / "outside"):
+            assert product.call("--version", binary=binary).stdout.endswith(f" (commit {head})\n")
 
 
 def test_the_cloudevents_sdk_reads_the_cloudevents_style(kafka, product, name, registry):

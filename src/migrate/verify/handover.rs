@@ -12,6 +12,7 @@ pub(crate) struct Handover<'a> {
     format: u32,
     time: String,
     version: &'static str,
+    commit: &'static str,
     topology: &'a str,
     topology_sha256: &'a str,
     guarantee: &'static str,
@@ -32,7 +33,8 @@ impl Migration {
         Ok(Handover {
             format: 1,
             time: format!("{:.0}", jiff::Timestamp::now()),
-            version: env!("CARGO_PKG_VERSION"),
+            version: crate::version::VERSION,
+            commit: crate::version::COMMIT,
             topology: self.job.name(),
             topology_sha256: &self.job.fingerprint,
             guarantee: self.job.guarantee().into_str(),

@@ -31,7 +31,7 @@ function draw() {
 
   byId("data").hidden = false;
   patch(byId("name"), status.name);
-  patch(byId("about"), `${words(status.guarantee)} · version ${status.version}`);
+  patch(byId("about"), `${words(status.guarantee)} · version ${status.version} (${status.commit})`);
   drawExample(status);
   drawMigration(status);
   drawReplica(status);

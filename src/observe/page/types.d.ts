@@ -8,6 +8,7 @@ type Sample = { at_ms: number } & Record<Measure, number | null>;
 interface Status {
   name: string;
   version: string;
+  commit: string;
   guarantee: string;
   topology_file: string;
   started_at_ms: number;
