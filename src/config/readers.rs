@@ -8,10 +8,7 @@ use serde::de::DeserializeOwned;
 use super::de::unknown;
 use super::error::Result;
 use super::tree::{Kind, Node};
-use crate::reader::{
-    AvroReader, BodyReader, CloudEventsReader, HeaderReader, JsonPointerReader, JsonReader,
-    MessageContentReaderFactory,
-};
+use crate::reader::{Catalog, MessageContentReaderFactory, add_built_in};
 
 type Factory = Arc<dyn MessageContentReaderFactory>;
 
@@ -20,13 +17,14 @@ pub(crate) struct Readers(BTreeMap<String, fn(&Node) -> Result<Factory>>);
 impl Default for Readers {
     fn default() -> Self {
         let mut readers = Self(BTreeMap::new());
-        readers.register::<HeaderReader>("headers");
-        readers.register::<BodyReader>("body");
-        readers.register::<JsonReader>("json");
-        readers.register::<AvroReader>("avro");
-        readers.register::<JsonPointerReader>("json_pointer");
-        readers.register::<CloudEventsReader>("cloudevents");
+        add_built_in(&mut readers);
         readers
+    }
+}
+
+impl Catalog for Readers {
+    fn add<F: MessageContentReaderFactory + DeserializeOwned + 'static>(&mut self, name: &str) {
+        self.register::<F>(name);
     }
 }
 

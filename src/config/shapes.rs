@@ -1,10 +1,12 @@
 //! Types that stand in the JSON Schema for values which are read by hand.
 
-use schemars::JsonSchema;
+use std::borrow::Cow;
 
-use crate::reader::{
-    AvroReader, BodyReader, CloudEventsReader, HeaderReader, JsonPointerReader, JsonReader,
-};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::reader::{Catalog, MessageContentReaderFactory, add_built_in};
 
 /// Text, a number or a boolean.
 #[derive(JsonSchema)]
@@ -16,15 +18,46 @@ pub(super) enum Scalar {
     Boolean(bool),
 }
 
-/// A reader's name, or its name with options.
-#[derive(JsonSchema)]
-#[schemars(rename_all = "snake_case")]
-#[expect(dead_code, reason = "only its schema is used")]
-pub(super) enum ReaderEntry {
-    Headers(Option<HeaderReader>),
-    Body(Option<BodyReader>),
-    Json(Option<JsonReader>),
-    Avro(Option<AvroReader>),
-    JsonPointer(JsonPointerReader),
-    Cloudevents(Option<CloudEventsReader>),
+/// An entry of a stream's `readers`.
+pub(super) enum ReaderEntry {}
+
+impl JsonSchema for ReaderEntry {
+    fn schema_name() -> Cow<'static, str> {
+        "ReaderEntry".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut shapes = ReaderShapes { generator, shapes: Vec::new() };
+        add_built_in(&mut shapes);
+        json_schema!({
+            "oneOf": shapes.shapes,
+            "description": "A reader's name, or its name with options.",
+        })
+    }
+}
+
+/// For each reader, a mapping from its name to its options.
+struct ReaderShapes<'g> {
+    generator: &'g mut SchemaGenerator,
+    shapes: Vec<Schema>,
+}
+
+impl Catalog for ReaderShapes<'_> {
+    fn add<F>(&mut self, name: &str)
+    where
+        F: MessageContentReaderFactory + DeserializeOwned + JsonSchema + 'static,
+    {
+        let needs_no_options = serde_json::from_value::<F>(json!({})).is_ok();
+        let options = if needs_no_options {
+            self.generator.subschema_for::<Option<F>>()
+        } else {
+            self.generator.subschema_for::<F>()
+        };
+        self.shapes.push(json_schema!({
+            "type": "object",
+            "properties": {name: options},
+            "required": [name],
+            "additionalProperties": false,
+        }));
+    }
 }

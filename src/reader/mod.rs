@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 pub use self::avro::AvroReader;
 pub use self::body::BodyReader;
@@ -36,6 +37,24 @@ use crate::record::{Defect, Header, Record};
 
 /// The most extras that one record may have.
 pub(crate) const MAX_EXTRAS: usize = 1024;
+
+/// The one list of the built-in readers, by the names that a topology file uses. Each type is the
+/// reader's factory, its options and their JSON Schema.
+pub(crate) fn add_built_in(catalog: &mut impl Catalog) {
+    catalog.add::<HeaderReader>("headers");
+    catalog.add::<BodyReader>("body");
+    catalog.add::<JsonReader>("json");
+    catalog.add::<AvroReader>("avro");
+    catalog.add::<JsonPointerReader>("json_pointer");
+    catalog.add::<CloudEventsReader>("cloudevents");
+}
+
+/// Something that must know every built-in reader.
+pub(crate) trait Catalog {
+    fn add<F>(&mut self, name: &str)
+    where
+        F: MessageContentReaderFactory + DeserializeOwned + JsonSchema + 'static;
+}
 
 /// Reads the records of one topic. It must not block, and must give the same answer for the same
 /// record, because a record is read again after a failure and by `verify`.
