@@ -1,10 +1,24 @@
-//! Reads the small text files that settings name.
+//! Finds and reads the small text files that settings name.
 
 use std::fmt::Display;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const MAX_BYTES: u64 = 64 << 20;
+
+/// Where a path leads that stands in a file of `folder`. Many programs start from the working
+/// directory instead, so a file that lies only there is an error which says so.
+pub(crate) fn locate(folder: &Path, path: impl AsRef<Path>) -> Result<PathBuf, String> {
+    let (path, located) = (path.as_ref(), folder.join(&path));
+    if !located.exists() && path.exists() {
+        return Err(format!(
+            "{} does not exist. The working directory has `{}`, but a path is relative to the file that holds it; move it there, or give its whole path",
+            located.display(),
+            path.display()
+        ));
+    }
+    Ok(located)
+}
 
 /// Reads a UTF-8 file and drops its byte-order mark. An error names the file.
 pub(crate) fn read(path: &Path) -> Result<String, String> {

@@ -78,7 +78,6 @@ impl Offsets {
         let mut plans =
             Bar::during("topics", |progress| migration.move_groups(&request, progress))?;
         match (&plans[..], self.names.len() == 1, self.scope.json) {
-            ([plan], true, true) => output::json(plan)?,
             ([plan], true, false) => print_one(plan)?,
             (_, _, true) => output::json(&serde_json::json!({"groups": plans}))?,
             (_, _, false) => print_many(&mut plans)?,

@@ -1,14 +1,14 @@
 //! A cluster's brokers and properties, from the topology and from a Java client's file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
 use super::error::Result;
 use super::file;
 use super::tree::Node;
-use crate::kafka::{ClusterSettings, check_property, is_about_security, java};
+use crate::kafka::{ClusterSettings, check_property, is_about_security, java, path_in};
 use crate::{secret, text_file};
 
 type Properties = BTreeMap<String, String>;
@@ -28,8 +28,9 @@ const QUOTES: [char; 7] = ['"', '\'', '\u{2018}', '\u{2019}', '\u{201c}', '\u{20
 
 pub(super) fn cluster(file: &file::Cluster, node: &Node, folder: &Path) -> Result<ClusterSettings> {
     let own = file.properties.clone().unwrap_or_default();
-    let path = file.properties_file.as_ref().map(|path| folder.join(path));
     let in_file = |why| node.near("properties_file").error(why);
+    let path = file.properties_file.as_ref().map(|path| text_file::locate(folder, path));
+    let path = path.transpose().map_err(in_file)?;
     let mut from_file =
         path.as_deref().map(read_properties).transpose().map_err(in_file)?.unwrap_or_default();
     for (key, value) in own.iter().chain(&from_file) {
@@ -51,11 +52,11 @@ pub(super) fn cluster(file: &file::Cluster, node: &Node, folder: &Path) -> Resul
             if name != *key && own.contains_key(&name) {
                 continue;
             }
-            if let Some(path) = node.file().filter(|_| name == *key && !is_path(&name, &value)) {
+            let is_path = path_in(&name, &value).is_some();
+            if let Some(path) = node.file().filter(|_| name == *key && !is_path) {
                 settings.property_files.insert(name.clone(), path.to_owned());
             }
-            // A path that leads somewhere from the working directory has always meant that.
-            let value = located(&name, value, [Path::new(""), folder], folder);
+            let value = located(&name, value, folder).map_err(|why| node.error(why))?;
             settings.properties.insert(name, value);
         }
     }
@@ -78,7 +79,8 @@ pub(super) fn cluster(file: &file::Cluster, node: &Node, folder: &Path) -> Resul
         match translated {
             Ok(translated) => {
                 for (name, value) in translated.into_iter().filter(|(name, _)| !is_given(name)) {
-                    let value = located(&name, value, [file_folder, Path::new("")], file_folder);
+                    let value = located(&name, value, file_folder)
+                        .map_err(|why| in_file(format!("{}: `{key}`: {why}", path.display())))?;
                     settings.properties.insert(name, value);
                 }
             }
@@ -151,23 +153,10 @@ fn remember_if_secret(key: &str, value: &str) {
     }
 }
 
-fn is_path(key: &str, value: &str) -> bool {
-    ((key.ends_with(".location") || key.ends_with(".file")) && value != "probe")
-        || (key == "sasl.oauthbearer.token.endpoint.url" && value.starts_with("file:"))
-}
-
-/// A path below the first of `places` where it exists, or else below `home`, for an error to name.
-fn located(key: &str, value: String, places: [&Path; 2], home: &Path) -> String {
-    if !is_path(key, &value) {
-        return value;
-    }
-    let (scheme, path) = match value.strip_prefix("file:").filter(|_| key.ends_with(".url")) {
-        Some(rest) => ("file:", rest.strip_prefix("//").unwrap_or(rest)),
-        None => ("", &*value),
-    };
-    let found: Option<PathBuf> =
-        places.iter().map(|place| place.join(path)).find(|path| path.exists());
-    format!("{scheme}{}", found.unwrap_or_else(|| home.join(path)).display())
+/// Makes a property's path relative to `folder`, which has the file that holds the property.
+fn located(key: &str, value: String, folder: &Path) -> Result<String, String> {
+    let Some((scheme, path)) = path_in(key, &value) else { return Ok(value) };
+    Ok(format!("{scheme}{}", text_file::locate(folder, path)?.display()))
 }
 
 fn checked_brokers(text: &str) -> Result<String, &'static str> {

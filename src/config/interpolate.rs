@@ -46,7 +46,10 @@ pub(super) fn sole_file(text: &str, folder: &Path) -> Option<PathBuf> {
 
 fn named_file(expression: &str, folder: &Path) -> Option<Result<PathBuf>> {
     let path = expression.strip_prefix("file:").filter(|path| !path.starts_with('-'))?;
-    Some(interpolate(path, folder).map(|path| folder.join(path)))
+    Some(
+        interpolate(path, folder)
+            .and_then(|path| text_file::locate(folder, path).map_err(Error::new)),
+    )
 }
 
 fn value_of(expression: &str, folder: &Path) -> Result<String> {

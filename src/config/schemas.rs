@@ -31,7 +31,9 @@ pub(super) fn schema_source(
     let read = |path: &Option<PathBuf>, key| {
         path.as_ref()
             .map(|path| {
-                text_file::read(&folder.join(path)).map_err(|error| node.near(key).error(error))
+                text_file::locate(folder, path)
+                    .and_then(|path| text_file::read(&path))
+                    .map_err(|error| node.near(key).error(error))
             })
             .transpose()
     };

@@ -94,7 +94,8 @@ impl Streams<'_> {
             }
             (Some(path), id) => {
                 let node = node.near("schema");
-                let text = crate::text_file::read(&self.folder.join(&path))
+                let text = crate::text_file::locate(self.folder, &path)
+                    .and_then(|path| crate::text_file::read(&path))
                     .map_err(|error| node.error(error))?;
                 let schema = Schema::parse(&text, &[])
                     .map_err(|error| node.error(format_args!("{}: {error}", path.display())))?;

@@ -4,7 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 /// Properties that users may not change, with the values that mean the same as ours.
-const RESERVED: [(&str, &[&str], &str); 19] = [
+const RESERVED: [(&str, &[&str], &str); 12] = [
     ("bootstrap.servers", &[], "use `brokers`"),
     ("metadata.broker.list", &[], "use `brokers`"),
     ("group.id", &[], "the group is the topology's `name`"),
@@ -17,37 +17,37 @@ const RESERVED: [(&str, &[&str], &str); 19] = [
         "a reset would skip records silently; see `start_at` and `accept_gaps`",
     ),
     ("isolation.level", &["read_committed"], "aborted records must not be mirrored"),
-    ("enable.partition.eof", &["true"], "it is how the end of a transactional topic is seen"),
     ("acks", &["all", "-1"], "a record counts as written once all in-sync replicas have it"),
     (
         "request.required.acks",
         &["all", "-1"],
         "a record counts as written once all in-sync replicas have it",
     ),
-    ("enable.idempotence", &["true"], "retries would reorder records"),
-    ("enable.gapless.guarantee", &[], "records would overtake a rejected one"),
-    ("message.timeout.ms", &[], "records would overtake one that timed out"),
-    ("delivery.timeout.ms", &[], "records would overtake one that timed out"),
-    ("retries", &[], "records would overtake one that ran out of retries"),
-    ("message.send.max.retries", &[], "records would overtake one that ran out of retries"),
-    ("delivery.report.only.error", &["false"], "every acknowledgement is needed"),
+    ("enable.idempotence", &["true"], "a batch that is sent again must not be written twice"),
     (
         "allow.auto.create.topics",
         &["false"],
-        "the broker's defaults would not match the source; see `create_topics`",
+        "only `create_topics` says whether topics are created",
     ),
 ];
 
-/// These tune librdkafka's consumer and producer, through which no record passes.
-const WITHOUT_EFFECT: [&str; 22] = [
+/// Client files hold these to tune librdkafka's consumer and producer. Here librdkafka only keeps
+/// the group membership.
+const WITHOUT_EFFECT: [&str; 29] = [
     "auto.commit.interval.ms",
     "batch.num.messages",
     "consume.callback.max.messages",
+    "delivery.report.only.error",
+    "delivery.timeout.ms",
     "enable.auto.offset.store",
+    "enable.gapless.guarantee",
+    "enable.partition.eof",
     "fetch.error.backoff.ms",
     "fetch.queue.backoff.ms",
     "message.copy.max.bytes",
     "message.max.bytes",
+    "message.send.max.retries",
+    "message.timeout.ms",
     "metadata.propagation.max.ms",
     "offset.store.method",
     "offset.store.path",
@@ -60,6 +60,7 @@ const WITHOUT_EFFECT: [&str; 22] = [
     "queued.max.messages.kbytes",
     "queued.min.messages",
     "queuing.strategy",
+    "retries",
     "statistics.interval.ms",
     "sticky.partitioning.linger.ms",
 ];
@@ -161,6 +162,16 @@ pub(crate) fn has_no_effect(key: &str) -> bool {
 /// Such a property is honoured or refused, and never passed over.
 pub(crate) fn is_about_security(key: &str) -> bool {
     ["security.", "ssl.", "sasl."].iter().any(|start| key.starts_with(start))
+}
+
+/// The path in a property that names a file, after what stands before it: `file:` or nothing.
+pub(crate) fn path_in<'v>(key: &str, value: &'v str) -> Option<(&'static str, &'v str)> {
+    if key == "sasl.oauthbearer.token.endpoint.url" {
+        let rest = value.strip_prefix("file:")?;
+        return Some(("file:", rest.strip_prefix("//").unwrap_or(rest)));
+    }
+    let names_a_file = key.ends_with(".location") || key.ends_with(".file");
+    (names_a_file && value != "probe").then_some(("", value))
 }
 
 /// Whether librdkafka's member of the group is given the property.

@@ -79,6 +79,44 @@ fn what_cannot_work_is_named_without_a_secret() {
 }
 
 #[test]
+fn a_path_is_relative_to_its_file_and_never_to_the_working_directory() {
+    let streams = "streams: [{from: a}]";
+    for (rest, java) in [
+        ("properties: {ssl.ca.location: here}}", ""),
+        ("properties: {sasl.oauthbearer.token.endpoint.url: 'file:here'}}", ""),
+        ("properties: {sasl.password: '${file:here}'}}", ""),
+        ("properties_file: c}", "ssl.truststore.location=here"),
+        ("properties_file: here}", ""),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |path, text: &str| std::fs::write(folder.path().join(path), text).unwrap();
+        let check = || metamirror(&["check", "conf/t.yaml", "--offline"], folder.path(), b"");
+        std::fs::create_dir(folder.path().join("conf")).unwrap();
+        write("conf/t.yaml", &format!("name: t\n{streams}\nkafka: {{brokers: k, {rest}"));
+        write("conf/c", java);
+        write("here", "client.id=a");
+        let done = check();
+        let cause = "conf/here does not exist. The working directory has `here`";
+        assert!(done.status == 2 && done.stderr.contains(cause), "{rest}: {}", done.stderr);
+
+        write("conf/here", "client.id=a");
+        let done = check();
+        assert_eq!(done.status, 0, "{rest}: {}", done.stderr);
+    }
+}
+
+#[test]
+fn the_tuning_of_librdkafkas_consumer_and_producer_has_no_effect() {
+    for (key, value) in
+        [("retries", "3"), ("delivery.timeout.ms", "9000"), ("enable.partition.eof", "false")]
+    {
+        let done = check(&format!("kafka: {{brokers: k, properties: {{{key}: {value}}}}}"), "");
+        let warning = format!("`{key}` has no effect");
+        assert!(done.status == 0 && done.stdout.contains(&warning), "{key}: {}", done.stderr);
+    }
+}
+
+#[test]
 fn a_security_property_without_effect_gets_a_warning() {
     for (properties, warning) in [
         ("sasl.jaas.config=a.PlainLoginModule required username=u password=p;", "SASL is not used"),

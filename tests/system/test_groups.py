@@ -76,7 +76,7 @@ def test_a_group_changes_its_name_on_the_way_and_finds_it_again_going_back(kafka
 
     kafka.commit(new, f"{name}.mirror", {0: 14})
     for state in ("moved", "already_moved"):
-        assert product.json("offsets", mirrored, "--group", old, "--reverse", "--apply")["state"] == state
+        assert product.plan(mirrored, old, "--reverse", "--apply")["state"] == state
     assert kafka.committed(old, name) == {0: 15}
     assert "one name" in product.call("offsets", mirrored, "--all", "--to-group", "x", status=2).stderr
 
@@ -126,4 +126,4 @@ def test_syncing_never_skips_and_leaves_alone_what_is_in_use(kafka, product, nam
 
     kafka.commit(f"{name}-plain", name, {0: 1, 1: 2})
     await_synced("plain", {0: 1, 1: 2})
-    assert product.json("offsets", topology, "--group", f"{name}-plain", "--apply")["state"] == "moved"
+    assert product.plan(topology, f"{name}-plain", "--apply")["state"] == "moved"

@@ -58,7 +58,7 @@ def test_offsets_refuses_with_what_to_do_next(kafka, product, name, mirrored):
     group = f"{name}-app"
 
     def refusal(*flags):
-        plan = product.json("offsets", mirrored, "--group", group, "--apply", *flags, status=1)
+        plan = product.plan(mirrored, group, "--apply", *flags, status=1)
         assert not plan["applied"]
         return " ".join(plan["refusals"])
 
@@ -75,7 +75,7 @@ def test_offsets_refuses_with_what_to_do_next(kafka, product, name, mirrored):
     member.close()
     assert kafka.committed(group, f"{name}.mirror") == {}
 
-    [move] = product.json("offsets", mirrored, "--group", group, "--apply")["moves"]
+    [move] = product.plan(mirrored, group, "--apply")["moves"]
     assert (move["to_offset"], move["unseen_dead_letters"]["offsets"]) == (5, [5, 15])
     kafka.commit(group, name, {0: 20})
     assert "already has the offset 5" in refusal()
@@ -94,7 +94,7 @@ def test_a_group_gets_what_producers_wrote_straight_to_the_mirror(kafka, product
     product.backfill(mirrored)
     kafka.grow(mirror, 2)
     kafka.commit(group, name, {0: 22})
-    moves = product.json("offsets", mirrored, "--group", group, "--apply")["moves"]
+    moves = product.plan(mirrored, group, "--apply")["moves"]
     assert [(move["to_offset"], move["repeats"]) for move in moves] == [(18, 2), (0, None)]
 
     kafka.commit(group, mirror, {0: 19})
@@ -216,5 +216,5 @@ def test_a_pointer_is_superseded_like_any_dead_letter(kafka, product, name):
 
 def test_going_back_names_the_dead_letters_that_the_group_passes(kafka, product, name, mirrored):
     kafka.commit(f"{name}-app", f"{name}.mirror", {0: 10})
-    [move] = product.json("offsets", mirrored, "--group", f"{name}-app", "--reverse")["moves"]
+    [move] = product.plan(mirrored, f"{name}-app", "--reverse")["moves"]
     assert (move["to_offset"], move["unseen_dead_letters"]["offsets"]) == (11, [5])

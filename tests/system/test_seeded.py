@@ -130,7 +130,7 @@ def test_a_moved_group_never_skips_a_record(kafka, product, name):
 
     for _ in range(3):
         kafka.commit(group, name, {case: rng.randint(0, end) for case, end in enumerate(ends)})
-        plan = product.json("offsets", topology, "--group", group, "--overwrite", "--apply")
+        plan = product.plan(topology, group, "--overwrite", "--apply")
         assert kafka.committed(group, made) == {
             move["partition"]: move["to_offset"] for move in plan["moves"]
         }
@@ -141,7 +141,7 @@ def test_a_moved_group_never_skips_a_record(kafka, product, name):
             assert move["repeats"] == len(gets) - gets.count(None) - len(unread & set(gets))
 
         kafka.commit(group, made, {case: rng.randint(0, len(log)) for case, log in enumerate(logs)})
-        plan = product.json("offsets", topology, "--group", group, "--overwrite", "--reverse", status=1)
+        plan = product.plan(topology, group, "--overwrite", "--reverse", status=1)
         for move, log in zip(plan["moves"], logs, strict=True):
             read, rest = set(log[: move["from_offset"]]) - {None}, log[move["from_offset"] :]
             assert (move["to_offset"] is None) == (None in rest)

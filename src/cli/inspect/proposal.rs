@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::kafka::path_in;
 use crate::migrate::inspect::Survey;
 use crate::secret::is_secret_key;
 
@@ -52,6 +53,18 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("expected KEY=VALUE")
 }
 
+/// A path among the arguments starts at the working directory, and one in a topology at that file.
+fn with_whole_paths(properties: &[(String, String)]) -> std::io::Result<Vec<(String, String)>> {
+    let mut properties = properties.to_vec();
+    for (key, value) in &mut properties {
+        let file = path_in(key, value).filter(|(_, path)| !path.is_empty() && !path.contains("${"));
+        if let Some((scheme, path)) = file {
+            *value = format!("{scheme}{}", std::path::absolute(path)?.display());
+        }
+    }
+    Ok(properties)
+}
+
 impl Connection {
     /// With `variables` it is the proposal: it has the target, and a secret that was given as plain
     /// text is replaced by a variable, which is added.
@@ -90,7 +103,8 @@ impl Connection {
                 );
             }
             if !properties.is_empty() {
-                yaml += &format!("  properties:\n{}", section(key, "    ", properties.clone()));
+                let properties = with_whole_paths(properties)?;
+                yaml += &format!("  properties:\n{}", section(key, "    ", properties));
             }
         }
         let registry = self.registry.iter().map(|url| ("registry".to_owned(), url.clone()));

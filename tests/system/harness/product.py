@@ -118,6 +118,11 @@ class Product:
     def json(self, *arguments, **options):
         return json.loads(self.call(*arguments, "--json", **options).stdout)
 
+    def plan(self, topology, group, *flags, **options):
+        """What `offsets` says of one group."""
+        [plan] = self.json("offsets", topology, "--group", group, *flags, **options)["groups"]
+        return plan
+
     def backfill(self, topology, **options):
         return self.call("run", topology, "--listen", "127.0.0.1:0", "--until-end", **options)
 
