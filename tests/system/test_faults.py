@@ -15,7 +15,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from harness import eventually, hermes
-from harness.kafka import OwnKafka, send
+from harness.kafka import FOREVER, OwnKafka, send
 
 PARTITIONS = 3
 SESSION_SECONDS = 6
@@ -96,7 +96,7 @@ class Trial:
         self.kafka, self.product, self.registry = kafka, product, registry
         self.random = random.Random(seed)
         self.topics = [f"{product.name}.{end}" for end in ("orders", "pay_avro")]
-        kafka.create_all(self.topics, PARTITIONS, {"retention.ms": -1})
+        kafka.create_all(self.topics, PARTITIONS, FOREVER)
         properties = {"session.timeout.ms": SESSION_SECONDS * 1000, "transaction.timeout.ms": 5000}
         other_cluster = {"target": {"brokers": target.address, "properties": properties}} if target else {}
         self.load = Load(kafka, self.topics, per_second)

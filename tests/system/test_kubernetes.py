@@ -391,7 +391,7 @@ def test_the_rendered_deployment_mirrors_and_answers_its_probes(
         "serviceMonitor": {"enabled": True},
     }
     rendered = client.render(values, "--set-file", f"topology={file}")
-    assert "s3cret" not in json.dumps(rendered)
+    assert schemas["token"] in rendered.config("orders-metamirror")["topology.yaml"]
 
     container = rendered.container()
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
@@ -445,8 +445,12 @@ def test_the_dockerfile_fits_the_repository_and_the_chart(client):
     copied = [path for line in re.findall(r"^COPY (?!--from)(.+) \S+$", text, re.M) for path in line.split()]
     assert sorted(copied) == sorted(admitted)
     assert [path for path in copied if not (ROOT / path).exists()] == []
-    features = re.findall(r"[\w-]+", re.search(r"^ARG FEATURES=(.*)", text, re.M)[1])
-    assert set(features) <= tomllib.loads((ROOT / "Cargo.toml").read_text())["features"].keys()
+    manifest = tomllib.loads((ROOT / "Cargo.toml").read_text())
+    comment, default = re.search(r"^(#.*)\nARG FEATURES=(.*)", text, re.M).groups()
+    named = re.findall(r"`([\w-]+)`", comment) + re.findall(r"[\w-]+", default)
+    assert set(named) == manifest["features"].keys()
+    assert '--features "${FEATURES}"' in text
+    assert "build.rs" in copied and "\nARG METAMIRROR_COMMIT=" in text
     context = client.render().pod()["spec"]["securityContext"]
     assert f"\nUSER {context['runAsUser']}:{context['runAsGroup']}\n" in text
 

@@ -17,7 +17,7 @@ from cloudevents.core.bindings.kafka import (
 from cloudevents.core.v1.event import CloudEvent
 
 from harness import ROOT, eventually, hermes
-from harness.kafka import Record
+from harness.kafka import FOREVER, Record
 
 OUTSIDE_MAIN = """
 use metamirror::reader::{Content, MessageContentReader, Reading, Topic};
@@ -125,9 +125,9 @@ def test_the_cloudevents_sdk_reads_the_cloudevents_style(kafka, product, name, r
         CloudEvent(attributes | {"datacontenttype": "application/octet-stream"}, b"\xff\0"),
     ]
     messages = [encode(event) for encode in (to_structured_event, to_binary_event) for event in events]
-    kafka.produce(kafka.create(name), [Record(m.value, None, list(m.headers.items())) for m in messages])
+    kafka.create(name, config=FOREVER)
+    kafka.produce(name, [Record(m.value, None, list(m.headers.items())) for m in messages])
     kafka.produce(name, [hermes.order(7, at=1_700_000_000_123), hermes.payment(8)])
-    kafka.create(f"{name}.mirror", config={"retention.ms": -1})
     registry.register(name, 1, 44, hermes.SCHEMA)
     streams = [
         {"from": name, "readers": ["cloudevents", "headers", "body"], "output": {"headers": "cloudevents"}}

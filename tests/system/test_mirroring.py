@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from harness import ROOT, eventually, hermes
-from harness.kafka import DAY, Record, send
+from harness.kafka import DAY, FOREVER, Record, send
 
 CASES = ROOT / "tests/conformance"
 
@@ -48,7 +48,7 @@ def test_conformance_cases_pass_through_real_kafka(kafka, product, name, guarant
         by_topic.setdefault(f"{name}.{case['input']['topic']}", []).append(case)
     producer = kafka.producer()
     for topic, group in by_topic.items():
-        kafka.create(topic, config={"retention.ms": -1})
+        kafka.create(topic, config=FOREVER)
         for given in (case["input"] for case in group):
             key, value, headers = given["key"], given["value"], to_headers(given["headers"])
             send(producer, topic, Record(to_bytes(value), to_bytes(key), headers, 0, given["timestamp"]))

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from harness import eventually, hermes
-from harness.kafka import EAGER, TABLE, OwnKafka, Record
+from harness.kafka import EAGER, FOREVER, TABLE, OwnKafka, Record
 
 QUICKLY = ("--quiet-for", "1s")
 
@@ -23,8 +23,8 @@ def outcomes(product, *arguments, status=0):
 
 
 def test_a_topic_goes_through_every_stage(kafka, product, name, guarantee):
-    kafka.produce(kafka.create(name, 2), hermes.orders(10, 2, at=1_700_000_000_000 + hermes.now() % 1000))
-    kafka.configure(name, "retention.ms", -1)
+    kafka.create(name, 2, FOREVER)
+    kafka.produce(name, hermes.orders(10, 2, at=1_700_000_000_000 + hermes.now() % 1000))
     kafka.commit(f"{name}-app", name, {0: 1})
     topology = product.topology(kafka.address, [{"from": name}], guarantee=guarantee)
 

@@ -85,9 +85,8 @@ def test_a_dead_letter_outlives_its_source_record_and_a_week(kafka, product, nam
     """The old record stays in the source only for the new one in its segment."""
     old = hermes.broken_order(0)
     old.timestamp = hermes.now() - 6 * DAY
-    kafka.produce(
-        kafka.create(name, config={"retention.ms": 3_600_000}), [old, hermes.order(1)], linger_ms=500
-    )
+    kafka.produce(kafka.create(name), [old, hermes.order(1)])
+    kafka.configure(name, "retention.ms", 3_600_000)
     topology = product.topology(kafka.address, [{"from": name}])
     product.backfill(topology)
 

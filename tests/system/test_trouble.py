@@ -3,7 +3,7 @@
 import pytest
 
 from harness import eventually, free_port, hermes, wire
-from harness.kafka import OwnKafka, Record
+from harness.kafka import FOREVER, OwnKafka, Record
 from harness.product import accept_token
 
 
@@ -98,7 +98,7 @@ def test_header_names_of_any_bytes_are_kept(kafka, product, name):
 
 def test_a_timestamp_of_zero_does_not_become_the_present(kafka, product, name):
     for topic in (name, f"{name}.mirror"):
-        kafka.create(topic, config={"retention.ms": -1})
+        kafka.create(topic, config=FOREVER)
     kafka.ends(name)
     wire.produce(kafka.address, name, b"{}", [], timestamp=0)
     wire.produce(kafka.address, name, b"{}", [], timestamp=-1)

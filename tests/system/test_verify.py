@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from harness import eventually, hermes
-from harness.kafka import DAY, TABLE, Record, send
+from harness.kafka import DAY, FOREVER, TABLE, Record, send
 
 START = hermes.now() - 600_000
 
@@ -94,7 +94,7 @@ def test_what_left_the_mirror_while_the_source_must_keep_it_is_lost(audit):
 
 def test_segments_that_roll_at_other_times_are_no_loss(kafka, product, name):
     """The source keeps its old records for the new ones in their segment. The mirror really deletes them."""
-    kafka.create(name, config={"retention.ms": -1})
+    kafka.create(name, config=FOREVER)
     kafka.create(f"{name}.mirror", config={"retention.ms": DAY})
     topology = product.topology(kafka.address, [{"from": name}])
     kafka.produce(name, hermes.orders(10, at=hermes.now() - 2 * DAY))

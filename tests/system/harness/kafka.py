@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+import uuid
 from dataclasses import dataclass, field
 
 from confluent_kafka import (
@@ -27,7 +28,9 @@ from confluent_kafka.admin import (
 from . import ROOT, eventually
 
 EAGER = ROOT / "tests/kafka/eager.properties"
+MINUTE = 60_000
 DAY = 86_400_000
+FOREVER = {"retention.ms": -1}
 # A topic whose closed segments are compacted at once, and whose tombstones are soon cleaned.
 TABLE = {
     "cleanup.policy": "compact",
@@ -127,6 +130,8 @@ class Kafka:
         resource = ConfigResource("topic", topic, incremental_configs=[entry])
         self.admin.incremental_alter_configs([resource])[resource].result(60)
         eventually(lambda: self.settings(topic)[key] == str(value))
+        # A broker shows a change before its logs follow it, but ends one change before it shows the next.
+        self.delete(self.create(f"__after-{uuid.uuid4().hex}"))
 
     def expire(self, topic, before, partition=0):
         """Does what retention does."""
@@ -143,11 +148,22 @@ class Kafka:
         return Producer(self.config | defaults | dotted)
 
     def produce(self, topic, records, **properties):
+        """Fails on a record that retention may remove at once, since a test would race the broker for it."""
         producer, errors = self.producer(delivery_report_only_error=True, **properties), []
+        now = oldest = int(time.time() * 1000)
         for record in records:
+            oldest = min(oldest, record.timestamp) if record.timestamp > 0 else oldest
             send(producer, topic, record, lambda error, _: errors.append(error))
         assert producer.flush(120) == 0
         assert errors == []
+        # Only old records are worth a request.
+        if now - oldest > MINUTE:
+            assert self.keeps(topic, now - oldest), f"create {topic} with a longer retention.ms"
+
+    def keeps(self, topic, age):
+        """Whether retention leaves a record of this age alone."""
+        settings = self.settings(topic)
+        return "delete" not in settings["cleanup.policy"] or not 0 <= int(settings["retention.ms"]) <= age
 
     def ends(self, topic):
         def ask():

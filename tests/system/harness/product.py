@@ -12,8 +12,9 @@ import urllib.request
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from . import BINARY, eventually
+from . import BINARY, ROOT, eventually
 
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -63,6 +64,8 @@ class Process:
         ]
 
     def metric(self, name, **labels):
+        """A metric without samples counts as 0, so a wrong name must fail here."""
+        assert f"| `metamirror_{name}`" in MANUAL, name
         return sum(sample.value for sample in self.samples(name, **labels))
 
     def await_ready(self):
