@@ -8,6 +8,9 @@ from harness.product import Product
 from harness.registry import Registry
 from harness.secured import secured_kafka
 
+# That test belongs to the long suite, and needs an earlier release's binary.
+collect_ignore = [] if os.environ.get("EARLIER") else ["test_rolling_upgrade.py"]
+
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):

@@ -14,7 +14,7 @@ import time
 import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from harness import eventually, hermes
+from harness import BINARY, eventually, hermes
 from harness.kafka import FOREVER, OwnKafka, send
 
 PARTITIONS = 3
@@ -91,8 +91,8 @@ def judge(kafka, topic, is_avro, count):
 
 
 class Trial:
-    def __init__(self, kafka, product, registry, guarantee, seed, per_second, target=None):
-        self.target = target or kafka
+    def __init__(self, kafka, product, registry, guarantee, seed, per_second, target=None, binary=BINARY):
+        self.target, self.binary = target or kafka, binary
         self.kafka, self.product, self.registry = kafka, product, registry
         self.random = random.Random(seed)
         self.topics = [f"{product.name}.{end}" for end in ("orders", "pay_avro")]
@@ -118,7 +118,7 @@ class Trial:
 
     def scale_to(self, count):
         while len(self.running) < count:
-            self.running.append(self.product.run(self.topology))
+            self.running.append(self.product.run(self.topology, binary=self.binary))
         while len(self.running) > count:
             self.running.pop(self.random.randrange(len(self.running))).stop()
         self.await_flow()
@@ -224,21 +224,27 @@ class Trial:
         return sum(verdicts, collections.Counter())
 
 
-@pytest.mark.timeout(3600)
-def test_faults_lose_and_alter_nothing(tmp_path, product, registry, guarantee):
-    faults, records = int(os.environ.get("FAULTS", 6)), int(os.environ.get("RECORDS", 0))
-    seed = int(os.environ.get("SEED", 1))
-    (tmp_path / "broker.properties").write_text(BROKER_PROPERTIES)
+@contextlib.contextmanager
+def clusters(folder, guarantee):
+    """The source's cluster and, if CLUSTERS asks for it, the target's."""
+    (folder / "broker.properties").write_text(BROKER_PROPERTIES)
     # Kafka 4.4.0 drops the transaction markers of a partition that has no leader at all (KAFKA-20734),
     # so exactly-once needs a cluster that survives the loss of a broker.
     nodes = os.environ.get("NODES", 3 if guarantee == "exactly_once" else 1)
     variables = {
         "KAFKA_NODES": nodes,
-        "KAFKA_PROPERTIES": tmp_path / "broker.properties",
+        "KAFKA_PROPERTIES": folder / "broker.properties",
     }
     with contextlib.ExitStack() as stack:
-        folders = ["kafka", "target"][: int(os.environ.get("CLUSTERS", 1))]
-        kafka, *target = (stack.enter_context(OwnKafka(tmp_path / f, **variables)) for f in folders)
+        names = ["kafka", "target"][: int(os.environ.get("CLUSTERS", 1))]
+        yield [stack.enter_context(OwnKafka(folder / name, **variables)) for name in names]
+
+
+@pytest.mark.timeout(3600)
+def test_faults_lose_and_alter_nothing(tmp_path, product, registry, guarantee):
+    faults, records = int(os.environ.get("FAULTS", 6)), int(os.environ.get("RECORDS", 0))
+    seed = int(os.environ.get("SEED", 1))
+    with clusters(tmp_path, guarantee) as (kafka, *target):
         trial = Trial(kafka, product, registry, guarantee, seed, max(1000, records / (faults * 7)), *target)
         plan = [
             *FAULT_KINDS,

@@ -1,5 +1,6 @@
-"""Produces and fetches raw record batches, for bytes that no client library will write or show."""
+"""Raw record batches and committed offsets, for bytes that no client library will write or show."""
 
+import io
 import socket
 import struct
 
@@ -63,3 +64,36 @@ def batches(address, topic):
         magic = rest[16]
         yield magic, ("none", "gzip", "snappy", "lz4", "zstd")[rest[22 if magic == 2 else 17] & 7]
         rest = rest[12 + struct.unpack(">i", rest[8:12])[0] :]
+
+
+def short_string(text):
+    return struct.pack(">h", len(text.encode())) + text.encode()
+
+
+def offsets(address, group):
+    """A group's offsets on a single broker. Confluent's client would add stray bytes to their metadata."""
+    answer = io.BytesIO(request(address, 9, 5, short_string(group) + struct.pack(">i", -1))[8:])
+
+    def number(size):
+        return int.from_bytes(answer.read(size), "big", signed=True)
+
+    def text():
+        return answer.read(max(0, number(2))).decode()
+
+    found = []
+    for _ in range(number(4)):
+        topic = text()
+        for _ in range(number(4)):
+            place = {"topic": topic, "partition": number(4), "offset": number(8)}
+            found.append(place | {"leader_epoch": number(4), "metadata": text()})
+            assert number(2) == 0
+    assert number(2) == 0
+    return sorted(found, key=lambda offset: (offset["topic"], offset["partition"]))
+
+
+def commit(address, group, topic, partition, offset, leader_epoch, metadata):
+    """Commits one of those offsets as it was read."""
+    no_member = struct.pack(">i", -1) + short_string("")
+    place = struct.pack(">i", 1) + short_string(topic) + struct.pack(">ii", 1, partition)
+    position = struct.pack(">qi", offset, leader_epoch) + short_string(metadata)
+    assert request(address, 8, 6, short_string(group) + no_member + place + position)[-2:] == b"\0\0"
