@@ -9,11 +9,12 @@ use super::output::{self, Bar, count, describe_record};
 use super::record_file::RecordFile;
 use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
-use crate::migrate::dead_letters::{Group, Selection, Summary};
-use crate::migrate::replay::{Mended, ReplayOptions};
+use crate::migrate::dead_letters::{
+    self, LetterRow, LetterSummary, Mended, ReplayOptions, Selection,
+};
 use crate::migrate::{Migration, Sources};
 use crate::record::file::Line;
-use crate::record::{Partition, Reason, Record};
+use crate::record::{Reason, Record};
 
 const MAX_NOTE_BYTES: usize = 4096;
 
@@ -108,7 +109,7 @@ impl DeadLetters {
             }
             Self::Export { file, .. } => (export(&migration, &selection, &file)?, false),
             Self::Dismiss { note, dry_run, .. } => {
-                (migration.dismiss_dead_letters(&selection, &note, dry_run)?, dry_run)
+                (dead_letters::dismiss(&mut migration, &selection, &note, dry_run)?, dry_run)
             }
             Self::Replay { dry_run, include_unknown, include_dismissed, from, .. } => {
                 let options = ReplayOptions {
@@ -119,19 +120,20 @@ impl DeadLetters {
                 };
                 (
                     Bar::during("topics", |progress| {
-                        migration.replay(&selection, &options, progress)
+                        dead_letters::replay(&mut migration, &selection, &options, progress)
                     })?,
                     dry_run,
                 )
             }
         };
-        let groups = summary.groups.into_vec();
+        let verdict = Verdict::findings_if(summary.has_failures());
+        let groups = summary.into_rows();
         if as_json {
             output::json(&json!({"dry_run": dry_run, "groups": groups}))
         } else {
             print(&groups)
         }?;
-        Ok(Verdict::findings_if(summary.has_failures))
+        Ok(verdict)
     }
 }
 
@@ -143,13 +145,13 @@ fn list(
     as_json: bool,
 ) -> anyhow::Result<Verdict> {
     let show = show.unwrap_or(if selection.offsets.is_empty() { 0 } else { 100 }).into();
-    let (groups, records) = migration.list_dead_letters(selection, only_open, show)?;
+    let (groups, records) = dead_letters::list(migration, selection, only_open, show)?;
     if as_json {
         let records: Vec<_> = records.iter().map(Line::from).collect();
-        output::json(&json!({"groups": groups.into_vec(), "records": records}))?;
+        output::json(&json!({"groups": groups.into_rows(), "records": records}))?;
         return Ok(Verdict::Clean);
     }
-    print(&groups.into_vec())?;
+    print(&groups.into_rows())?;
     for record in &records {
         let Record { topic, partition, offset, .. } = record;
         output::line(format_args!(
@@ -160,12 +162,16 @@ fn list(
     Ok(Verdict::Clean)
 }
 
-fn export(migration: &Migration, selection: &Selection, path: &Path) -> anyhow::Result<Summary> {
-    let mut summary = Summary::default();
+fn export(
+    migration: &Migration,
+    selection: &Selection,
+    path: &Path,
+) -> anyhow::Result<LetterSummary> {
+    let mut summary = LetterSummary::default();
     let earlier = std::fs::read(path).unwrap_or_default();
     output::replace_file(path, |file| {
         let mut unmatched = Some(&earlier[..]);
-        summary = migration.export_dead_letters(selection, |record, reason| {
+        summary = dead_letters::export(migration, selection, |record, reason| {
             let mut line = Line::from(record);
             line.reason = Some(reason.to_owned());
             let text = serde_json::to_string(&line)? + "\n";
@@ -185,21 +191,21 @@ fn export(migration: &Migration, selection: &Selection, path: &Path) -> anyhow::
 }
 
 fn read_mended(path: &Path) -> Result<Mended, WrongCall> {
-    let (mut file, mut mended) = (RecordFile::open(path)?, Mended::new());
+    let (mut file, mut mended) = (RecordFile::open(path)?, Mended::default());
     while let Some(line) = file.read()? {
         if line.offset.is_none() {
             return Err(file.wrong("the line has no `offset`; keep the topic, partition and offset that `export` wrote"));
         }
-        let record = Record::from(line);
-        let place = (Partition::new(&*record.topic, record.partition), record.offset);
-        if mended.insert(place, record).is_some() {
-            return Err(file.wrong("an earlier line has the same topic, partition and offset"));
+        if !mended.insert(Record::from(line)) {
+            return Err(file.wrong(
+                "an earlier line has the same topic, partition and offset, and the same timestamp",
+            ));
         }
     }
     Ok(mended)
 }
 
-fn print(groups: &[Group]) -> anyhow::Result<()> {
+fn print(groups: &[LetterRow]) -> anyhow::Result<()> {
     let Some(first) = groups.first() else { return output::line("No dead letters.") };
     let rows = groups.iter().map(|group| {
         let reason = group

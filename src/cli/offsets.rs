@@ -9,7 +9,7 @@ use super::scope::duration;
 use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
 use crate::migrate::Sources;
-use crate::migrate::offsets::{GroupChoice, GroupState, Plan, Request};
+use crate::migrate::offsets::{self, GroupChoice, GroupState, MoveOptions, Plan};
 use crate::migrate::state::Side;
 use crate::pattern::NamePattern;
 
@@ -58,7 +58,7 @@ impl Offsets {
         let names = self.names.iter().cloned().collect();
         let groups =
             GroupChoice::new(names, self.pattern.clone(), self.exclude, self.to_group.clone());
-        let request = Request {
+        let options = MoveOptions {
             groups: groups.map_err(WrongCall)?,
             to: if self.reverse { Side::Source } else { Side::Mirror },
             overwrite: self.overwrite,
@@ -68,7 +68,7 @@ impl Offsets {
         };
         let mut migration = self.scope.open(loader, Sources::Required)?;
         if let Some(own) =
-            self.names.iter().chain(&self.to_group).find(|name| migration.job.owns_group(name))
+            self.names.iter().chain(&self.to_group).find(|name| migration.job().owns_group(name))
         {
             return Err(WrongCall(format!(
                 "`{own}` is the topology's own group; name a consumer's"
@@ -76,7 +76,7 @@ impl Offsets {
             .into());
         }
         let mut plans =
-            Bar::during("topics", |progress| migration.move_groups(&request, progress))?;
+            Bar::during("topics", |progress| offsets::run(&mut migration, &options, progress))?;
         match (&plans[..], self.names.len() == 1, self.scope.json) {
             ([plan], true, false) => print_one(plan)?,
             (_, _, true) => output::json(&serde_json::json!({"groups": plans}))?,

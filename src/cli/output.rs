@@ -11,7 +11,7 @@ use comfy_table::presets::NOTHING;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::WrongCall;
-use crate::migrate::Progress;
+use crate::migrate::OnProgress;
 use crate::observe::logging::BARS;
 use crate::record::{Record, excerpt};
 
@@ -130,7 +130,7 @@ impl Bar {
     }
 
     /// Shows the progress that `work` reports, and clears the bar before anything is printed.
-    pub fn during<T>(what: &'static str, work: impl FnOnce(Progress) -> T) -> T {
+    pub fn during<T>(what: &'static str, work: impl FnOnce(OnProgress) -> T) -> T {
         let bar = Self::new(what);
         work(&|done, total| bar.show(done, total))
     }

@@ -8,7 +8,7 @@ use super::scope::duration;
 use super::{Scope, Verdict};
 use crate::config::Loader;
 use crate::migrate::Sources;
-use crate::migrate::promote::{Outcome, PromotionState, Request};
+use crate::migrate::promote::{self, PromoteOptions, PromotionOutcome, PromotionState};
 
 #[derive(clap::Args)]
 pub(super) struct Promote {
@@ -31,12 +31,12 @@ pub(super) struct Promote {
 impl Promote {
     pub fn execute(self, loader: &Loader) -> anyhow::Result<Verdict> {
         let outcomes = if self.undo {
-            self.scope.open(loader, Sources::Optional)?.undo_promotions(self.apply)?
+            promote::undo(&mut self.scope.open(loader, Sources::Optional)?, self.apply)?
         } else {
             let migration = self.scope.open(loader, Sources::Required)?;
             let wait = self.wait.unwrap_or_default();
-            let request = Request { quiet_for: self.quiet_for, wait, apply: self.apply };
-            Bar::during("audit", |progress| migration.promote(&request, progress))?
+            let options = PromoteOptions { quiet_for: self.quiet_for, wait, apply: self.apply };
+            Bar::during("audit", |progress| promote::run(&migration, &options, progress))?
         };
         if self.scope.json {
             output::json(&serde_json::json!({"topics": outcomes}))?;
@@ -48,13 +48,13 @@ impl Promote {
         ))
     }
 
-    fn print(&self, outcomes: &[Outcome]) -> anyhow::Result<()> {
+    fn print(&self, outcomes: &[PromotionOutcome]) -> anyhow::Result<()> {
         let rows = outcomes.iter().map(|outcome| {
             [
                 outcome.topic.to_string(),
                 words(outcome.state).into(),
                 outcome.boundary.as_ref().map_or("-".into(), |boundary| count(boundary.native)),
-                outcome.reason.clone().unwrap_or_default(),
+                outcome.reason.as_ref().map(ToString::to_string).unwrap_or_default(),
             ]
         });
         output::table(["TOPIC", "STATE", "NATIVE RECORDS", ""], rows)?;

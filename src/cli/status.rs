@@ -8,7 +8,7 @@ use super::output::{self, count, foreign_text, known, span_of_time};
 use super::{Scope, Verdict};
 use crate::config::Loader;
 use crate::discovery::{Access, MetadataRefresher};
-use crate::migrate::readers::Place;
+use crate::migrate::groups::Place;
 use crate::migrate::status::{GroupStatus, MigrationStatus, Stage, StatusReader, TopicStatus};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);

@@ -8,7 +8,8 @@ use super::{Scope, Verdict, WrongCall};
 use crate::clock::now_ms;
 use crate::config::{Loader, parse_time};
 use crate::migrate::Sources;
-use crate::migrate::verify::{Counts, Kind, Report, Request};
+use crate::migrate::verify::{self, Handover, VerifyOptions};
+use crate::mirror::{AuditReport, Counts, Kind};
 
 #[derive(clap::Args)]
 pub(super) struct Verify {
@@ -43,7 +44,7 @@ impl Verify {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(WrongCall("--since must be earlier than --until".into()).into());
         }
-        let request = Request {
+        let options = VerifyOptions {
             since: self.since,
             until: self.until,
             complete: self.complete,
@@ -52,15 +53,15 @@ impl Verify {
             as_promoted: false,
         };
         let migration = self.scope.open(loader, Sources::Required)?;
-        let audit = || Bar::during("verify", |progress| migration.verify(request, progress));
-        let mut report = Report::default();
+        let audit = || Bar::during("verify", |progress| verify::run(&migration, options, progress));
+        let mut report = AuditReport::default();
         match &self.report {
             // The file is opened first, so that a wrong path shows before the audit.
             Some(path) => output::replace_file(path, |file| {
                 report = audit()?;
                 serde_json::to_writer_pretty(
                     &mut *file,
-                    &migration.handover(&report, self.complete)?,
+                    &Handover::new(&migration, &report, self.complete)?,
                 )?;
                 Ok(writeln!(file)?)
             })?,
@@ -74,7 +75,7 @@ impl Verify {
 /// How many topics a note names.
 const MAX_LISTED: usize = 10;
 
-fn print(report: &Report) -> anyhow::Result<()> {
+fn print(report: &AuditReport) -> anyhow::Result<()> {
     print_topics(report)?;
     if !report.findings.is_empty() {
         output::line("")?;
@@ -114,7 +115,7 @@ fn print(report: &Report) -> anyhow::Result<()> {
     output::line(verdict(report))
 }
 
-fn print_topics(report: &Report) -> anyhow::Result<()> {
+fn print_topics(report: &AuditReport) -> anyhow::Result<()> {
     let mut topics = BTreeMap::<&str, Counts>::new();
     for partition in &report.partitions {
         topics.entry(&partition.topic).or_default().add(&partition.counts);
@@ -151,7 +152,7 @@ fn print_topics(report: &Report) -> anyhow::Result<()> {
     )
 }
 
-fn print_findings(report: &Report) -> anyhow::Result<()> {
+fn print_findings(report: &AuditReport) -> anyhow::Result<()> {
     let offset = |offset: Option<i64>| offset.map_or("-".into(), |offset| offset.to_string());
     let rows = report.findings.iter().map(|found| {
         [
@@ -166,7 +167,7 @@ fn print_findings(report: &Report) -> anyhow::Result<()> {
     output::table(["FINDING", "TOPIC", "PARTITION", "OFFSET", "MIRROR OFFSET", "DETAIL"], rows)
 }
 
-fn verdict(report: &Report) -> String {
+fn verdict(report: &AuditReport) -> String {
     let total = |kind| report.totals.get(kind);
     let verdict = if !report.sound {
         "FAILED"

@@ -236,7 +236,7 @@ impl<'a> Builder<'a> {
     fn add_mirrored(&mut self, source: &Record, output: &Record, facts: &Facts) -> Visit {
         let size = output.size();
         let known_size = (self.codec == Codec::None).then_some(size);
-        if let Some(defect) = self.mirror.limits().objection(output, known_size, self.now_ms) {
+        if let Some(defect) = self.mirror.limits().sure_rejection(output, known_size, self.now_ms) {
             return self.add_dead_letter(source, &defect);
         }
         match self.lookbacks.mirror.next_from(source.offset) {
@@ -336,10 +336,11 @@ impl<'a> Builder<'a> {
         loop {
             let letter = dead_letter::write(source, defect, form, &link.partition().topic);
             let known_size = (self.codec == Codec::None).then(|| letter.size());
-            let Some(objection) = link.limits().objection(&letter, known_size, self.now_ms) else {
+            let Some(rejection) = link.limits().sure_rejection(&letter, known_size, self.now_ms)
+            else {
                 return Ok((letter, form));
             };
-            form = lesser(form, objection.reason(), self.now_ms).ok_or(objection.to_string())?;
+            form = lesser(form, rejection.reason(), self.now_ms).ok_or(rejection.to_string())?;
         }
     }
 

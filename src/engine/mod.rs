@@ -59,6 +59,5 @@ pub(crate) use self::io::Endpoint;
 pub(crate) use self::io::{Input, Lane, Output, RequestId};
 pub(crate) use self::machine::Engine;
 pub(crate) use self::mode::{Mode, positions_group};
-pub(crate) use self::rejection::refusal;
 pub(crate) use self::stop::{Cause, PartitionStatus, Stop};
 pub(crate) use self::tuning::{ClientTuning, FetchTuning, Tuning};

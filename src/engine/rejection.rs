@@ -65,7 +65,7 @@ impl Rejections {
             let verdict = self.verdicts.entry(batch.last_offset).or_default();
             match batch.form {
                 Some(form) => verdict.form = Some(lesser(form, reason, now_ms).ok_or(reason)),
-                None => verdict.defect = Some(refusal(reason)),
+                None => verdict.defect = Some(Defect::rejected_by_mirror(reason)),
             }
         } else if reason == Reason::RecordTooLarge {
             self.max_bytes.insert(output, batch.bytes / 2);
@@ -99,10 +99,6 @@ impl Rejections {
             self.written_letters = self.written_letters.split_off(&offset);
         }
     }
-}
-
-pub(crate) fn refusal(reason: Reason) -> Defect {
-    Defect::new(reason, "the mirror topic rejected the record")
 }
 
 /// A dead letter keeps its source's timestamp, unless its topic would refuse that or delete it soon.

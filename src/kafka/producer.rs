@@ -12,7 +12,12 @@ use crate::record::{Partition, Record};
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 const REPLICATION_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Guard<'a> = &'a dyn Fn() -> Result<(), KafkaError>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    Acknowledged,
+    /// An attempt was not allowed. An earlier one may have been written.
+    GivenUp,
+}
 
 pub(crate) struct Producer {
     client: Client,
@@ -34,16 +39,16 @@ impl Producer {
 
     /// Each partition's records go in one batch.
     pub fn deliver(&mut self, records: &[Record], codec: Codec) -> Result<(), KafkaError> {
-        self.deliver_while(&|| Ok(()), records, codec)
+        self.deliver_while(&|| true, records, codec).map(|_acknowledged| ())
     }
 
-    /// As `deliver`, but `is_allowed` is asked just before each attempt, and its error ends the delivery.
+    /// As `deliver`, but `is_allowed` is asked just before each attempt.
     pub fn deliver_while(
         &mut self,
-        is_allowed: Guard,
+        is_allowed: &dyn Fn() -> bool,
         records: &[Record],
         codec: Codec,
-    ) -> Result<(), KafkaError> {
+    ) -> Result<Delivery, KafkaError> {
         let mut writers = BTreeMap::<Partition, BatchWriter>::new();
         for record in records {
             let partition = Partition::new(&*record.topic, record.partition);
@@ -51,22 +56,23 @@ impl Producer {
         }
         for (partition, writer) in writers {
             let batch = writer.finish(codec, &mut self.compressor);
-            if let Err(error) = self.send(is_allowed, partition, &batch) {
+            let sent = self.send(is_allowed, partition, &batch);
+            if sent != Ok(Delivery::Acknowledged) {
                 // The batch may have been written, so its sequence must not serve other records.
                 self.first_stamp = None;
                 self.next_stamps.clear();
-                return Err(error);
+                return sent;
             }
         }
-        Ok(())
+        Ok(Delivery::Acknowledged)
     }
 
     fn send(
         &mut self,
-        is_allowed: Guard,
+        is_allowed: &dyn Fn() -> bool,
         partition: Partition,
         batch: &RecordBatch,
-    ) -> Result<(), KafkaError> {
+    ) -> Result<Delivery, KafkaError> {
         let first_stamp = self.first_stamp()?;
         let stamp = self.next_stamps.get(&partition).copied().unwrap_or(first_stamp);
         let request = Produce {
@@ -74,17 +80,19 @@ impl Producer {
             timeout: REPLICATION_TIMEOUT,
             batches: [(partition.clone(), (stamp, batch.clone()))].into(),
         };
-        self.client.retry(DELIVERY_TIMEOUT, |attempt| {
+        let delivery = self.client.retry(DELIVERY_TIMEOUT, |attempt| {
             let leader = Destination::Broker(attempt.leaders(&[&partition])?[0].broker);
-            is_allowed()?;
+            if !is_allowed() {
+                return Ok(Delivery::GivenUp);
+            }
             let answers = attempt.call_slowly(leader, request.clone(), REPLICATION_TIMEOUT);
             match answer_for(&answers, &partition) {
                 Err(error) if error.code() != Some(Code::DuplicateSequenceNumber) => Err(error),
-                _ => Ok(()),
+                _ => Ok(Delivery::Acknowledged),
             }
         })?;
         self.next_stamps.insert(partition, stamp.after(batch.records()));
-        Ok(())
+        Ok(delivery)
     }
 
     fn first_stamp(&mut self) -> Result<Stamp, KafkaError> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::TopicChoice;
-use super::state::State;
+use super::state::Decisions;
+use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Cluster, Scanner};
 use crate::mirror::{ClusterView, Described, Source, SourceTopic, named_source};
@@ -29,11 +29,12 @@ pub(super) fn find(
     job: &Job,
     clusters: &Clusters,
     view: Option<&ClusterView>,
-    state: &State,
+    decisions: &Decisions,
     choice: &TopicChoice,
 ) -> Result<Absent> {
     let mut names = choice.names.clone();
-    names.extend(job.topology.listed_topics().chain(state.promoted_topics()).map(str::to_owned));
+    names
+        .extend(job.topology.listed_topics().chain(decisions.promoted_topics()).map(str::to_owned));
     if view.is_none() && job.topology.has_patterns() {
         names.extend(sources_of_mirrors(job, &clusters.target)?);
     }

@@ -9,8 +9,8 @@ use super::topics::SourceTopic;
 use crate::record::{DERIVED_HEADER, REPLAY_HEADER, Record, is_same_timestamp};
 use crate::topology::{Outcome, WaitingProcessor};
 
-/// A hash that stands for some bytes. Only records at one offset are compared, so 64 bits are plenty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A hash that stands for some bytes. It is held against few others, so 64 bits are plenty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint(NonZeroU64);
 
 impl Fingerprint {
@@ -29,6 +29,10 @@ impl Fingerprint {
             add(header.value.as_deref());
         }
         Self::from_hash(hasher.digest())
+    }
+
+    pub(super) fn of_key(record: &Record) -> Option<Self> {
+        record.key.as_deref().map(Self::of_bytes)
     }
 
     fn of_bytes(bytes: &[u8]) -> Self {
@@ -67,7 +71,7 @@ impl Identity {
     /// From the key and the timestamp alone, which can show a difference but never a match.
     pub fn unprocessed(topic: &SourceTopic, source: &Record) -> Self {
         Self {
-            key: source.key.as_deref().map(Fingerprint::of_bytes),
+            key: Fingerprint::of_key(source),
             times: [source.timestamp.filter(|_| topic.keeps_timestamps()), None],
             fingerprint: None,
             message_id: None,
@@ -80,7 +84,7 @@ impl Identity {
         if let Outcome::Mirror(expected, facts) = outcome {
             identity.fingerprint = Some(Fingerprint::of(expected));
             identity.message_id = message_id(topic, expected);
-            if topic.keeps_written_timestamps() {
+            if topic.keeps_written_timestamps() && source.timestamp.is_some() {
                 identity.times = [source.timestamp, facts.received_at];
             }
         }
@@ -102,7 +106,7 @@ impl Identity {
 
     pub fn compare(&self, topic: &SourceTopic, mirrored: &Record) -> Sameness {
         let is_its_time = |time: &i64| is_same_timestamp(Some(*time), mirrored.timestamp);
-        if self.key != mirrored.key.as_deref().map(Fingerprint::of_bytes)
+        if self.key != Fingerprint::of_key(mirrored)
             || (self.has_time() && !self.times.iter().flatten().any(is_its_time))
         {
             return Sameness::Different;

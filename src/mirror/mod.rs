@@ -1,21 +1,34 @@
 //! What the topics prove, with no socket, clock or thread. The engine and the commands both ask here.
 
+mod audit;
 mod continuity;
 mod history;
 mod identity;
+mod letters;
+mod log;
 mod origin;
+mod payload;
 mod promise;
+mod recent_ids;
+mod search;
 #[cfg(test)]
 pub(crate) mod testing;
 mod time_doubt;
 mod topics;
+mod translate;
 
+pub(crate) use self::audit::{AuditOptions, AuditReport, AuditedPartition, Counts, Kind, audit};
 pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity};
 pub(crate) use self::history::{HistoryQuestion, MirrorHistory};
 pub(crate) use self::identity::Fingerprint;
-pub(crate) use self::origin::{Origin, named_source};
+pub(crate) use self::letters::{Endings, LetterId, LetterState, Letters, Run, RunBuilder};
+pub(crate) use self::log::{Log, Logs, count, only};
+pub(crate) use self::origin::{LetterPlace, Origin, named_source};
+pub(crate) use self::payload::Decoders;
 pub(crate) use self::promise::{Guarantee, StartAt};
+pub(crate) use self::recent_ids::RecentIds;
 pub(crate) use self::time_doubt::TimeDoubt;
 pub(crate) use self::topics::{
     ClusterView, Described, Source, SourceTopic, Unavailable, is_same_topic,
 };
+pub(crate) use self::translate::{Landing, Translated, Translator};

@@ -25,8 +25,17 @@ enum Writer {
 /// Where a dead letter lies in its topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LetterPlace {
-    pub partition: i32,
-    pub offset: i64,
+    partition: i32,
+    offset: i64,
+}
+
+impl LetterPlace {
+    pub(super) const MIN: Self = Self { partition: i32::MIN, offset: i64::MIN };
+    pub(super) const MAX: Self = Self { partition: i32::MAX, offset: i64::MAX };
+
+    pub fn of(letter: &Record) -> Self {
+        Self { partition: letter.partition, offset: letter.offset }
+    }
 }
 
 impl Origin {

@@ -161,6 +161,11 @@ impl SourceTopic {
         self.mirror.as_ref()?.info.id.as_ref()
     }
 
+    /// Whether a topic id that was stored stands for today's mirror.
+    pub fn is_mirror(&self, stored_id: Option<&str>) -> bool {
+        self.mirror.is_some() && is_same_topic(stored_id, self.mirror_id())
+    }
+
     /// Whether a consumer takes the topic as a table, in which only each key's last value counts.
     pub fn is_table(&self) -> bool {
         self.source.config().is_compacted() || self.has_compacted_mirror()

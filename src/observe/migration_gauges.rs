@@ -5,7 +5,7 @@ use strum::VariantArray;
 
 use super::Watched;
 use super::metrics::{add, opts};
-use crate::migrate::readers::Place;
+use crate::migrate::groups::Place;
 use crate::migrate::watch::SyncState;
 
 impl Watched {

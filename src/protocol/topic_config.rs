@@ -148,7 +148,12 @@ impl Limits {
     }
 
     /// `size` is the record's, or `None` if compression may shrink it.
-    pub fn objection(&self, record: &Record, size: Option<usize>, now_ms: i64) -> Option<Defect> {
+    pub fn sure_rejection(
+        &self,
+        record: &Record,
+        size: Option<usize>,
+        now_ms: i64,
+    ) -> Option<Defect> {
         if let Some((size, max)) =
             size.zip(self.max_bytes).filter(|(size, max)| size + BATCH_OVERHEAD > *max)
         {

@@ -99,6 +99,11 @@ impl Defect {
         Self { reason, message }
     }
 
+    /// A broker has refused the mirror record.
+    pub(crate) fn rejected_by_mirror(reason: Reason) -> Self {
+        Self::new(reason, "the mirror topic rejected the record")
+    }
+
     /// The reason.
     pub fn reason(&self) -> Reason {
         self.reason
@@ -191,25 +196,37 @@ impl<'a> DeadLetter<'a> {
         if added.iter().any(|header| header.is(POINTER)) {
             return None;
         }
-        let timestamp = match super::last_value(added, TIMESTAMP) {
-            Some(text) => {
-                std::str::from_utf8(text).ok()?.parse().ok().filter(|millis| *millis >= 0)
-            }
-            None => self.letter.timestamp,
-        };
         Some(Record {
             topic: self.source.topic.into(),
             partition: self.source.partition,
             offset: self.source.offset,
-            timestamp,
+            timestamp: self.source_timestamp(),
             key: self.letter.key.as_deref().map(Cow::Borrowed),
             value: self.letter.value.as_deref().map(Cow::Borrowed),
             headers: own.iter().map(Header::borrowed).collect(),
         })
     }
 
-    pub fn is_tombstone(&self) -> bool {
-        self.original().is_some_and(|original| original.value.is_none())
+    /// As [`Self::original`], but it follows a pointer. The source's record counts only if it has the
+    /// pointer's timestamp, since the source may have been created again.
+    pub fn resolve<E>(
+        &self,
+        source_record_at: impl FnOnce(i64) -> Result<Option<Record<'static>>, E>,
+    ) -> Result<Option<Record<'a>>, E> {
+        if let Some(original) = self.original() {
+            return Ok(Some(original));
+        }
+        let found = source_record_at(self.source.offset)?;
+        Ok(found.filter(|found| found.timestamp == self.source_timestamp()))
+    }
+
+    pub fn source_timestamp(&self) -> Option<i64> {
+        match super::last_value(&self.letter.headers[self.own_headers..], TIMESTAMP) {
+            Some(text) => {
+                std::str::from_utf8(text).ok()?.parse().ok().filter(|millis| *millis >= 0)
+            }
+            None => self.letter.timestamp,
+        }
     }
 }
 

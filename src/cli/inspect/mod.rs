@@ -14,7 +14,7 @@ use self::proposal::{Connection, scalar};
 use super::output::{self, Bar};
 use super::{Verdict, WrongCall};
 use crate::config::{Loader, Purpose};
-use crate::migrate::inspect::SampleSize;
+use crate::migrate::inspect::{self, SampleSize};
 use crate::migrate::{Migration, Sources, TopicChoice};
 use crate::pattern::NamePattern;
 use crate::record::Record;
@@ -89,7 +89,7 @@ impl Inspect {
             between: self.spread.unwrap_or(if self.sample.is_some() { 0 } else { BETWEEN }),
         };
         let inspection =
-            Bar::during("topics", |progress| migration.inspect(size, write, progress))?;
+            Bar::during("topics", |progress| inspect::run(&migration, size, write, progress))?;
         dump.iter_mut().try_for_each(Write::flush)?;
 
         if let Some(path) = &self.write_topology {

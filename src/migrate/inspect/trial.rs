@@ -4,8 +4,7 @@ use anyhow::{Context, Result};
 
 use super::survey::{Example, Failing, Shown, Survey};
 use crate::batch::Codec;
-use crate::migrate::payload::Decoders;
-use crate::migrate::recent_ids::RecentIds;
+use crate::mirror::{Decoders, RecentIds};
 use crate::reader::ContentType;
 use crate::record::Record;
 use crate::schema::Schemas;

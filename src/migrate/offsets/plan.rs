@@ -3,9 +3,9 @@
 use rangemap::RangeSet;
 use serde::Serialize;
 
-use crate::migrate::log::count;
-use crate::migrate::readers::Reader;
+use crate::migrate::groups::ConsumerGroup;
 use crate::migrate::state::Side;
+use crate::mirror::count;
 use crate::protocol::{Code, KafkaError};
 use crate::record::Position;
 
@@ -70,8 +70,8 @@ impl From<&RangeSet<i64>> for Offsets {
 }
 
 impl Plan {
-    pub(super) fn new(reader: &Reader) -> Self {
-        Self::named(&reader.name, &reader.mirror_name)
+    pub(super) fn new(consumer: &ConsumerGroup) -> Self {
+        Self::named(&consumer.name, &consumer.mirror_name)
     }
 
     pub(super) fn without_offsets(group: &str, side: Side) -> Self {

@@ -1,11 +1,9 @@
 //! The records of the state topic.
 
-use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::id_of;
 use crate::clock::now_ms;
-use crate::mirror::{SourceTopic, is_same_topic};
+use crate::mirror::{Described, Run, SourceTopic, is_same_topic};
 use crate::record::Position;
 
 /// It rises only for a change that an older reader would misread. New fields and kinds need none.
@@ -71,6 +69,10 @@ pub(crate) struct Ending {
     pub partition: i32,
     /// Runs of source offsets, each from its first up to but without its second.
     pub offsets: Vec<(i64, i64)>,
+    /// For each run, the oldest and the newest timestamp of its source records. A run without them
+    /// holds every dead letter of its offsets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timestamps: Vec<(i64, i64)>,
     #[serde(flatten)]
     pub end: End,
 }
@@ -124,22 +126,29 @@ impl Entry {
         }
     }
 
-    pub fn endings(
-        topic: &SourceTopic,
-        partition: i32,
-        offsets: &RangeSet<i64>,
-        end: &End,
-    ) -> Vec<Self> {
-        let runs: Vec<_> = offsets.iter().map(|run| (run.start, run.end)).collect();
-        let ending = |runs: &[(i64, i64)]| Ending {
+    pub fn endings(topic: &SourceTopic, partition: i32, runs: &[Run], end: &End) -> Vec<Self> {
+        let ending = |runs: &[Run]| Ending {
             topic: topic.route.source.to_string(),
             at_ms: now_ms(),
-            source_id: id_of(topic.source.described()),
+            source_id: stored_id(topic.source.described()),
             partition,
-            offsets: runs.to_vec(),
+            offsets: runs.iter().map(|run| (run.offsets.start, run.offsets.end)).collect(),
+            timestamps: runs.iter().map(|run| run.timestamps.clone().into_inner()).collect(),
             end: end.clone(),
         };
         runs.chunks(RUNS_PER_ENDING).map(ending).map(Self::Ending).collect()
+    }
+}
+
+impl Ending {
+    pub(super) fn runs(&self) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for (index, (from, to)) in self.offsets.iter().copied().enumerate() {
+            let (oldest, newest) =
+                self.timestamps.get(index).copied().unwrap_or((i64::MIN, i64::MAX));
+            runs.push(Run { offsets: from..to, timestamps: oldest..=newest });
+        }
+        runs
     }
 }
 
@@ -159,6 +168,11 @@ impl Promotion {
         }
         late
     }
+}
+
+/// A topic's id, as an entry holds it.
+pub(crate) fn stored_id(topic: Option<&Described>) -> Option<String> {
+    topic?.info.id.as_deref().map(str::to_owned)
 }
 
 #[cfg(test)]

@@ -9,12 +9,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
-use super::topic::Writer;
-use super::{Entry, StateTopic};
-use crate::protocol::KafkaError;
+use super::entries::Entry;
+use super::topic::{StateTopic, Writer};
 use crate::throttle;
 
 /// Longer than a hold and a write's time-out together.
@@ -37,7 +36,7 @@ impl Lock {
             let began = Instant::now();
             writer.write([(key.clone(), Some(Entry::Lock))])?;
             topic.refresh()?;
-            let mut others = topic.state().claims.clone();
+            let mut others = topic.decisions().claims().clone();
             let ours = others.remove(&key);
             let has_lapsed = |ours: i64| others.values().all(|at| *at < ours - CLAIM_LIFETIME_MS);
             if ours.is_some_and(has_lapsed) && began.elapsed() < HOLD / 2 {
@@ -52,14 +51,18 @@ impl Lock {
         }
     }
 
-    /// Call it just before each write.
-    pub fn check(&self) -> Result<(), KafkaError> {
-        if self.claimed_at.lock().elapsed() > HOLD {
-            return Err(KafkaError::lasting(format_args!(
-                "the lock was not renewed for {HOLD:?}, and another command may have it"
-            )));
-        }
+    /// Ask just before each write. A lock that has lapsed is never held again.
+    pub fn is_held(&self) -> bool {
+        self.claimed_at.lock().elapsed() <= HOLD
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.is_held(), Self::why_lapsed());
         Ok(())
+    }
+
+    pub fn why_lapsed() -> String {
+        format!("the lock was not renewed for {HOLD:?}, and another command may have it")
     }
 
     fn hold(mut writer: Writer, key: String, began: Instant) -> Self {

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Entry, State};
+use super::decisions::Decisions;
+use super::entries::Entry;
 use crate::batch::Codec;
 use crate::clock::now_ms;
 use crate::discovery::state_topic;
@@ -25,7 +26,7 @@ pub(crate) struct StateTopic {
     job: Arc<Job>,
     target: Arc<Cluster>,
     name: Arc<str>,
-    state: State,
+    decisions: Decisions,
     /// The topic's id, and how far that topic has been read.
     read: (Option<Arc<str>>, Position),
     refused_at: Option<Instant>,
@@ -40,14 +41,14 @@ impl StateTopic {
             job: Arc::clone(job),
             target: Arc::clone(target),
             name: name_for(job.name()).into(),
-            state: State::default(),
+            decisions: Decisions::default(),
             read: Default::default(),
             refused_at: None,
         }
     }
 
-    pub fn state(&self) -> &State {
-        &self.state
+    pub fn decisions(&self) -> &Decisions {
+        &self.decisions
     }
 
     /// Reads what has been written since the last call. A topic that does not exist is empty.
@@ -71,7 +72,7 @@ impl StateTopic {
             }
         };
         let mut span = self.target.spans(&[self.partition()], Lookup::HighWatermark)?.remove(0);
-        if info.id != self.read.0 || span.to < self.read.1 || self.state.refusal.is_some() {
+        if info.id != self.read.0 || span.to < self.read.1 || self.decisions.refusal().is_some() {
             self.reset(None);
         }
         span.from = span.from.max(self.read.1);
@@ -137,27 +138,18 @@ impl StateTopic {
 
     fn reset(&mut self, refusal: Option<String>) {
         self.refused_at = refusal.as_ref().map(|_| Instant::now());
-        self.state = State { refusal, ..State::default() };
+        self.decisions = refusal.map(Decisions::refused).unwrap_or_default();
         self.read = Default::default();
     }
 
     fn take(&mut self, record: &Record) {
         let key = String::from_utf8_lossy(record.key.as_deref().unwrap_or_default()).into_owned();
-        self.state.entries.remove(&key);
-        self.state.claims.remove(&key);
-        match record.value.as_deref().map(Entry::parse) {
-            None | Some(Ok(Entry::Unknown)) => {}
-            Some(Ok(Entry::Lock)) => {
-                self.state.claims.insert(key, record.timestamp.unwrap_or(0));
-            }
-            Some(Ok(entry)) => {
-                self.state.entries.insert(key, entry);
-            }
-            Some(Err(why)) => {
-                let (name, offset) = (&self.name, record.offset);
-                warn_throttled!(name, "entry", "offset {offset} of `{name}` is passed over: {why}");
-            }
-        }
+        let entry = record.value.as_deref().map(Entry::parse).transpose().unwrap_or_else(|why| {
+            let (name, offset) = (&self.name, record.offset);
+            warn_throttled!(name, "entry", "offset {offset} of `{name}` is passed over: {why}");
+            None
+        });
+        self.decisions.set(key, entry, record.timestamp.unwrap_or(0));
     }
 }
 

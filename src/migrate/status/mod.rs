@@ -2,7 +2,7 @@
 
 mod letter_index;
 mod model;
-mod sample;
+mod movement;
 mod stage;
 
 use std::cmp::Reverse;
@@ -14,12 +14,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::letter_index::LetterIndex;
-pub(crate) use self::model::{GroupStatus, MigrationStatus, Stage, Summary, TopicStatus};
-use self::sample::{Movement, Sample};
-use self::stage::Evidence;
-use super::readers::{Groups, Place, Reader};
-use super::state::{Side, State, StateTopic};
-use super::{TopicChoice, absent_sources};
+pub(crate) use self::model::{GroupStatus, MigrationStatus, MigrationSummary, Stage, TopicStatus};
+use self::movement::{Movement, Snapshot};
+use self::stage::TopicEvidence;
+use super::absent_sources;
+use super::groups::{ConsumerGroup, GroupListing, Place};
+use super::state::{Decisions, Side, StateTopic};
+use super::topic_choice::TopicChoice;
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::mirror::{ClusterView, SourceTopic};
@@ -40,7 +41,7 @@ pub(crate) struct StatusReader {
     reads_last_writes: bool,
     state_topic: StateTopic,
     letters: LetterIndex,
-    baseline: Option<Sample>,
+    baseline: Option<Snapshot>,
     /// When it was last found out whether every group may be described, and the answer.
     group_acl: Option<(Instant, bool)>,
 }
@@ -65,8 +66,8 @@ impl StatusReader {
     }
 
     /// As of the last `read`.
-    pub(super) fn state(&self) -> &State {
-        self.state_topic.state()
+    pub(super) fn decisions(&self) -> &Decisions {
+        self.state_topic.decisions()
     }
 
     /// `looked` is a look at the clusters. It fails only if the target does not answer.
@@ -81,21 +82,21 @@ impl StatusReader {
             Err(error) => return Err(error.clone().into()),
         };
         self.state_topic.refresh()?;
-        let (job, clusters, state) = (&*self.job, &self.clusters, self.state_topic.state());
+        let (job, clusters, decisions) = (&*self.job, &self.clusters, self.state_topic.decisions());
         notes.extend(
-            state
+            decisions
                 .refusal()
                 .map(|why| format!("Promotions, moves and dismissals cannot be seen: {why}")),
         );
-        let absent = absent_sources::find(job, clusters, view, state, &self.choice)?;
+        let absent = absent_sources::find(job, clusters, view, decisions, &self.choice)?;
         let mut topics: Vec<_> = view.iter().flat_map(|view| view.topics.values()).collect();
         topics.retain(|topic| self.choice.holds(&topic.route.source));
         topics.extend(&absent.topics);
 
         let groups = if view.is_some() {
-            Groups::list(job, clusters)
+            GroupListing::list(job, clusters)
         } else {
-            Groups::list_on_target(clusters)
+            GroupListing::list_on_target(clusters)
         };
         let groups = known(groups, "The consumer groups cannot be listed", &mut notes);
         let is_running = groups.as_ref().and_then(|groups| groups.is_topology_running(job));
@@ -109,14 +110,14 @@ impl StatusReader {
         if view.is_some() && groups.is_some() && !sees_all_groups {
             notes.push("Whether all readers have moved is not known without the ACL Describe on every group (`*`).".into());
         }
-        let mut readers =
-            groups.map(|groups| groups.readers(job, topics.iter().copied(), state, |_| None));
-        for readers in readers.iter_mut() {
-            readers.retain(|reader| !job.settings.groups.excludes(&reader.name));
+        let mut consumers = groups
+            .map(|groups| groups.consumer_groups(job, topics.iter().copied(), decisions, |_| None));
+        for consumers in consumers.iter_mut() {
+            consumers.retain(|consumer| !job.settings.groups.excludes(&consumer.name));
         }
         let watch = |_| Movement::watch(job, clusters, &topics, is_running != Some(false));
         let movement = view.map(watch).transpose()?;
-        let indexed = self.letters.refresh(&clusters.target, &topics);
+        let indexed = self.letters.refresh(&clusters.target, &topics, decisions, &job.fingerprint);
         known(indexed, "The dead letters cannot be read", &mut notes);
         let last_writes = movement
             .as_ref()
@@ -125,20 +126,20 @@ impl StatusReader {
         let last_writes =
             last_writes.and_then(|read| known(read, "The last writes cannot be read", &mut notes));
 
-        let counts = readers.as_deref().filter(|_| sees_all_groups).map(count_by_topic);
+        let counts = consumers.as_deref().filter(|_| sees_all_groups).map(count_by_topic);
         let mut statuses = Vec::new();
         for topic in &topics {
             let name = &*topic.route.source;
-            let evidence = Evidence {
+            let evidence = TopicEvidence {
                 job,
                 file: &self.file,
                 topic,
                 movement: movement.as_ref(),
                 baseline: self.baseline.as_ref(),
                 is_running,
-                promotion: state.promotion(topic),
+                promotion: decisions.promotion(topic),
                 groups: counts.as_ref().map(|counts| counts.get(name).copied().unwrap_or_default()),
-                open_dead_letters: self.letters.open(topic, state, &job.fingerprint),
+                open_dead_letters: self.letters.count_open(topic),
             };
             let last_source_write_ms =
                 last_writes.as_ref().and_then(|writes| writes.get(name).copied());
@@ -151,12 +152,12 @@ impl StatusReader {
         });
 
         let source_ends = movement.as_ref().map(|movement| &movement.last.ends);
-        let groups = readers
-            .map(|readers| self.group_statuses(readers, &topics, source_ends))
+        let groups = consumers
+            .map(|consumers| self.group_statuses(consumers, &topics, source_ends))
             .transpose()?;
         self.baseline = movement.map(|movement| movement.last);
         notes.iter_mut().for_each(|note| *note = crate::secret::scrub(note));
-        let summary = Summary::of(&statuses, is_running);
+        let summary = MigrationSummary::of(&statuses, is_running);
         Ok(MigrationStatus {
             at_ms: now_ms(),
             summary,
@@ -199,16 +200,16 @@ impl StatusReader {
     /// Those that are on both sides come first, and those that have moved last.
     fn group_statuses(
         &self,
-        readers: Vec<Reader>,
+        consumers: Vec<ConsumerGroup>,
         topics: &[&SourceTopic],
         source_ends: Option<&HashMap<Partition, Position>>,
     ) -> Result<Vec<GroupStatus>, KafkaError> {
         let topics: HashMap<_, _> =
             topics.iter().map(|topic| (&topic.route.source, topic)).collect();
         let mut read_mirrors = BTreeSet::new();
-        for (name, reading) in readers.iter().flat_map(|reader| &reader.readings) {
+        for (name, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {
             if let Some(mirror) =
-                topics[name].mirror.as_ref().filter(|_| reading.is_on(Side::Mirror))
+                topics[name].mirror.as_ref().filter(|_| on_topic.is_on(Side::Mirror))
             {
                 read_mirrors.extend(mirror.partitions_with_leaders(&topics[name].route.mirror));
             }
@@ -216,14 +217,14 @@ impl StatusReader {
         let read_mirrors: Vec<_> = read_mirrors.into_iter().collect();
         let mirror_ends = self.clusters.target.positions(&read_mirrors, Lookup::HighWatermark)?;
 
-        let lag_of = |reader: &Reader| {
+        let lag_of = |consumer: &ConsumerGroup| {
             let mut lag = None;
-            for (name, reading) in &reader.readings {
-                let (stay, topic, ends) = match reading.place() {
-                    Place::Mirror => (&reading.mirror, &topics[name].route.mirror, &mirror_ends),
-                    Place::Source | Place::Both => (&reading.source, name, source_ends?),
+            for (name, on_topic) in &consumer.topics {
+                let (offsets, topic, ends) = match on_topic.place() {
+                    Place::Mirror => (&on_topic.mirror, &topics[name].route.mirror, &mirror_ends),
+                    Place::Source | Place::Both => (&on_topic.source, name, source_ends?),
                 };
-                for (number, position) in &stay.positions {
+                for (number, position) in &offsets.positions {
                     let end = ends.get(&Partition::new(Arc::clone(topic), *number))?;
                     *lag.get_or_insert(0) += position.distance_to(*end);
                 }
@@ -231,14 +232,14 @@ impl StatusReader {
             lag
         };
         let mut statuses = Vec::new();
-        for reader in readers {
+        for consumer in consumers {
             statuses.push(GroupStatus {
-                place: reader.place(),
-                members: reader.members,
-                lag: lag_of(&reader),
-                synced: reader.readings.values().any(|reading| !reading.synced.is_empty()),
-                group: reader.name,
-                to_group: reader.mirror_name,
+                place: consumer.place(),
+                members: consumer.members,
+                lag: lag_of(&consumer),
+                synced: consumer.topics.values().any(|on_topic| !on_topic.synced.is_empty()),
+                group: consumer.name,
+                to_group: consumer.mirror_name,
             });
         }
         statuses.sort_by_key(|status| (status.place, Reverse(status.lag)));
@@ -252,12 +253,12 @@ pub(crate) fn shell_word(file: &Path) -> String {
 }
 
 /// For each topic, how many groups read it and how many of those have moved.
-fn count_by_topic(readers: &[Reader]) -> HashMap<&str, (usize, usize)> {
+fn count_by_topic(consumers: &[ConsumerGroup]) -> HashMap<&str, (usize, usize)> {
     let mut counts = HashMap::<&str, (usize, usize)>::new();
-    for (topic, reading) in readers.iter().flat_map(|reader| &reader.readings) {
+    for (topic, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {
         let (all, moved) = counts.entry(topic).or_default();
         *all += 1;
-        *moved += usize::from(reading.place() == Place::Mirror);
+        *moved += usize::from(on_topic.place() == Place::Mirror);
     }
     counts
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use strum::VariantArray;
 
-use crate::migrate::readers::Place;
+use crate::migrate::groups::Place;
 
 #[derive(
     Clone,
@@ -38,7 +38,7 @@ pub(crate) enum Stage {
 #[derive(Serialize)]
 pub(crate) struct MigrationStatus {
     pub at_ms: i64,
-    pub summary: Summary,
+    pub summary: MigrationSummary,
     /// Sentences about what could not be found out.
     pub notes: Vec<String>,
     /// The worst first.
@@ -50,7 +50,7 @@ pub(crate) struct MigrationStatus {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Summary {
+pub(crate) struct MigrationSummary {
     pub topics: usize,
     /// How many topics are in each.
     pub stages: BTreeMap<Stage, usize>,
@@ -98,7 +98,7 @@ pub(crate) struct GroupStatus {
     pub synced: bool,
 }
 
-impl Summary {
+impl MigrationSummary {
     pub(super) fn of(topics: &[TopicStatus], running: Option<bool>) -> Self {
         let mut stages: BTreeMap<_, _> = Stage::VARIANTS.iter().map(|stage| (*stage, 0)).collect();
         for stage in topics.iter().filter_map(|topic| topic.stage) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::model::{Stage, TopicStatus};
-use super::sample::{Movement, Sample};
+use super::movement::{Movement, Snapshot};
 use crate::job::Job;
 use crate::migrate::state::Promotion;
 use crate::mirror::{Bounds, BreakKind, Continuity, Source, SourceTopic};
@@ -11,7 +11,7 @@ use crate::protocol::Span;
 use crate::record::Partition;
 
 /// What has been found out about one topic.
-pub(super) struct Evidence<'a> {
+pub(super) struct TopicEvidence<'a> {
     pub job: &'a Job,
     /// The topology file, as a word for a shell.
     pub file: &'a str,
@@ -19,7 +19,7 @@ pub(super) struct Evidence<'a> {
     /// `None` while the source cluster is off.
     pub movement: Option<&'a Movement>,
     /// From an earlier look, for a steadier rate.
-    pub baseline: Option<&'a Sample>,
+    pub baseline: Option<&'a Snapshot>,
     pub is_running: Option<bool>,
     pub promotion: Option<&'a Promotion>,
     /// How many groups read it, and how many of those have moved.
@@ -33,7 +33,7 @@ struct Trouble {
     command: String,
 }
 
-impl Evidence<'_> {
+impl TopicEvidence<'_> {
     pub fn judge(self) -> TopicStatus {
         let mut status = TopicStatus {
             topic: self.topic.route.source.clone(),
@@ -82,9 +82,9 @@ impl Evidence<'_> {
         let Some(ends) = last.ends_of(self.topic) else {
             return Some(self.trouble("a partition of the source has no leader", "check"));
         };
-        let lag_in = |sample: &Sample| -> Option<u64> {
+        let lag_in = |snapshot: &Snapshot| -> Option<u64> {
             let lag = |at: &Partition| {
-                Some(sample.position(at).max(starts[at]).distance_to(*sample.ends.get(at)?))
+                Some(snapshot.position(at).max(starts[at]).distance_to(*snapshot.ends.get(at)?))
             };
             partitions.iter().map(lag).sum()
         };
@@ -104,7 +104,8 @@ impl Evidence<'_> {
             status.holding.insert(Stage::NotStarted);
         } else if fault.is_some() || !is_caught_up {
             status.holding.insert(Stage::Copying);
-            let earlier = self.baseline.filter(|sample| lag_in(sample).is_some()).unwrap_or(first);
+            let earlier =
+                self.baseline.filter(|snapshot| lag_in(snapshot).is_some()).unwrap_or(first);
             let gained = lag_in(earlier).unwrap_or_default().saturating_sub(lag);
             let seconds = (last.at - earlier.at).as_secs_f64() * lag as f64 / gained as f64;
             status.eta_seconds = (gained > 0 && fault.is_none()).then(|| seconds.ceil() as u64);

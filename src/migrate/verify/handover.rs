@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Report;
-use crate::migrate::Migration;
+use crate::migrate::migration::Migration;
 use crate::migrate::state::{End, Ending, Promotion};
+use crate::mirror::AuditReport;
 
 #[derive(Serialize)]
 pub(crate) struct Handover<'a> {
@@ -23,25 +23,30 @@ pub(crate) struct Handover<'a> {
     promotions: Vec<&'a Promotion>,
     dismissals: Vec<&'a Ending>,
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a AuditReport,
 }
 
-impl Migration {
-    pub fn handover<'a>(&'a self, report: &'a Report, complete: bool) -> Result<Handover<'a>> {
-        let state = self.state();
-        let endings = self.topics.iter().flat_map(|topic| state.endings(topic));
-        Ok(Handover {
+impl<'a> Handover<'a> {
+    pub fn new(migration: &'a Migration, report: &'a AuditReport, complete: bool) -> Result<Self> {
+        let (job, clusters, decisions) =
+            (migration.job(), migration.clusters(), migration.decisions());
+        let endings = migration.topics().iter().flat_map(|topic| decisions.ending_entries(topic));
+        Ok(Self {
             format: 1,
             time: format!("{:.0}", jiff::Timestamp::now()),
             version: crate::version::VERSION,
             commit: crate::version::COMMIT,
-            topology: self.job.name(),
-            topology_sha256: &self.job.fingerprint,
-            guarantee: self.job.guarantee().into_str(),
-            source_cluster_id: self.clusters.source.id()?,
-            target_cluster_id: self.clusters.target.id()?,
+            topology: job.name(),
+            topology_sha256: &job.fingerprint,
+            guarantee: job.guarantee().into_str(),
+            source_cluster_id: clusters.source.id()?,
+            target_cluster_id: clusters.target.id()?,
             complete,
-            promotions: self.topics.iter().filter_map(|topic| state.promotion(topic)).collect(),
+            promotions: migration
+                .topics()
+                .iter()
+                .filter_map(|topic| decisions.promotion(topic))
+                .collect(),
             dismissals: endings
                 .filter(|ending| matches!(ending.end, End::Dismissed { .. }))
                 .collect(),

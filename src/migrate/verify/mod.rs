@@ -1,30 +1,29 @@
-//! Accounts for every source record below the topology's committed position.
+//! Audits every partition of a migration, up to the topology's committed positions.
 
-mod absent;
-mod audit;
-mod compare;
 mod handover;
-mod last_values;
-mod mirror_digest;
-mod report;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::slice;
 
 use anyhow::Result;
 
-use self::audit::{Audit, Readers};
-use self::report::Tally;
-pub(crate) use self::report::{Counts, Kind, Report};
-use super::open_letters::Letters;
-use super::{Migration, Progress};
-use crate::mirror::{SourceTopic, StartAt};
+pub(crate) use self::handover::Handover;
+use super::OnProgress;
+use super::letter_scan::load_letters;
+use super::migration::Migration;
+use crate::clock::now_ms;
+use crate::kafka::KafkaLog;
+use crate::mirror::{
+    AuditOptions, AuditReport, AuditedPartition, Endings, Letters, Log, Logs, RecentIds, StartAt,
+    audit,
+};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
+use crate::topology::WaitingProcessor;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Request {
+pub(crate) struct VerifyOptions {
     /// A window, in epoch milliseconds of the source records' timestamps.
     pub since: Option<i64>,
     pub until: Option<i64>,
@@ -38,112 +37,140 @@ pub(crate) struct Request {
     pub as_promoted: bool,
 }
 
-/// One partition to audit.
-struct Assignment<'a> {
-    topic: &'a SourceTopic,
-    /// Of the source. A mirror's extra partitions have none, so all that they hold is foreign.
-    partition: Partition,
-    window: Range<Position>,
-    /// Where the topology starts when it has no offset.
-    first: Position,
-    letters: Letters,
+type Positions = HashMap<Partition, Position>;
+
+pub(crate) fn run(
+    migration: &Migration,
+    options: VerifyOptions,
+    progress: OnProgress,
+) -> Result<AuditReport> {
+    let (job, clusters) = (migration.job(), migration.clusters());
+    let firsts = first_positions(migration)?;
+    let windows = windows(migration, &firsts, options)?;
+    let length = |window: &Range<Position>| window.start.distance_to(window.end);
+    let (mut done, total) = (0, windows.values().map(length).sum());
+    let audit_options = AuditOptions {
+        guarantee: job.guarantee(),
+        accept_gaps: job.accept_gaps(),
+        has_since: options.since.is_some(),
+        has_until: options.until.is_some(),
+        max_named: options.max_named,
+        with_digests: options.with_digests,
+    };
+
+    let mut letters = load_letters(migration, |_| true)?;
+    let mut logs = Logs::connect(&clusters.source, &clusters.target);
+    let mut lookback = KafkaLog::for_sources(&clusters.source);
+    let mut dead_letters = KafkaLog::for_outputs(&clusters.target);
+    let left_out = migration.left_out().iter().map(ToString::to_string).collect();
+    let mut report = AuditReport { left_out, ..AuditReport::default() };
+    for topic in migration.topics() {
+        if !topic.are_settings_known() {
+            report.unknown_settings.push(topic.route.source.to_string());
+        }
+        let mut recent_ids = RecentIds::default();
+        for number in 0..topic.max_partition_count() {
+            let partition = topic.partition(number);
+            let window = windows.get(&partition).cloned().unwrap_or_default();
+            let show = |reached: Position| {
+                progress(done + window.start.distance_to(reached.min(window.end)), total)
+            };
+            show(window.start);
+            logs.turn_to(topic, number)?;
+            lookback.turn_to_source(topic, number)?;
+            dead_letters
+                .turn_to(topic.dead_letter_partition(number), topic.dead_letters.as_ref())?;
+            let no_letters = || Letters::new(topic, Endings::default());
+            let audited = AuditedPartition {
+                topic,
+                window: window.clone(),
+                first: firsts.get(&partition).copied().unwrap_or_default(),
+                committed: migration.position(&partition),
+                committed_by_now: committed_by_now(
+                    migration,
+                    &partition,
+                    logs.source.bounds().start,
+                )?,
+                letters: letters.remove(&partition).unwrap_or_else(no_letters),
+                are_dead_letters_cut: dead_letters.bounds().start > Position::default(),
+                is_promoted: options.as_promoted
+                    || migration.decisions().promotion(topic).is_some(),
+                processor: WaitingProcessor::new(&topic.route, &job.schemas),
+                logs: &mut logs,
+                lookback: &mut lookback,
+                recent_ids: &mut recent_ids,
+                now_ms: now_ms(),
+            };
+            audit(audited, audit_options, &mut report, &show)?;
+            done += length(&window);
+        }
+    }
+    count_pending(migration, &firsts, &mut report)?;
+    report.give_verdict(job.guarantee(), options.complete);
+    Ok(report)
 }
 
-impl Migration {
-    pub fn verify(&self, request: Request, progress: Progress) -> Result<Report> {
-        let partitions = super::source_partitions(&self.topics);
-        let mut firsts = self.job.first_positions(&self.clusters, &partitions)?;
-        if self.job.settings.tuning.start_at == StartAt::Latest {
-            // Where no commit says what was left out, nothing counts as left out.
-            for (partition, first) in &mut firsts {
-                let began_at =
-                    self.committed.get(partition).and_then(|found| found.topics.began_at);
-                *first = began_at.unwrap_or_default();
-            }
+/// Where the topology starts each partition when it has no offset.
+fn first_positions(migration: &Migration) -> Result<Positions> {
+    let job = migration.job();
+    let mut firsts = job.first_positions(migration.clusters(), &migration.source_partitions())?;
+    if job.settings.tuning.start_at == StartAt::Latest {
+        // Where no commit says what was left out, nothing counts as left out.
+        for (partition, first) in &mut firsts {
+            let began_at = migration.checkpoint(partition).and_then(|found| found.topics.began_at);
+            *first = began_at.unwrap_or_default();
         }
-        let windows = self.windows(&partitions, &firsts, request)?;
-        let length = |window: &Range<Position>| window.start.distance_to(window.end);
-        let (mut done, total) = (0, windows.values().map(length).sum());
-
-        let (mut readers, mut letters) = (Readers::new(self), self.letters(|_| true)?);
-        let left_out = self.left_out.iter().map(ToString::to_string).collect();
-        let mut report = Report { left_out, ..Report::default() };
-        for topic in &self.topics {
-            if !topic.are_settings_known() {
-                report.unknown_settings.push(topic.route.source.to_string());
-            }
-            readers.begin_topic();
-            for number in 0..topic.max_partition_count() {
-                let partition = Partition::new(Arc::clone(&topic.route.source), number);
-                let window = windows.get(&partition).cloned().unwrap_or_default();
-                let show = |reached: Position| {
-                    progress(done + window.start.distance_to(reached.min(window.end)), total)
-                };
-                show(window.start);
-                let tally = Tally::new(&mut report, partition.clone(), request.max_named);
-                let assignment = Assignment {
-                    topic,
-                    first: firsts.get(&partition).copied().unwrap_or_default(),
-                    letters: letters.remove(&partition).unwrap_or_default(),
-                    partition,
-                    window: window.clone(),
-                };
-                Audit::run(self, &mut readers, assignment, request, tally, &show)?;
-                done += length(&window);
-            }
-        }
-        self.count_pending(&partitions, &firsts, &mut report)?;
-
-        report.sound = report.totals.wrong(self.job.guarantee()).is_empty();
-        let is_complete = report.totals.get(Kind::Pending) == 0
-            && report.open_dead_letters == 0
-            && report.unknown_settings.is_empty()
-            && report.has_audited_anything();
-        report.ok = report.sound && (is_complete || !request.complete);
-        Ok(report)
     }
+    Ok(firsts)
+}
 
-    fn windows(
-        &self,
-        partitions: &[Partition],
-        firsts: &HashMap<Partition, Position>,
-        request: Request,
-    ) -> Result<HashMap<Partition, Range<Position>>> {
-        let at = |time: Option<i64>| match time {
-            Some(millis) => self.clusters.source.positions(partitions, Lookup::Time(millis)),
-            None => Ok(HashMap::new()),
-        };
-        let (since, until) = (at(request.since)?, at(request.until)?);
-        let mut windows = HashMap::new();
-        for partition in partitions {
-            let from = firsts[partition].max(since.get(partition).copied().unwrap_or_default());
-            let committed = self.position(partition).unwrap_or(from);
-            let to = until.get(partition).map_or(committed, |until| committed.min(*until));
-            windows.insert(partition.clone(), from..to.max(from));
-        }
-        Ok(windows)
+fn windows(
+    migration: &Migration,
+    firsts: &Positions,
+    options: VerifyOptions,
+) -> Result<HashMap<Partition, Range<Position>>> {
+    let partitions = migration.source_partitions();
+    let at = |time: Option<i64>| match time {
+        Some(millis) => migration.clusters().source.positions(&partitions, Lookup::Time(millis)),
+        None => Ok(Positions::new()),
+    };
+    let (since, until) = (at(options.since)?, at(options.until)?);
+    let mut windows = HashMap::new();
+    for partition in partitions {
+        let from = firsts[&partition].max(since.get(&partition).copied().unwrap_or_default());
+        let committed = migration.position(&partition).unwrap_or(from);
+        let to = until.get(&partition).map_or(committed, |until| committed.min(*until));
+        windows.insert(partition, from..to.max(from));
     }
+    Ok(windows)
+}
 
-    /// Comes last, so that it includes what was written during the audit.
-    fn count_pending(
-        &self,
-        partitions: &[Partition],
-        firsts: &HashMap<Partition, Position>,
-        report: &mut Report,
-    ) -> Result<()> {
-        let source = &self.clusters.source;
-        let (starts, ends) = (
-            source.positions(partitions, Lookup::Start)?,
-            source.positions(partitions, Lookup::HighWatermark)?,
-        );
-        for audited in &mut report.partitions {
-            let partition = Partition::new(&*audited.topic, audited.partition);
-            let Some(end) = ends.get(&partition) else { continue };
-            let reached = self.position(&partition).unwrap_or(firsts[&partition]);
-            let pending = reached.max(starts[&partition]).distance_to(*end);
-            *audited.counts.of(Kind::Pending) = pending;
-            *report.totals.of(Kind::Pending) += pending;
-        }
-        Ok(())
+/// Asks again where the source starts past the position, since a running topology may have gone on.
+fn committed_by_now(
+    migration: &Migration,
+    partition: &Partition,
+    source_start: Position,
+) -> Result<Option<Position>> {
+    if migration.position(partition).unwrap_or_default() >= source_start {
+        return Ok(None);
     }
+    let checkpoints = migration.fetch_checkpoints(slice::from_ref(partition))?;
+    Ok(checkpoints.get(partition).map(|checkpoint| checkpoint.position))
+}
+
+/// Comes last, so that it includes what was written during the audit.
+fn count_pending(
+    migration: &Migration,
+    firsts: &Positions,
+    report: &mut AuditReport,
+) -> Result<()> {
+    let (source, partitions) = (&migration.clusters().source, migration.source_partitions());
+    let starts = source.positions(&partitions, Lookup::Start)?;
+    let ends = source.positions(&partitions, Lookup::HighWatermark)?;
+    report.count_pending(|partition| {
+        let Some(end) = ends.get(partition) else { return 0 };
+        let reached = migration.position(partition).unwrap_or(firsts[partition]);
+        reached.max(starts[partition]).distance_to(*end)
+    });
+    Ok(())
 }

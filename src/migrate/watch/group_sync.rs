@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Checkpoints, Scanner};
-use crate::migrate::readers::{Groups, Reader, Reading};
+use crate::migrate::groups::{ConsumerGroup, GroupListing, GroupOnTopic};
 use crate::migrate::state::{Side, StateTopic};
 use crate::mirror::{ClusterView, Origin};
 use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span};
@@ -44,8 +44,8 @@ pub(crate) struct SyncReport {
 
 /// One group's way along one mirror partition.
 struct Cursor {
-    /// An index into the round's readers.
-    reader: usize,
+    /// An index into the round's groups.
+    consumer: usize,
     source_position: Position,
     mirror_position: Position,
     /// What the target has now.
@@ -74,29 +74,33 @@ impl GroupSync {
         owned: &[Partition],
     ) -> Result<SyncReport, KafkaError> {
         self.state_topic.refresh()?;
-        let groups = Groups::list(&self.job, &self.clusters)?;
-        let mut readers =
-            groups.readers(&self.job, view.topics.values(), self.state_topic.state(), |_| None);
-        readers.retain(|reader| self.job.settings.groups.syncs(&reader.name));
+        let groups = GroupListing::list(&self.job, &self.clusters)?;
+        let mut consumers = groups.consumer_groups(
+            &self.job,
+            view.topics.values(),
+            self.state_topic.decisions(),
+            |_| None,
+        );
+        consumers.retain(|consumer| self.job.settings.groups.syncs(&consumer.name));
 
         let mut states = BTreeMap::new();
         let mut cursors = BTreeMap::<Partition, Vec<Cursor>>::new();
-        for (index, reader) in readers.iter().enumerate() {
-            for (topic, reading) in &reader.readings {
-                for (number, position) in &reading.source.positions {
+        for (index, consumer) in consumers.iter().enumerate() {
+            for (topic, on_topic) in &consumer.topics {
+                for (number, position) in &on_topic.source.positions {
                     let source = Partition::new(Arc::clone(topic), *number);
                     if owned.binary_search(&source).is_err() {
                         continue;
                     }
-                    let state = if groups.is_live_on_target(&reader.mirror_name) {
+                    let state = if groups.is_live_on_target(&consumer.mirror_name) {
                         SyncState::Live
-                    } else if reading.is_on(Side::Mirror) {
+                    } else if on_topic.is_on(Side::Mirror) {
                         SyncState::Advanced
                     } else {
                         cursors
                             .entry(source)
                             .or_default()
-                            .push(Cursor::new(index, reading, *number, *position));
+                            .push(Cursor::new(index, on_topic, *number, *position));
                         SyncState::Synced
                     };
                     states
@@ -110,7 +114,7 @@ impl GroupSync {
 
         let commits = self.advance_all(view, cursors, &mut states)?;
         for some in commits.into_iter().collect::<Vec<_>>().chunks(GROUPS_PER_STEP) {
-            self.commit(&readers, some, &mut states)?;
+            self.commit(&consumers, some, &mut states)?;
         }
         let mut report = SyncReport { at_ms: Some(now_ms()), groups: BTreeMap::new() };
         for state in states.into_values() {
@@ -119,7 +123,7 @@ impl GroupSync {
         Ok(report)
     }
 
-    /// Returns what has changed, by reader.
+    /// Returns what has changed, by group.
     fn advance_all(
         &mut self,
         view: &ClusterView,
@@ -140,7 +144,7 @@ impl GroupSync {
                     "mirror",
                     "cannot sync groups: {mirror} is absent, has no leader, or lacks the ACL Read"
                 );
-                states.extend(cursors.iter().map(|cursor| (cursor.reader, SyncState::Failed)));
+                states.extend(cursors.iter().map(|cursor| (cursor.consumer, SyncState::Failed)));
             }
         }
         let mirrors: Vec<_> = by_mirror.keys().cloned().collect();
@@ -175,7 +179,7 @@ impl GroupSync {
                 };
                 if cursor.written.as_ref() != Some(&checkpoint) {
                     commits
-                        .entry(cursor.reader)
+                        .entry(cursor.consumer)
                         .or_default()
                         .insert(span.partition.clone(), checkpoint);
                 }
@@ -184,39 +188,39 @@ impl GroupSync {
         Ok(commits)
     }
 
-    /// Reading the mirrors took a while, so it first looks whether a consumer has committed meanwhile.
+    /// LastStatus the mirrors took a while, so it first looks whether a consumer has committed meanwhile.
     fn commit(
         &self,
-        readers: &[Reader],
+        consumers: &[ConsumerGroup],
         changes: &[(usize, Checkpoints)],
         states: &mut BTreeMap<usize, SyncState>,
     ) -> Result<(), KafkaError> {
         let (mut indices, mut commits) = (Vec::new(), Vec::new());
         for (index, checkpoints) in changes {
-            let reader = &readers[*index];
+            let consumer = &consumers[*index];
             let partitions: Vec<_> = checkpoints.keys().cloned().collect();
-            let now = match self.clusters.target.checkpoints(&reader.mirror_name, &partitions) {
+            let now = match self.clusters.target.checkpoints(&consumer.mirror_name, &partitions) {
                 Err(error) if error.is_retriable() => return Err(error),
                 now => now,
             };
             let was_seen = |(partition, found): (&Partition, &Checkpoint)| {
-                let left = |reading: &Reading| {
-                    reading.mirror.positions.get(&partition.number) == Some(&found.position)
+                let left = |on_topic: &GroupOnTopic| {
+                    on_topic.mirror.positions.get(&partition.number) == Some(&found.position)
                 };
-                found.synced_from.is_some() || reader.readings.values().any(left)
+                found.synced_from.is_some() || consumer.topics.values().any(left)
             };
             match now {
                 Ok(now) if now.iter().all(was_seen) => {
                     indices.push(*index);
-                    commits.push((reader.mirror_name.clone(), checkpoints.clone()));
+                    commits.push((consumer.mirror_name.clone(), checkpoints.clone()));
                 }
                 Ok(_) => _ = states.insert(*index, SyncState::Advanced),
-                Err(error) => _ = states.insert(*index, failed(&reader.name, &error)),
+                Err(error) => _ = states.insert(*index, failed(&consumer.name, &error)),
             }
         }
         for (index, result) in indices.into_iter().zip(self.clusters.target.commit_for(&commits)) {
             if let Err(error) = result {
-                states.insert(index, failed(&readers[index].name, &error));
+                states.insert(index, failed(&consumers[index].name, &error));
             }
         }
         Ok(())
@@ -232,13 +236,18 @@ fn failed(group: &str, error: &KafkaError) -> SyncState {
 }
 
 impl Cursor {
-    fn new(reader: usize, reading: &Reading, number: i32, source_position: Position) -> Self {
-        let written = reading.synced.get(&number).cloned();
+    fn new(
+        consumer: usize,
+        on_topic: &GroupOnTopic,
+        number: i32,
+        source_position: Position,
+    ) -> Self {
+        let written = on_topic.synced.get(&number).cloned();
         // A group that was set back on the source has to read again what it had passed.
         let still_true =
             written.as_ref().filter(|written| written.synced_from <= Some(source_position));
         let mirror_position = still_true.map(|written| written.position).unwrap_or_default();
-        Self { reader, source_position, mirror_position, written }
+        Self { consumer, source_position, mirror_position, written }
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Mirroring depends on none of this. Each job has its own thread and connections.
 
+mod foreign_writes;
 mod group_sync;
-mod strangers;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use self::foreign_writes::ForeignWrites;
 use self::group_sync::GroupSync;
 pub(crate) use self::group_sync::{SyncReport, SyncState};
-use self::strangers::Strangers;
-use super::TopicChoice;
 use super::status::{MigrationStatus, StatusReader};
+use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
 use crate::runtime::Status;
 use crate::throttle::warn_throttled;
@@ -31,14 +31,14 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct Watch {
     /// `None` before the first look has ended.
-    migration: Mutex<Option<Reading>>,
+    migration: Mutex<Option<LastStatus>>,
     /// The sources whose mirrors are not promoted, and have had a record from somebody else.
     foreign_writes: Mutex<BTreeSet<Arc<str>>>,
     sync: Mutex<Option<SyncReport>>,
 }
 
 #[derive(Clone)]
-struct Reading {
+struct LastStatus {
     result: Result<Arc<MigrationStatus>, String>,
     /// Whether both clusters answered when it began.
     was_connected: bool,
@@ -87,9 +87,9 @@ impl Watch {
     }
 
     fn follow(&self, mut reader: StatusReader, clusters: &Clusters, status: &Status) {
-        let mut strangers = Strangers::default();
+        let mut foreign_writes = ForeignWrites::default();
         let mut interval = Duration::ZERO;
-        while rest(status, interval) {
+        while sleep_while_running(status, interval) {
             let Some(looked) = status.last_look() else { continue };
             interval = SHORTEST_INTERVAL;
             let read = reader.read(looked.as_deref());
@@ -100,21 +100,24 @@ impl Watch {
             }
             let is_known = read.is_ok();
             let result = read.map(Arc::new).map_err(|error| format!("{error:#}"));
-            *self.migration.lock() = Some(Reading { result, was_connected: looked.is_ok() });
+            *self.migration.lock() = Some(LastStatus { result, was_connected: looked.is_ok() });
             if let (Ok(view), true) = (&looked, is_known) {
-                if let Err(error) =
-                    strangers.look(&clusters.target, view, &status.partitions(), reader.state())
-                {
+                if let Err(error) = foreign_writes.look(
+                    &clusters.target,
+                    view,
+                    &status.partitions(),
+                    reader.decisions(),
+                ) {
                     tracing::debug!("cannot look for other producers on the mirrors: {error}");
                 }
-                self.foreign_writes.lock().clone_from(strangers.found());
+                self.foreign_writes.lock().clone_from(foreign_writes.found());
             }
         }
     }
 
     fn keep_synced(&self, mut sync: GroupSync, status: &Status, interval: Duration) {
         let mut pause = Duration::ZERO;
-        while rest(status, pause) {
+        while sleep_while_running(status, pause) {
             let Some(Ok(view)) = status.last_look().filter(|_| status.readiness().is_ok()) else {
                 pause = Duration::ZERO;
                 continue;
@@ -136,7 +139,7 @@ impl Watch {
 }
 
 /// Returns whether the job is still running.
-fn rest(status: &Status, duration: Duration) -> bool {
+fn sleep_while_running(status: &Status, duration: Duration) -> bool {
     let began = Instant::now();
     thread::sleep(TICK);
     while began.elapsed() < duration && !status.is_stopping() {

@@ -1,0 +1,237 @@
+//! Foresees whether `run` will work, and changes nothing.
+
+mod checklist;
+mod growth;
+mod rehearsal;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::checklist::Checklist;
+use crate::discovery::{Forecast, Provisioner, findings, mirror_limits};
+use crate::job::{Clusters, Job};
+use crate::kafka::has_no_effect;
+use crate::mirror::{ClusterView, Guarantee, SourceTopic};
+use crate::record::Partition;
+use crate::topology::Route;
+
+/// With `is_offline`, it contacts nothing.
+pub(crate) fn run(job: &Arc<Job>, is_offline: bool) -> Checklist {
+    let mut checklist = Checklist::default();
+    check_properties(job, &mut checklist);
+    if !is_offline {
+        check_online(job, &mut checklist);
+    }
+    checklist
+}
+
+fn check_properties(job: &Job, checklist: &mut Checklist) {
+    let clusters = [Some(&job.source), job.target.as_ref()].into_iter().flatten();
+    for (key, why) in clusters.clone().flat_map(|cluster| &cluster.passed_over) {
+        checklist
+            .warn(format_args!("`{}` of `properties_file` is not used: {why}", key.escape_debug()));
+    }
+    for warning in clusters.clone().flat_map(|cluster| cluster.security_warnings()) {
+        checklist.warn(warning);
+    }
+    let keys = clusters.flat_map(|cluster| cluster.properties.keys());
+    for key in keys.filter(|key| has_no_effect(key)).collect::<BTreeSet<_>>() {
+        checklist.warn(format_args!("the property `{key}` has no effect, and can be removed"));
+    }
+}
+
+fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
+    let (clusters, view, forecast) = match check_clusters(job, checklist) {
+        Ok(found) => found,
+        Err(error) => {
+            checklist.fail(format_args!("cannot use Kafka: {error}"));
+            let routes: Vec<_> = job
+                .topology
+                .listed_topics()
+                .filter_map(|topic| job.topology.route(topic))
+                .collect();
+            if check_registry(job, routes.first(), checklist) {
+                check_subjects(job, routes.iter().filter(|route| route.needs_subject()), checklist);
+            }
+            return;
+        }
+    };
+    let routes = || view.topics.values().map(|topic| &topic.route);
+    if !check_registry(job, routes().next(), checklist) {
+        return;
+    }
+    let avro_topics = rehearsal::rehearse(job, &clusters, &view, &forecast, checklist)
+        .unwrap_or_else(|error| {
+            checklist.fail(format_args!("cannot try out a sample of records: {error:#}"));
+            BTreeSet::new()
+        });
+    for topic in view.topics.values() {
+        match growth::foresee(job, &clusters.source, topic, &forecast) {
+            Ok(None) => {}
+            Ok(Some(warning)) => checklist.warn(warning),
+            Err(error) => {
+                checklist.warn(format_args!("cannot weigh `{}`: {error:#}", topic.route.source))
+            }
+        }
+    }
+    let is_avro = |route: &&Route| route.needs_subject() || avro_topics.contains(&route.source);
+    check_subjects(job, routes().filter(is_avro), checklist);
+}
+
+fn check_clusters(
+    job: &Arc<Job>,
+    checklist: &mut Checklist,
+) -> anyhow::Result<(Clusters, ClusterView, Forecast)> {
+    let clusters = job.connect()?;
+    let count = if job.target.is_some() { 2 } else { 1 };
+    for cluster in [&clusters.source, &clusters.target].into_iter().take(count) {
+        checklist.pass(format_args!(
+            "{} answers, with {} broker(s)",
+            cluster.settings().brokers,
+            cluster.broker_count()?
+        ));
+    }
+    let mut provisioner = Provisioner::new(job, &clusters);
+    let view = provisioner.look()?;
+    let (view, forecast) = match clusters.source.checkpoints(job.name(), &view.partitions()) {
+        Ok(offsets) => {
+            checklist.pass(format_args!(
+                "the group `{}` has {} committed offset(s)",
+                job.name(),
+                offsets.len()
+            ));
+            provisioner.forecast(view)?
+        }
+        Err(error) => {
+            checklist.fail(format_args!("the group `{}`: {error}", job.name()));
+            (view, Forecast::default())
+        }
+    };
+
+    check_delivery(job, &clusters, &view, checklist);
+
+    for why in view.unavailable.values() {
+        checklist.fail(why);
+    }
+    if view.topics.is_empty() && view.unavailable.is_empty() {
+        checklist.warn("no topic matches the topology yet");
+    }
+    for name in &view.left_out {
+        checklist.warn(ClusterView::why_left_out(name));
+    }
+    for topic in view.topics.values() {
+        check_topic(job, topic, &forecast, checklist);
+    }
+    Ok((clusters, view, forecast))
+}
+
+/// What the guarantee needs beyond the topics.
+fn check_delivery(job: &Job, clusters: &Clusters, view: &ClusterView, checklist: &mut Checklist) {
+    match job.group(clusters).1.why_no_group_protocol() {
+        Ok(None) => {}
+        Ok(Some(why)) => checklist.fail(why),
+        Err(error) => checklist.fail(error),
+    }
+    if job.guarantee() == Guarantee::AtLeastOnce {
+        return;
+    }
+    // A worker's id is the name, a UUID and a count.
+    let id = format!("{}-{}-0", job.name(), uuid::Uuid::new_v4());
+    match clusters.target.check_transactional_id(&id) {
+        Ok(()) => checklist
+            .pass(format_args!("transactional ids that start with `{}` may be used", job.name())),
+        Err(error) => checklist
+            .fail(format_args!("transactional ids that start with `{}`: {error}", job.name())),
+    }
+    let Some(group) = job.positions_group() else { return };
+    let mut mirrors = Vec::new();
+    for topic in view.topics.values() {
+        let named = |number| Partition::new(Arc::clone(&topic.route.mirror), number);
+        mirrors.extend((0..topic.source.partition_count()).map(named));
+    }
+    match clusters.target.checkpoints(&group, &mirrors) {
+        Ok(offsets) => checklist.pass(format_args!(
+            "the group `{group}` on the target has {} committed offset(s)",
+            offsets.len()
+        )),
+        Err(error) => checklist.fail(format_args!("the group `{group}` on the target: {error}")),
+    }
+}
+
+fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, checklist: &mut Checklist) {
+    let (route, partitions) = (&topic.route, topic.source.partition_count());
+    let outputs = [(&route.mirror, &topic.mirror), (&route.dead_letters, &topic.dead_letters)];
+    let absent: Vec<_> = outputs
+        .iter()
+        .filter(|(_, found)| found.is_none())
+        .map(|(name, _)| format!("`{name}`"))
+        .collect();
+    let is_created = job.settings.create_topics && topic.problem.is_none();
+    let source = format!("`{}` has {partitions} partition(s)", route.source);
+    match (forecast.refusal(topic), topic.problem_of(partitions - 1)) {
+        (Some(refusal), _) => checklist.fail(refusal),
+        (None, None) => checklist.pass(format_args!("{source} and goes to `{}`", route.mirror)),
+        (None, Some(_)) if is_created && topic.lacks_mirror_partitions() => {
+            checklist.fail(format_args!(
+                "{source} and `{}` has fewer; `run` would add the rest",
+                route.mirror
+            ));
+        }
+        (None, Some(_)) if is_created => {
+            checklist.pass(format_args!("{source}; `run` will create {}", absent.join(" and ")))
+        }
+        (None, Some(problem)) => checklist.fail(problem),
+    }
+    for (severity, text) in findings(topic, forecast) {
+        checklist.add(severity, text);
+    }
+    if job.guarantee() == Guarantee::ExactlyOnce {
+        return;
+    }
+    if mirror_limits(topic, forecast).is_compacted() {
+        checklist.warn(format_args!(
+            "`{}` is compacted, where a late duplicate can bring back an old value; `guarantee: exactly_once` rules that out",
+            route.mirror
+        ));
+    }
+    for name in topic.unreadable_outputs() {
+        checklist.warn(format_args!(
+            "without the ACL Read on `{name}`, what was written since the last commit is written again after a crash"
+        ));
+    }
+}
+
+/// Returns whether schemas can be looked up.
+fn check_registry(job: &Job, any_route: Option<&Route>, checklist: &mut Checklist) -> bool {
+    let Some(registry) = job.schemas.registry() else { return true };
+    let answer = registry.probe(&any_route.map_or_else(|| job.name().to_owned(), Route::subject));
+    match &answer {
+        Ok(_) => checklist.pass(format_args!("the registry at {} answers", registry.url())),
+        Err(error) => checklist.fail(format_args!("cannot use the registry: {error:#}")),
+    }
+    answer.is_ok()
+}
+
+fn check_subjects<'r>(
+    job: &Job,
+    avro_routes: impl Iterator<Item = &'r Route>,
+    checklist: &mut Checklist,
+) {
+    for route in avro_routes {
+        let subject = route.subject();
+        let missing =
+            format!("`{}` is Avro, but the subject `{subject}` has no schema", route.source);
+        match job.schemas.version_count(&subject) {
+            Ok(0) if job.settings.accept_missing_subjects.contains(&subject) => {
+                checklist.warn(format_args!("{missing}, so its records will become dead letters"));
+            }
+            Ok(0) => {
+                checklist.fail(format_args!("{missing}, so `run` would pause it; see `schemas`"))
+            }
+            Ok(versions) => {
+                checklist.pass(format_args!("the subject `{subject}` has {versions} version(s)"))
+            }
+            Err(error) => checklist.fail(format_args!("the subject `{subject}`: {error:#}")),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs a sample of each source through the topology, to foresee what `run` will do with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::checklist::Checklist;
+use crate::avro::BlankMetadata;
+use crate::batch::Codec;
+use crate::clock::now_ms;
+use crate::discovery::{Forecast, mirror_limits};
+use crate::job::{Clusters, Job};
+use crate::kafka::Scanner;
+use crate::migrate::sample::Sample;
+use crate::mirror::{ClusterView, SourceTopic, TimeDoubt};
+use crate::protocol::{Limits, Lookup};
+use crate::reader::is_json;
+use crate::record::{Defect, Reason, Record};
+use crate::topology::{IdSource, Outcome, ValueStyle, WaitingProcessor};
+
+/// From each end of a topic.
+const RECORDS: u32 = 50;
+/// One fetch serves many topics, but each keeps a processor and its schemas meanwhile.
+const TOPICS_AT_ONCE: usize = 100;
+
+/// What the sample of one topic has shown.
+struct Rehearsal<'a> {
+    topic: &'a SourceTopic,
+    processor: WaitingProcessor<'a>,
+    limits: Limits,
+    sampled: u64,
+    is_avro: bool,
+    /// By their kind: how many records have each, and what to say about the first.
+    concerns: BTreeMap<&'static str, (u64, String)>,
+}
+
+/// Returns the topics that turned out to hold Avro.
+pub(super) fn rehearse(
+    job: &Job,
+    clusters: &Clusters,
+    view: &ClusterView,
+    forecast: &Forecast,
+    checklist: &mut Checklist,
+) -> Result<BTreeSet<Arc<str>>> {
+    let mut scanner = Scanner::new(&clusters.source);
+    let mut avro_topics = BTreeSet::new();
+    for topics in view.topics.values().collect::<Vec<_>>().chunks(TOPICS_AT_ONCE) {
+        let mut rehearsals = BTreeMap::new();
+        for topic in topics {
+            rehearsals.insert(&*topic.route.source, Rehearsal::new(job, topic, forecast));
+        }
+        plan(job, clusters, topics)?.read(&mut scanner, |record, codec| {
+            match rehearsals.get_mut(&*record.topic) {
+                Some(rehearsal) => rehearsal.try_out(job, &record, codec),
+                None => Ok(()),
+            }
+        })?;
+        for Rehearsal { topic, sampled, is_avro, concerns, .. } in rehearsals.into_values() {
+            let name = &topic.route.source;
+            for (count, concern) in concerns.into_values() {
+                checklist.warn(format_args!(
+                    "`{name}`, {count} of {sampled} sampled record(s): {concern}"
+                ));
+            }
+            if is_avro {
+                avro_topics.insert(Arc::clone(name));
+            }
+        }
+    }
+    Ok(avro_topics)
+}
+
+fn plan(job: &Job, clusters: &Clusters, topics: &[&SourceTopic]) -> Result<Sample> {
+    let partitions: Vec<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
+    let firsts = job.first_positions(clusters, &partitions)?;
+    let mut spans = clusters.source.spans(&partitions, Lookup::StableEnd)?;
+    for span in &mut spans {
+        span.from = span.from.max(firsts[&span.partition]);
+    }
+    let mut sample = Sample::default();
+    for topic in spans.chunk_by(|one, next| one.partition.topic == next.partition.topic) {
+        sample.add_topic(topic, RECORDS);
+    }
+    Ok(sample)
+}
+
+impl<'a> Rehearsal<'a> {
+    fn new(job: &'a Job, topic: &'a SourceTopic, forecast: &Forecast) -> Self {
+        Self {
+            topic,
+            processor: WaitingProcessor::new(&topic.route, &job.schemas),
+            limits: mirror_limits(topic, forecast),
+            sampled: 0,
+            is_avro: false,
+            concerns: BTreeMap::new(),
+        }
+    }
+
+    fn try_out(&mut self, job: &Job, source: &Record, source_codec: Codec) -> Result<()> {
+        self.sampled += 1;
+        let now = now_ms();
+        let processed = self.processor.process(source, |outcome| match outcome {
+            Outcome::Mirror(mirrored, facts) => Ok(Some((mirrored.into_owned(), facts))),
+            Outcome::DeadLetter(defect) => Err(defect),
+            Outcome::Filtered(_) => Ok(None),
+        })?;
+        let (mirrored, facts) = match processed {
+            Ok(Some(processed)) => processed,
+            Ok(None) => return Ok(()),
+            Err(defect) => {
+                self.is_avro |= defect.reason() == Reason::UnknownSchema;
+                self.note_dead_letter(source, &defect);
+                return Ok(());
+            }
+        };
+
+        let codec = self.topic.route.codec(job.target().codec()).unwrap_or(source_codec);
+        let size = (codec == Codec::None).then(|| mirrored.size());
+        if let Some(defect) = self.limits.sure_rejection(&mirrored, size, now) {
+            self.note_dead_letter(source, &defect);
+        }
+        let is_source_expired = self.topic.source.config().is_past_retention(source.timestamp, now);
+        for doubt in TimeDoubt::about(&mirrored, &facts, &self.limits, now) {
+            if doubt != TimeDoubt::Expired || !is_source_expired {
+                self.note(doubt.into_str(), || doubt.to_string());
+            }
+        }
+        let known = self.processor.topic().schemas.known();
+        let schema =
+            facts.schema.and_then(|schema| known.sole().or(known.by_version(schema.version?)));
+        if self.topic.route.value_style() == Some(ValueStyle::Bare)
+            && self.processor.topic().blank_metadata == BlankMetadata::Null
+            && schema.and_then(|schema| schema.first_field()) == Some("__metadata")
+            && mirrored.value.as_deref().is_some_and(|value| value.starts_with(&[0]))
+        {
+            self.note("first field", || {
+                "`__metadata` is the schema's first field, and Hermes' own consumers can take its null for a prefix. If they will read the mirror, set `output.metadata: empty_map`".into()
+            });
+        }
+        let is_opaque = source.value.as_deref().is_some_and(|value| !is_json(value));
+        if is_opaque && facts.id_source == IdSource::Neither && !facts.is_avro {
+            let subject = self.topic.route.subject();
+            self.note("opaque", || {
+                format!("no reader finds a message id, and the value is not JSON, so it is copied as it is. If it is Avro, the subject `{subject}` needs its schema")
+            });
+        }
+        Ok(())
+    }
+
+    fn note_dead_letter(&mut self, source: &Record, defect: &Defect) {
+        self.note(defect.reason().as_str(), || {
+            format!(
+                "a dead letter, as for partition {} offset {}: {defect}",
+                source.partition, source.offset
+            )
+        });
+    }
+
+    fn note(&mut self, kind: &'static str, describe: impl FnOnce() -> String) {
+        self.concerns.entry(kind).or_insert_with(|| (0, describe())).0 += 1;
+    }
+}

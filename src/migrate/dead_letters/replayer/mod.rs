@@ -1,0 +1,281 @@
+//! Sends dead letters through today's topology.
+
+mod send;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use self::send::Sender;
+use super::attempt::Attempt;
+use super::mended::Mended;
+use super::selection::Selection;
+use crate::batch::Codec;
+use crate::clock::now_ms;
+use crate::kafka::KafkaLog;
+use crate::migrate::letter_scan::{each_letter, load_letters, original_of};
+use crate::migrate::migration::Migration;
+use crate::migrate::state::Lock;
+use crate::mirror::{
+    Endings, LetterId, LetterPlace, LetterState, Letters, Log, Logs, SourceTopic, TimeDoubt,
+};
+use crate::record::dead_letter::DeadLetter;
+use crate::record::{
+    Header, MENDED_HEADER, Partition, Position, Provenance, REPLAY_HEADER, Record,
+};
+use crate::throttle::warn_throttled;
+use crate::topology::{Outcome, WaitingProcessor};
+
+/// The mirror is searched for earlier replays once for each batch of this size.
+const BATCH_BYTES: usize = 32 << 20;
+/// What a record in a batch takes beside its own bytes.
+const RECORD_OVERHEAD: usize = 1024;
+pub(super) const POINTER_IS_VOID: &str =
+    "the dead letter is a pointer, and the source's record cannot be had";
+
+#[derive(Default)]
+pub(crate) struct ReplayOptions {
+    pub is_dry_run: bool,
+    /// Also send those whose outcome would be [`Attempt::Unknown`].
+    pub sends_unknown: bool,
+    pub sends_dismissed: bool,
+    /// Only the dead letters of these are sent.
+    pub mended: Option<Mended>,
+}
+
+/// One dead letter, with what became of it.
+pub(super) struct Tried<'a> {
+    pub topic: &'a SourceTopic,
+    pub letter: &'a DeadLetter<'a>,
+    pub record: &'a Record<'a>,
+    /// What was sent in its place, or would have been.
+    pub edit: Option<&'a Record<'a>>,
+    /// Another dead letter has the same source offset.
+    pub shares_offset: bool,
+    /// What the state topic knew about its partition beforehand.
+    pub endings: &'a Endings,
+    pub attempt: Attempt,
+}
+
+/// A dead letter that was chosen.
+struct Chosen<'a> {
+    record: Record<'static>,
+    edit: Option<&'a Record<'static>>,
+}
+
+/// The dead letters that are in memory at one time, by source partition.
+type Batch<'a> = BTreeMap<Partition, BTreeMap<LetterId, Chosen<'a>>>;
+
+/// The mirror shows what has been replayed, so this is safe to interrupt.
+pub(super) fn try_letters(
+    migration: &Migration,
+    selection: &Selection,
+    options: &ReplayOptions,
+    lock: Option<&Lock>,
+    mut visit: impl FnMut(Tried) -> Result<()>,
+) -> Result<()> {
+    let mut letters = load_letters(migration, |letter| selection.holds_source_of(letter))?;
+    if letters.is_empty() {
+        return Ok(());
+    }
+    if options.sends_dismissed {
+        letters.values_mut().for_each(Letters::forget_dismissals);
+    }
+    let clusters = migration.clusters();
+    let mut replayer = Replayer {
+        migration,
+        options,
+        logs: Logs::connect(&clusters.source, &clusters.target),
+        pointed_to: KafkaLog::for_sources(&clusters.source),
+        sender: Sender::new(migration, lock),
+    };
+    let (mut batch, mut bytes) = (Batch::new(), 0);
+    let gather = |topic: &SourceTopic, letter: &DeadLetter, record: &Record| {
+        let (partition, offset) = (topic.partition(letter.source.partition), letter.source.offset);
+        // One that was written after the first reading is left to the next replay.
+        let Some(known) = letters.get_mut(&partition) else { return Ok(()) };
+        let Some(id) = known.find(offset, LetterPlace::of(record)) else { return Ok(()) };
+        let key = (partition, offset, letter.source_timestamp());
+        let edit =
+            options.mended.as_ref().and_then(|all| all.find(&key, known.count_at(offset) > 1));
+        if !selection.holds(letter) || (options.mended.is_some() && edit.is_none()) {
+            return Ok(());
+        }
+        if let Some(edit) = edit {
+            known.mend(id, edit);
+        }
+        batch
+            .entry(key.0)
+            .or_default()
+            .insert(id, Chosen { record: record.clone().into_owned(), edit });
+        bytes += record.size() + RECORD_OVERHEAD;
+        if bytes > BATCH_BYTES {
+            bytes = 0;
+            replayer.try_batch(std::mem::take(&mut batch), &mut letters, &mut visit)?;
+        }
+        Ok(())
+    };
+    each_letter(migration, |_| true, gather)?;
+    replayer.try_batch(batch, &mut letters, &mut visit)
+}
+
+struct Replayer<'a> {
+    migration: &'a Migration,
+    options: &'a ReplayOptions,
+    logs: Logs<KafkaLog>,
+    /// The source again, for single records.
+    pointed_to: KafkaLog,
+    sender: Sender<'a>,
+}
+
+/// One source partition, while its dead letters are tried.
+struct Turn<'a, 'm> {
+    topic: &'m SourceTopic,
+    letters: &'a mut Letters<'m>,
+    processor: WaitingProcessor<'m>,
+    committed: Position,
+}
+
+impl<'m> Replayer<'m> {
+    fn try_batch(
+        &mut self,
+        batch: Batch,
+        letters: &mut HashMap<Partition, Letters<'m>>,
+        visit: &mut impl FnMut(Tried) -> Result<()>,
+    ) -> Result<()> {
+        for (partition, chosen) in batch {
+            let topic =
+                self.migration.topic(&partition.topic).expect("its dead letters were chosen");
+            let mut turn = Turn {
+                topic,
+                letters: letters.get_mut(&partition).expect("they gave the ids"),
+                processor: WaitingProcessor::new(&topic.route, &self.migration.job().schemas),
+                committed: self.migration.position(&partition).unwrap_or_default(),
+            };
+            self.logs.turn_to(topic, partition.number)?;
+            turn.letters.read(&mut self.logs, &mut turn.processor, now_ms())?;
+            self.read_uncommitted(&mut turn, &chosen)?;
+            for (id, chosen) in &chosen {
+                let letter = DeadLetter::read(&chosen.record).expect("it was read before");
+                let attempt = self.try_letter(&mut turn, *id, &letter, chosen)?;
+                visit(Tried {
+                    topic,
+                    letter: &letter,
+                    record: &chosen.record,
+                    edit: chosen.edit,
+                    shares_offset: turn.letters.count_at(id.offset()) > 1,
+                    endings: turn.letters.endings(),
+                    attempt,
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `run` will read the source from its committed position on, but not a record of an earlier
+    /// source that had an offset there.
+    fn read_uncommitted(
+        &mut self,
+        turn: &mut Turn,
+        chosen: &BTreeMap<LetterId, Chosen>,
+    ) -> Result<()> {
+        let end = chosen.keys().last().map_or(turn.committed, |id| Position::after(id.offset()));
+        self.logs.source.seek(turn.committed..end)?;
+        while let Some(source) = self.logs.source.read()? {
+            turn.letters.see_source(&source, &mut turn.processor)?;
+        }
+        Ok(())
+    }
+
+    fn try_letter(
+        &mut self,
+        turn: &mut Turn,
+        id: LetterId,
+        letter: &DeadLetter,
+        chosen: &Chosen,
+    ) -> Result<Attempt> {
+        if let Some(attempt) = self.why_not_to_send(turn, id) {
+            return Ok(attempt);
+        }
+        let mirrored = match self.normalize(turn, letter, chosen)? {
+            Ok(mirrored) => mirrored,
+            Err(attempt) => return Ok(attempt),
+        };
+        if self.options.is_dry_run {
+            return Ok(Attempt::WouldReplay);
+        }
+        if !turn.topic.is_table() {
+            return self.sender.deliver(turn.topic, &mirrored);
+        }
+        turn.letters.catch_up(&mut self.logs, &mut turn.processor)?;
+        if let Some(attempt) = self.why_not_to_send(turn, id) {
+            return Ok(attempt);
+        }
+        self.sender.deliver_to_table(turn.topic, &mirrored, &mut self.logs, turn.letters)
+    }
+
+    fn why_not_to_send(&self, turn: &Turn, id: LetterId) -> Option<Attempt> {
+        match turn.letters.state(id) {
+            LetterState::Delivered => return Some(Attempt::AlreadyMirrored),
+            LetterState::Superseded => return Some(Attempt::Superseded),
+            LetterState::Dismissed => return Some(Attempt::Dismissed),
+            LetterState::Filtered => return Some(Attempt::Filtered),
+            LetterState::Unknown if !self.options.sends_unknown => return Some(Attempt::Unknown),
+            LetterState::Open | LetterState::Unknown => {}
+        }
+        let may_be_read_again = turn.topic.source.is_present()
+            && !turn.committed.has_passed(id.offset())
+            && !turn.letters.is_of_earlier_source(id);
+        may_be_read_again.then_some(Attempt::NotCommitted)
+    }
+
+    /// The mirror record that today's topology makes of a dead letter, or why there is none.
+    fn normalize(
+        &mut self,
+        Turn { topic, processor, .. }: &mut Turn,
+        letter: &DeadLetter,
+        Chosen { record, edit }: &Chosen,
+    ) -> Result<Result<Record<'static>, Attempt>> {
+        let failing = |message: &str| {
+            Ok(Err(Attempt::StillFailing { reason: letter.reason.into(), message: message.into() }))
+        };
+        let original = original_of(letter, topic, &mut self.pointed_to)?;
+        let edit = edit.filter(|edit| Some(*edit) != original.as_ref());
+        let Some(source) = edit.or(original.as_ref()) else { return failing(POINTER_IS_VOID) };
+        let key = original.as_ref().and_then(|original| original.key.as_ref());
+        if topic.is_table() && key.is_some() && key != source.key.as_ref() {
+            return failing("the topic is compacted, so a mended record must keep its key");
+        }
+        let processed = processor.process(source, |outcome| match outcome {
+            Outcome::Mirror(mirrored, facts) => Ok((mirrored.into_owned(), facts)),
+            Outcome::DeadLetter(defect) => Err(defect.into()),
+            Outcome::Filtered(_) => Err(Attempt::Filtered),
+        })?;
+        let (mut mirrored, facts) = match processed {
+            Ok(processed) => processed,
+            Err(Attempt::Filtered) if edit.is_some() => {
+                return failing("the topology filters the mended record out; dismiss it instead");
+            }
+            Err(attempt) => return Ok(Err(attempt)),
+        };
+        mirrored.headers.push(Header::named(REPLAY_HEADER, Provenance::of(record).to_bytes()));
+        mirrored.headers.extend(edit.map(|_| Header::new(MENDED_HEADER, "true")));
+
+        let limits = topic.mirror.as_ref().map(|mirror| mirror.config.limits()).unwrap_or_default();
+        let size = (self.sender.codecs(topic) == [Codec::None]).then(|| mirrored.size());
+        if let Some(defect) = limits.sure_rejection(&mirrored, size, now_ms()) {
+            return Ok(Err(defect.into()));
+        }
+        for doubt in TimeDoubt::about(&mirrored, &facts, &limits, now_ms()) {
+            warn_throttled!(
+                &topic.route.source,
+                doubt.into_str(),
+                topic = &*topic.route.source,
+                partition = source.partition,
+                offset = source.offset,
+                "{doubt}"
+            );
+        }
+        Ok(Ok(mirrored))
+    }
+}

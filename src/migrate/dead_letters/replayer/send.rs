@@ -1,0 +1,112 @@
+//! Writes a replayed record to its mirror.
+
+use anyhow::{Context, Result, bail};
+
+use crate::batch::Codec;
+use crate::kafka::{Delivery, KafkaLog, Producer};
+use crate::migrate::dead_letters::attempt::Attempt;
+use crate::migrate::migration::Migration;
+use crate::migrate::state::Lock;
+use crate::mirror::{Letters, Log, Logs, SourceTopic};
+use crate::record::{Defect, Reason, Record};
+
+/// Stands for the source offset of a record that a producer wrote straight to the mirror.
+const NATIVE: i64 = i64::MAX;
+
+pub(super) struct Sender<'a> {
+    producer: Producer,
+    /// What the target's properties ask for.
+    codec: Option<Codec>,
+    lock: Option<&'a Lock>,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(migration: &Migration, lock: Option<&'a Lock>) -> Self {
+        let producer = Producer::new(&migration.clusters().target);
+        Self { producer, codec: migration.job().target().codec(), lock }
+    }
+
+    /// One at a time, so that a rejection is known to be this record's and takes no other with it.
+    pub fn deliver(&mut self, topic: &SourceTopic, record: &Record) -> Result<Attempt> {
+        let cannot_write = |why: &dyn std::fmt::Display| {
+            let mirror = &topic.route.mirror;
+            format!("cannot write to `{mirror}`: {why}. It is safe to run the replay again")
+        };
+        let mut reason = Reason::RecordTooLarge;
+        for codec in self.codecs(topic) {
+            let is_allowed = || self.lock.is_none_or(Lock::is_held);
+            match self.producer.deliver_while(&is_allowed, std::slice::from_ref(record), codec) {
+                Ok(Delivery::Acknowledged) => return Ok(Attempt::Replayed),
+                Ok(Delivery::GivenUp) => bail!(cannot_write(&Lock::why_lapsed())),
+                Err(error) => reason = error.rejection().with_context(|| cannot_write(&error))?,
+            }
+            if reason != Reason::RecordTooLarge {
+                break;
+            }
+        }
+        Ok(Defect::rejected_by_mirror(reason).into())
+    }
+
+    /// Kafka has no conditional write, so a newer value can arrive just before ours. That value is
+    /// then written again. `logs` have been read to their ends.
+    pub fn deliver_to_table(
+        &mut self,
+        topic: &SourceTopic,
+        record: &Record,
+        logs: &mut Logs<KafkaLog>,
+        letters: &mut Letters,
+    ) -> Result<Attempt> {
+        let attempt = self.deliver(topic, record)?;
+        let mut restored = None;
+        while let Some(newer) = overwritten(logs, letters, record, restored.as_ref())? {
+            let (mirror, offset) = (&topic.route.mirror, newer.offset);
+            tracing::warn!(
+                topic = &*topic.route.source,
+                "a newer value arrived at offset {offset} of `{mirror}` during a replay, and is written again after it"
+            );
+            if let Attempt::StillFailing { message, .. } = self.deliver(topic, &newer)? {
+                bail!("cannot restore offset {offset} of `{mirror}`: {message}");
+            }
+            restored = Some(newer);
+        }
+        Ok(attempt)
+    }
+
+    /// What to try in turn. A dead letter does not tell its source's codec, and a large record may
+    /// fit the mirror only with one.
+    pub fn codecs(&self, topic: &SourceTopic) -> Vec<Codec> {
+        match topic.route.codec(self.codec) {
+            Some(chosen) => vec![chosen],
+            None => vec![Codec::None, Codec::Gzip, Codec::Zstd],
+        }
+    }
+}
+
+/// Reads what is new on the mirror, and returns the newest record with the key of `written` if that
+/// is not the last one.
+fn overwritten(
+    logs: &mut Logs<KafkaLog>,
+    letters: &mut Letters,
+    written: &Record,
+    restored: Option<&Record>,
+) -> Result<Option<Record<'static>>> {
+    let mut newest: Option<(i64, Record)> = None;
+    let mut is_last = true;
+    logs.mirror.follow()?;
+    while let Some(record) = logs.mirror.read()? {
+        let origin = logs.origin(&record);
+        letters.see_mirrored(&record, origin);
+        if record.key.is_some() && record.key == written.key {
+            // Our copy of a native record is older than any that its producer has written since.
+            let is_copy = restored.is_some_and(|ours| {
+                (&ours.value, ours.timestamp) == (&record.value, record.timestamp)
+            });
+            let offset = origin.map_or(NATIVE - i64::from(is_copy), |origin| origin.offset());
+            is_last = newest.as_ref().is_none_or(|(newest, _)| offset >= *newest);
+            if is_last {
+                newest = Some((offset, record));
+            }
+        }
+    }
+    Ok(newest.filter(|_| !is_last).map(|(_, record)| record))
+}

@@ -1,0 +1,263 @@
+//! The consumer groups that read a topology's topics, and on which side each is.
+//!
+//! A move leaves a group's old offsets where they are, so that the old cluster is never changed. The
+//! state topic tells those from offsets that are in use.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::state::{Decisions, GroupMove, Side};
+use crate::job::{Clusters, GROUP, Job};
+use crate::kafka::GroupDetails;
+use crate::mirror::SourceTopic;
+use crate::pattern::unfill;
+use crate::protocol::{Checkpoint, KafkaError};
+use crate::record::Position;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub(crate) enum Place {
+    Both,
+    Source,
+    Mirror,
+}
+
+/// A consumer group, under its names on both sides.
+pub(super) struct ConsumerGroup {
+    pub name: String,
+    pub mirror_name: String,
+    /// Whether it has members, under either name and on either cluster.
+    pub is_live: bool,
+    pub members: Option<usize>,
+    /// By source topic.
+    pub topics: BTreeMap<Arc<str>, GroupOnTopic>,
+}
+
+/// What a group has of one source topic and its mirror.
+#[derive(Default)]
+pub(super) struct GroupOnTopic {
+    pub source: GroupOffsets,
+    pub mirror: GroupOffsets,
+    /// What `groups.sync` has written for it on the mirror, by partition.
+    pub synced: BTreeMap<i32, Checkpoint>,
+    last_move: Option<GroupMove>,
+}
+
+/// What a group has on one side.
+#[derive(Default)]
+pub(super) struct GroupOffsets {
+    pub positions: BTreeMap<i32, Position>,
+    /// Whether a member has partitions there, or may have.
+    pub is_assigned: bool,
+}
+
+impl GroupOffsets {
+    fn exists(&self) -> bool {
+        self.is_assigned || !self.positions.is_empty()
+    }
+}
+
+impl GroupOnTopic {
+    pub fn on(&self, side: Side) -> &GroupOffsets {
+        match side {
+            Side::Source => &self.source,
+            Side::Mirror => &self.mirror,
+        }
+    }
+
+    /// Whether the group was moved from this side, and has not come back by itself.
+    pub fn has_left(&self, side: Side) -> bool {
+        let Some(last) = self.last_move.as_ref().filter(|last| last.to != side) else {
+            return false;
+        };
+        let left = self.on(side);
+        let is_as_left =
+            |(number, position): (&i32, &Position)| last.left.contains(&(*number, *position));
+        self.on(last.to).exists() && !left.is_assigned && left.positions.iter().all(is_as_left)
+    }
+
+    pub fn is_on(&self, side: Side) -> bool {
+        self.on(side).exists() && !self.has_left(side)
+    }
+
+    pub fn place(&self) -> Place {
+        match (self.is_on(Side::Source), self.is_on(Side::Mirror)) {
+            (true, true) => Place::Both,
+            (false, true) => Place::Mirror,
+            (_, false) => Place::Source,
+        }
+    }
+}
+
+impl ConsumerGroup {
+    pub fn place(&self) -> Place {
+        let places: BTreeSet<_> = self.topics.values().map(GroupOnTopic::place).collect();
+        if places.len() == 1 { *places.first().expect("there is one") } else { Place::Both }
+    }
+}
+
+/// The groups of both clusters.
+pub(super) struct GroupListing {
+    source: BTreeMap<String, GroupDetails>,
+    /// `None` where there is one cluster.
+    target: Option<BTreeMap<String, GroupDetails>>,
+}
+
+impl GroupListing {
+    pub fn list(job: &Job, clusters: &Clusters) -> Result<Self, KafkaError> {
+        let list_target = || job.target.as_ref().map(|_| clusters.target.groups()).transpose();
+        std::thread::scope(|scope| {
+            let target = scope.spawn(list_target);
+            let source = clusters.source.groups()?;
+            Ok(Self { source, target: target.join().expect("it does not panic")? })
+        })
+    }
+
+    /// For when the source cluster is off.
+    pub fn list_on_target(clusters: &Clusters) -> Result<Self, KafkaError> {
+        Ok(Self { source: BTreeMap::new(), target: Some(clusters.target.groups()?) })
+    }
+
+    /// Whether a replica is running; `None` if its group is not to be seen.
+    pub fn is_topology_running(&self, job: &Job) -> Option<bool> {
+        let all = self.source.iter().chain(self.on_target());
+        all.filter(|(name, _)| job.owns_group(name)).map(|(_, group)| group.is_live).max()
+    }
+
+    /// Whether a group is known to be there that might read a source unseen.
+    pub fn has_hidden(&self, job: &Job) -> bool {
+        self.source
+            .iter()
+            .any(|(name, group)| group.is_hidden && !job.settings.groups.excludes(name))
+    }
+
+    pub fn is_live_on_target(&self, group: &str) -> bool {
+        self.on_target().get(group).is_some_and(|group| group.is_live)
+    }
+
+    /// Sorted by name. `renamed` may give a group's name on the mirrors; otherwise its last move
+    /// does, or the topology.
+    pub fn consumer_groups<'t>(
+        &self,
+        job: &Job,
+        topics: impl IntoIterator<Item = &'t SourceTopic>,
+        decisions: &Decisions,
+        renamed: impl Fn(&str) -> Option<String>,
+    ) -> Vec<ConsumerGroup> {
+        let mut sides = Sides::default();
+        for topic in topics {
+            sides.sources.insert(&topic.route.source, &topic.route.source);
+            sides.mirrors.insert(&topic.route.mirror, &topic.route.source);
+        }
+        let mut moves = HashMap::<&str, Vec<&GroupMove>>::new();
+        for moved in decisions.moves().filter(|moved| sides.sources.contains_key(&*moved.topic)) {
+            moves.entry(&moved.group).or_default().push(moved);
+        }
+
+        let template = &job.settings.groups.to;
+        let mut names: BTreeSet<&str> = moves.keys().copied().collect();
+        for (name, group) in &self.source {
+            if topics_of(group).any(|topic| sides.sources.contains_key(&**topic)) {
+                names.insert(name);
+            }
+        }
+        let mut pairs = BTreeMap::new();
+        for name in names {
+            let last = moves.get(name).and_then(|all| all.iter().max_by_key(|moved| moved.at_ms));
+            let mirror_name = renamed(name).or(last.map(|moved| moved.mirror_group.clone()));
+            pairs.insert(name, mirror_name.unwrap_or_else(|| template.replace(GROUP, name)));
+        }
+        // The rest began on a mirror, or their offsets on the source have expired.
+        let paired: BTreeSet<String> = pairs.values().cloned().collect();
+        for mirror_name in self.on_target().keys().filter(|name| !paired.contains(*name)) {
+            let name = unfill(template, GROUP, mirror_name).unwrap_or(mirror_name);
+            pairs.entry(name).or_insert_with(|| mirror_name.clone());
+        }
+
+        let mut consumers = Vec::new();
+        for (name, mirror_name) in pairs {
+            if job.owns_group(name) || job.owns_group(&mirror_name) {
+                continue;
+            }
+            let mut consumer = self.consumer_group(name, mirror_name, &sides);
+            for moved in moves.remove(name).unwrap_or_default() {
+                if let Some(on_topic) = consumer.topics.get_mut(&*moved.topic)
+                    && moved.mirror_group == consumer.mirror_name
+                {
+                    on_topic.last_move = Some(moved.clone());
+                }
+            }
+            if !consumer.topics.is_empty() {
+                consumers.push(consumer);
+            }
+        }
+        consumers
+    }
+
+    fn on_target(&self) -> &BTreeMap<String, GroupDetails> {
+        self.target.as_ref().unwrap_or(&self.source)
+    }
+
+    fn consumer_group(&self, name: &str, mirror_name: String, sides: &Sides) -> ConsumerGroup {
+        let absent = GroupDetails { members: Some(Default::default()), ..GroupDetails::default() };
+        let on_source = self.source.get(name).unwrap_or(&absent);
+        let on_mirror = self.on_target().get(&mirror_name).unwrap_or(&absent);
+        let mut topics = BTreeMap::<Arc<str>, GroupOnTopic>::new();
+        for (side, group, sources) in
+            [(Side::Source, on_source, &sides.sources), (Side::Mirror, on_mirror, &sides.mirrors)]
+        {
+            for topic in topics_of(group) {
+                let Some(source) = sources.get(&**topic) else { continue };
+                let on_topic = topics.entry(Arc::clone(source)).or_default();
+                let offsets =
+                    if side == Side::Source { &mut on_topic.source } else { &mut on_topic.mirror };
+                offsets.is_assigned =
+                    group.members.as_ref().is_none_or(|members| members.topics.contains(topic));
+            }
+            for (partition, checkpoint) in &group.checkpoints {
+                let source = sources.get(&*partition.topic);
+                let Some(on_topic) = source.and_then(|source| topics.get_mut(*source)) else {
+                    continue;
+                };
+                let number = partition.number;
+                match (side, checkpoint.synced_from) {
+                    (Side::Source, _) => {
+                        _ = on_topic.source.positions.insert(number, checkpoint.position)
+                    }
+                    (Side::Mirror, None) => {
+                        _ = on_topic.mirror.positions.insert(number, checkpoint.position)
+                    }
+                    (Side::Mirror, Some(_)) => {
+                        _ = on_topic.synced.insert(number, checkpoint.clone())
+                    }
+                }
+            }
+        }
+        let count = |group: &GroupDetails| Some(group.members.as_ref()?.count);
+        let is_one_group = self.target.is_none() && name == mirror_name;
+        let on_mirror_count = if is_one_group { Some(0) } else { count(on_mirror) };
+        ConsumerGroup {
+            name: name.to_owned(),
+            is_live: on_source.is_live || on_mirror.is_live,
+            members: count(on_source).zip(on_mirror_count).map(|(one, other)| one + other),
+            mirror_name,
+            topics,
+        }
+    }
+}
+
+/// From the name of a topic on each side to its source's.
+#[derive(Default)]
+struct Sides<'t> {
+    sources: HashMap<&'t str, &'t Arc<str>>,
+    mirrors: HashMap<&'t str, &'t Arc<str>>,
+}
+
+/// Those with offsets or with a member, some of them several times.
+fn topics_of(group: &GroupDetails) -> impl Iterator<Item = &Arc<str>> {
+    let assigned = group.members.iter().flat_map(|members| &members.topics);
+    group.checkpoints.keys().map(|partition| &partition.topic).chain(assigned)
+}

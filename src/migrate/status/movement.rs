@@ -1,0 +1,112 @@
+//! How far the topology has got in each source partition, and how fast it goes.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::job::{Clusters, Job};
+use crate::kafka::Scanner;
+use crate::mirror::SourceTopic;
+use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
+use crate::record::{Partition, Position};
+
+/// A record that is mirrored within this time, and one commit interval, has not been waiting.
+const FEW_SECONDS: Duration = Duration::from_secs(3);
+const LONGEST_WATCH: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// A partition may end in transaction markers.
+const TAIL_OFFSETS: i64 = 4;
+
+/// The sources at one moment. A partition without a leader has no end.
+pub(super) struct Snapshot {
+    pub at: Instant,
+    pub ends: HashMap<Partition, Position>,
+    pub committed: HashMap<Partition, Checkpoint>,
+}
+
+/// The sources at two moments some seconds apart, or at one if nothing waited.
+pub(super) struct Movement {
+    pub starts: HashMap<Partition, Position>,
+    pub first: Snapshot,
+    pub last: Snapshot,
+}
+
+impl Movement {
+    /// Timestamps cannot tell how long a record has waited, since producers choose them. So it
+    /// watches whether the topology reaches the ends that it saw at first.
+    pub fn watch(
+        job: &Job,
+        clusters: &Clusters,
+        topics: &[&SourceTopic],
+        may_move: bool,
+    ) -> Result<Self, KafkaError> {
+        let all: Vec<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
+        let mut led = Vec::new();
+        for topic in topics {
+            if let Some(source) = topic.source.described() {
+                led.extend(source.partitions_with_leaders(&topic.route.source));
+            }
+        }
+        let starts = clusters.source.positions(&led, Lookup::Start)?;
+        let ends = clusters.source.positions(&led, Lookup::HighWatermark)?;
+        let committed = job.checkpoints(clusters, &all)?;
+        let first = Snapshot { at: Instant::now(), ends, committed };
+
+        let mut last =
+            Snapshot { at: first.at, ends: first.ends.clone(), committed: first.committed.clone() };
+        let behind = |last: &Snapshot| -> Vec<Partition> {
+            let is_behind =
+                |partition: &&Partition| last.position(partition) < first.ends[*partition];
+            led.iter().filter(is_behind).cloned().collect()
+        };
+        let were_behind = behind(&last);
+        let limit = LONGEST_WATCH.min(FEW_SECONDS + job.settings.tuning.commit_interval);
+        while may_move && first.at.elapsed() < limit && !behind(&last).is_empty() {
+            std::thread::sleep(POLL_INTERVAL);
+            last.ends.extend(clusters.source.positions(&were_behind, Lookup::HighWatermark)?);
+            last.committed.extend(job.checkpoints(clusters, &were_behind)?);
+            last.at = Instant::now();
+        }
+        // Their ends were read before their positions, and must be read again to tell a truncation.
+        let mut ahead = led.clone();
+        ahead.retain(|partition| last.position(partition) > last.ends[partition]);
+        last.ends.extend(clusters.source.positions(&ahead, Lookup::HighWatermark)?);
+        Ok(Self { starts, first, last })
+    }
+
+    /// The newest timestamp among the last records of each topic's partitions.
+    pub fn last_writes(&self, clusters: &Clusters) -> Result<HashMap<String, i64>, KafkaError> {
+        let mut spans = Vec::new();
+        for (partition, end) in &self.last.ends {
+            let from =
+                self.starts[partition].max(Position::before(end.next_offset() - TAIL_OFFSETS));
+            spans.push(Span { partition: partition.clone(), from, to: *end });
+        }
+        // An open transaction would keep the scan waiting.
+        let partitions: Vec<_> = spans.iter().map(|span| span.partition.clone()).collect();
+        let stable_ends = clusters.source.positions(&partitions, Lookup::StableEnd)?;
+        spans.retain(|span| stable_ends[&span.partition] >= span.to);
+        spans.sort_by(|a, b| a.partition.cmp(&b.partition));
+
+        let mut scanner = Scanner::new(&clusters.source).with_timeout(FEW_SECONDS);
+        scanner.open(&spans);
+        let mut newest = HashMap::<String, i64>::new();
+        while let Some(record) = scanner.read()? {
+            if let Some(timestamp) = record.timestamp {
+                let known = newest.entry(record.topic.into_owned()).or_insert(timestamp);
+                *known = timestamp.max(*known);
+            }
+        }
+        Ok(newest)
+    }
+}
+
+impl Snapshot {
+    pub fn position(&self, partition: &Partition) -> Position {
+        self.committed.get(partition).map(|checkpoint| checkpoint.position).unwrap_or_default()
+    }
+
+    /// In the order of the partitions; `None` unless all are known.
+    pub fn ends_of(&self, topic: &SourceTopic) -> Option<Vec<Position>> {
+        topic.partitions().iter().map(|partition| self.ends.get(partition).copied()).collect()
+    }
+}

@@ -1,0 +1,270 @@
+//! Audits mirrors that are made from a seed. Each is sound, or has one damage that must be found.
+
+use std::collections::BTreeMap;
+
+use strum::VariantArray;
+
+use super::report::{AuditReport, Kind};
+use super::walk::{AuditOptions, AuditedPartition, audit};
+use crate::mirror::log::Log;
+use crate::mirror::promise::Guarantee;
+use crate::mirror::recent_ids::RecentIds;
+use crate::mirror::testing::{
+    COMPACTED, NOW_MS, Topics, Untidiness, order, processor, seeds, untidy_topics,
+};
+use crate::record::dead_letter::DeadLetter;
+use crate::record::{Header, Position, Record};
+use crate::topology::Outcome;
+
+const MIRRORS: u64 = seeds(10_000);
+
+#[derive(Clone, Copy, Debug, VariantArray)]
+enum Damage {
+    None,
+    LostRecord,
+    LostLetter,
+    ChangedValue,
+    ChangedTimestamp,
+    ChangedHeaders,
+    ChangedLetter,
+    Swap,
+    Duplicate,
+    OldValueBack,
+    UnmirroredDeletion,
+    ForeignRecord,
+    ShortRetention,
+}
+
+/// A finding, with its source offset.
+type Found = (Kind, Option<i64>);
+
+struct Case {
+    topics: Topics,
+    guarantee: Guarantee,
+    is_promoted: bool,
+    random: fastrand::Rng,
+}
+
+impl Case {
+    fn sound(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let is_table = random.bool();
+        let settings = if is_table { COMPACTED } else { &[] };
+        let mut topics = Topics::new(settings, settings);
+        let guarantee = if random.bool() { Guarantee::AtLeastOnce } else { Guarantee::ExactlyOnce };
+        // In a table, a late duplicate is a damage.
+        let duplicates = guarantee == Guarantee::AtLeastOnce && !is_table;
+        let natives = random.bool();
+        untidy_topics(&mut topics, &mut random, 60, Untidiness { duplicates, natives });
+        match random.u8(..4) {
+            0 if is_table => topics.logs.source.compact(|| false),
+            1 if is_table => topics.logs.mirror.compact(|| false),
+            0 => topics.logs.source.expire_some(&mut random),
+            _ => {}
+        }
+        Self { topics, guarantee, is_promoted: natives, random }
+    }
+
+    /// Returns what must be found, or `None` if this mirror has no place for the damage.
+    fn plant(&mut self, damage: Damage) -> Option<Vec<Found>> {
+        let is_table = self.topics.topic.is_table();
+        let found = match damage {
+            Damage::None => return Some(Vec::new()),
+            Damage::LostRecord => {
+                let (index, offset) = self.pick_copy()?;
+                // The cleaner removes a tombstone by itself.
+                self.topics.logs.mirror.records.remove(index).value?;
+                (Kind::Missing, Some(offset))
+            }
+            Damage::LostLetter => {
+                let (index, offset) = self.pick_letter()?;
+                self.topics.dead_letters.records.remove(index);
+                (Kind::Missing, Some(offset))
+            }
+            Damage::ChangedValue => self.change(|copy| copy.value = Some(b"{}".into()))?,
+            Damage::ChangedTimestamp => self.change(|copy| copy.timestamp = Some(2))?,
+            Damage::ChangedHeaders => {
+                self.change(|copy| copy.headers.push(Header::new("a", "b")))?
+            }
+            Damage::ChangedLetter => {
+                let (index, offset) = self.pick_letter()?;
+                self.topics.dead_letters.records[index].value = Some(b"{}".into());
+                (Kind::Altered, Some(offset))
+            }
+            Damage::Swap => self.swap()?,
+            Damage::Duplicate if self.guarantee == Guarantee::ExactlyOnce => {
+                let (index, offset) = self.pick_copy()?;
+                let mirror = &mut self.topics.logs.mirror;
+                mirror.append(mirror.records[index].clone());
+                (Kind::Duplicated, Some(offset))
+            }
+            Damage::OldValueBack if is_table && self.guarantee == Guarantee::AtLeastOnce => {
+                let old = self.topics.mirror(order(-1).with_key("key").with_timestamp(9000));
+                let new = self.topics.mirror(order(-2).with_key("key").with_timestamp(9001));
+                self.topics.logs.mirror.append(old);
+                (Kind::Stale, self.source_offset(&new))
+            }
+            Damage::UnmirroredDeletion if is_table => {
+                let value = self.topics.mirror(order(-1).with_key("key").with_timestamp(9000));
+                // The source has cleaned the value and its tombstone before that was mirrored.
+                self.topics.logs.source.records.pop();
+                self.topics.logs.source.skip_offset();
+                (Kind::Stale, self.source_offset(&value))
+            }
+            Damage::ForeignRecord if !self.is_promoted => {
+                self.topics.logs.mirror.append(order(-1).with_key("key"));
+                (Kind::Foreign, None)
+            }
+            Damage::ShortRetention if !is_table => {
+                let first = self.copies().into_iter().find(|(index, _)| *index == 0)?;
+                let mirror = &mut self.topics.logs.mirror;
+                mirror.expire_before(mirror.records[0].offset + 1);
+                (Kind::Lost, Some(first.1))
+            }
+            _ => return None,
+        };
+        Some(vec![found])
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Record<'static>)) -> Option<Found> {
+        let (index, offset) = self.pick_copy()?;
+        change(&mut self.topics.logs.mirror.records[index]);
+        Some((Kind::Altered, Some(offset)))
+    }
+
+    fn swap(&mut self) -> Option<Found> {
+        // There, a late copy may be a duplicate for which compaction has removed the first one.
+        if self.topics.topic.is_table() && self.guarantee == Guarantee::AtLeastOnce {
+            return None;
+        }
+        let copies = self.copies();
+        let neighbours: Vec<_> =
+            copies.windows(2).filter(|pair| pair[0].0 + 1 == pair[1].0).collect();
+        let (index, offset) = self.random.choice(neighbours)?[0];
+        let [earlier, later] = &mut self.topics.logs.mirror.records[index..index + 2] else {
+            unreachable!()
+        };
+        std::mem::swap(earlier, later);
+        std::mem::swap(&mut earlier.offset, &mut later.offset);
+        Some((Kind::Reordered, Some(offset)))
+    }
+
+    fn source_offset(&self, mirrored: &Record) -> Option<i64> {
+        self.topics.logs.origin(mirrored).map(|origin| origin.offset())
+    }
+
+    /// The source's record, if it is there and compaction has no reason to remove it.
+    fn lasting_source(&self, offset: i64) -> Option<&Record<'static>> {
+        let (source, later) =
+            self.topics.logs.source.records_from(Position::before(offset)).split_first()?;
+        let is_superseded =
+            self.topics.topic.is_table() && later.iter().any(|later| later.key == source.key);
+        (source.offset == offset && !is_superseded).then_some(source)
+    }
+
+    /// The mirror records that are the only copy of a lasting source record: their indices, and
+    /// their sources' offsets.
+    fn copies(&self) -> Vec<(usize, i64)> {
+        let mut by_offset = BTreeMap::<i64, Vec<usize>>::new();
+        for (index, mirrored) in self.topics.logs.mirror.records.iter().enumerate() {
+            if let Some(origin) = self.topics.logs.origin(mirrored).filter(|o| !o.is_replay()) {
+                by_offset.entry(origin.offset()).or_default().push(index);
+            }
+        }
+        by_offset.retain(|offset, at| at.len() == 1 && self.lasting_source(*offset).is_some());
+        by_offset.into_iter().map(|(offset, at)| (at[0], offset)).collect()
+    }
+
+    fn pick_copy(&mut self) -> Option<(usize, i64)> {
+        let copies = self.copies();
+        self.random.choice(copies)
+    }
+
+    /// One that is all there is of a lasting source record which the topology cannot read.
+    fn pick_letter(&mut self) -> Option<(usize, i64)> {
+        let letters = self.topics.dead_letters.records.iter();
+        let offsets: Vec<_> = letters.map(|r| DeadLetter::read(r).unwrap().source.offset).collect();
+        let is_broken = |source: &Record| {
+            let is_dead_letter = |outcome: Outcome| matches!(outcome, Outcome::DeadLetter(_));
+            processor(&self.topics.topic).process(source, is_dead_letter).unwrap()
+        };
+        let mirror = &self.topics.logs.mirror.records;
+        let mut candidates: Vec<_> = offsets.iter().copied().enumerate().collect();
+        candidates.retain(|(_, offset)| {
+            offsets.iter().filter(|other| *other == offset).count() == 1
+                && self.lasting_source(*offset).is_some_and(is_broken)
+                && !mirror.iter().any(|mirrored| self.source_offset(mirrored) == Some(*offset))
+        });
+        self.random.choice(candidates)
+    }
+
+    fn audit(&mut self) -> AuditReport {
+        let topic = self.topics.topic.clone();
+        let source = self.topics.logs.source.bounds();
+        let partition = AuditedPartition {
+            topic: &topic,
+            window: source.clone(),
+            first: source.start,
+            committed: Some(source.end),
+            committed_by_now: None,
+            letters: self.topics.letters(&topic),
+            are_dead_letters_cut: false,
+            is_promoted: self.is_promoted,
+            processor: processor(&topic),
+            lookback: &mut self.topics.logs.source.clone(),
+            logs: &mut self.topics.logs,
+            recent_ids: &mut RecentIds::default(),
+            now_ms: NOW_MS,
+        };
+        let options = AuditOptions {
+            guarantee: self.guarantee,
+            accept_gaps: &[],
+            has_since: false,
+            has_until: false,
+            max_named: 1000,
+            with_digests: false,
+        };
+        let mut report = AuditReport::default();
+        audit(partition, options, &mut report, &|_| {}).unwrap();
+        report
+    }
+}
+
+#[test]
+fn a_sound_mirror_passes_and_a_damaged_one_gets_exactly_that_finding() {
+    let mut seed = 0;
+    for damage in Damage::VARIANTS.iter().copied().cycle().take(MIRRORS as usize) {
+        let (mut case, expected) = loop {
+            seed += 1;
+            let mut case = Case::sound(seed);
+            if let Some(expected) = case.plant(damage) {
+                break (case, expected);
+            }
+        };
+        let report = case.audit();
+        let wrong = report.totals.wrong(case.guarantee);
+        let findings = report.findings.iter().filter(|finding| wrong.contains(&finding.kind));
+        let found: Vec<_> = findings.map(|finding| (finding.kind, finding.offset)).collect();
+        assert_eq!(found, expected, "seed {seed}, {damage:?}");
+        let counted: u64 = wrong.iter().map(|kind| report.totals.get(*kind)).sum();
+        assert_eq!(counted, expected.len() as u64, "seed {seed}, {damage:?}");
+
+        let open = case.topics.letter_states().into_iter().filter(|state| state.is_open());
+        assert_eq!(report.open_dead_letters, open.count() as u64, "seed {seed}, {damage:?}");
+    }
+}
+
+#[test]
+fn every_record_of_a_whole_source_is_counted_once() {
+    for seed in 0..seeds(500) {
+        let mut topics = Topics::new(&[], &[]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        untidy_topics(&mut topics, &mut random, 60, Untidiness { duplicates: true, natives: true });
+        let records = topics.logs.source.records.len() as u64;
+        let mut case =
+            Case { topics, guarantee: Guarantee::AtLeastOnce, is_promoted: true, random };
+        let totals = case.audit().totals;
+        let fates = [Kind::Mirrored, Kind::Filtered, Kind::DeadLettered, Kind::Replayed];
+        assert_eq!(fates.map(|kind| totals.get(kind)).iter().sum::<u64>(), records, "seed {seed}");
+    }
+}

@@ -1,0 +1,346 @@
+//! Walks a source partition, its mirror and its dead letters side by side.
+//!
+//! Memory grows only with what is wrong or unusual: runs of absent offsets, and dead letters.
+
+mod conclude;
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rangemap::RangeSet;
+
+use super::absent::Absent;
+use super::compare::{Comparer, Likeness};
+use super::mirror_digest::MirrorHasher;
+use super::report::{AuditReport, Kind, Tally};
+use crate::mirror::letters::Letters;
+use crate::mirror::log::{Log, Logs, Lookups, only};
+use crate::mirror::origin::Origin;
+use crate::mirror::payload::Decoders;
+use crate::mirror::promise::Guarantee;
+use crate::mirror::recent_ids::RecentIds;
+use crate::mirror::topics::SourceTopic;
+use crate::record::{Position, Record};
+use crate::topology::{Outcome, WaitingProcessor};
+
+/// What is the same for all partitions of an audit.
+#[derive(Clone, Copy)]
+pub(crate) struct AuditOptions<'a> {
+    pub guarantee: Guarantee,
+    pub accept_gaps: &'a [String],
+    /// Whether a time narrows the window at its start, and at its end.
+    pub has_since: bool,
+    pub has_until: bool,
+    /// How many records of each kind are named. All are counted.
+    pub max_named: u64,
+    pub with_digests: bool,
+}
+
+/// One partition to audit. A mirror's extra partitions have an empty source, so all that they hold
+/// is foreign.
+pub(crate) struct AuditedPartition<'a, L> {
+    pub topic: &'a SourceTopic,
+    pub logs: &'a mut Logs<L>,
+    /// The source again, for mirror records that come after their turn.
+    pub lookback: &'a mut L,
+    pub processor: WaitingProcessor<'a>,
+    /// The source offsets to account for.
+    pub window: Range<Position>,
+    /// Where the topology starts when it has no offset.
+    pub first: Position,
+    /// How far the topology had got before the logs' bounds were read.
+    pub committed: Option<Position>,
+    /// How far it had got afterwards, if that was asked. It tells a gap from progress.
+    pub committed_by_now: Option<Position>,
+    pub letters: Letters<'a>,
+    /// Retention has cut the dead-letter topic.
+    pub are_dead_letters_cut: bool,
+    pub is_promoted: bool,
+    /// Of the whole topic, since a publisher's retry may go to another partition.
+    pub recent_ids: &'a mut RecentIds,
+    pub now_ms: i64,
+}
+
+struct Walk<'a, L> {
+    topic: &'a SourceTopic,
+    options: AuditOptions<'a>,
+    logs: &'a mut Logs<L>,
+    lookback: &'a mut L,
+    lookups: Lookups,
+    tally: Tally<'a>,
+    comparer: Comparer<'a>,
+    recent_ids: &'a mut RecentIds,
+    now_ms: i64,
+    window: Range<Position>,
+    /// Every source record before this has had its turn.
+    reached: Position,
+    /// After the latest source record that the mirror names, inside the window or not.
+    mirrored_up_to: Option<Position>,
+    absent: Absent,
+    letters: Letters<'a>,
+    /// Those that are counted as dead letters, until a replay is seen.
+    dead: RangeSet<i64>,
+    /// The mirror's offsets have had no hole up to here; `None` once they have had one.
+    gapless_to: Option<Position>,
+    /// The records that the mirror passed over while it had no hole, so that no first copy of
+    /// theirs can have been removed.
+    never_written: RangeSet<i64>,
+    /// Retention has cut the log, and its first record of ours is yet to come.
+    is_before_mirror: bool,
+    /// Retention has cut the dead-letter topic.
+    are_dead_letters_cut: bool,
+    is_promoted: bool,
+    hasher: Option<MirrorHasher>,
+}
+
+/// Adds a partition to `report`. `progress` is told how far in the source it has got.
+pub(crate) fn audit<'a, L: Log>(
+    partition: AuditedPartition<'a, L>,
+    options: AuditOptions<'a>,
+    report: &'a mut AuditReport,
+    progress: &dyn Fn(Position),
+) -> Result<()> {
+    let AuditedPartition { logs, window, processor, .. } = partition;
+    let mirror = logs.mirror.bounds();
+    let mut walk = Walk {
+        topic: partition.topic,
+        options,
+        lookback: partition.lookback,
+        lookups: Lookups::default(),
+        tally: Tally::new(report, logs.partition().clone(), options.max_named),
+        logs,
+        comparer: Comparer { processor, decoders: Decoders::default() },
+        recent_ids: partition.recent_ids,
+        now_ms: partition.now_ms,
+        reached: window.start,
+        window,
+        mirrored_up_to: None,
+        absent: Absent::default(),
+        letters: partition.letters,
+        dead: RangeSet::new(),
+        gapless_to: Some(Position::default()),
+        never_written: RangeSet::new(),
+        is_before_mirror: mirror.start > Position::default(),
+        are_dead_letters_cut: partition.are_dead_letters_cut,
+        is_promoted: partition.is_promoted,
+        hasher: options.with_digests.then(|| MirrorHasher::new(mirror)),
+    };
+    walk.read_mirror(progress)?;
+    walk.judge_source_start(partition.first, partition.committed, partition.committed_by_now);
+    walk.conclude(partition.committed.unwrap_or_default())
+}
+
+impl<L: Log> Walk<'_, L> {
+    fn read_mirror(&mut self, progress: &dyn Fn(Position)) -> Result<()> {
+        let mut mirror = self.logs.mirror.bounds();
+        if self.options.has_since {
+            mirror.start = self.logs.scan_start(self.window.start)?;
+        }
+        self.logs.mirror.seek(mirror)?;
+        self.logs.source.seek(self.window.start..self.logs.source.bounds().end)?;
+        while let Some(mirrored) = self.logs.mirror.read()? {
+            if let Some(hasher) = &mut self.hasher {
+                hasher.add(&mirrored);
+            }
+            let is_past_window = self.look_at(&mirrored)?;
+            let is_all_explained =
+                self.reached >= self.window.end && self.absent.is_empty() && self.dead.is_empty();
+            if is_past_window && self.options.has_until && is_all_explained {
+                break;
+            }
+            if mirrored.offset % 1024 == 0 {
+                progress(self.reached);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the record's source is after the window.
+    fn look_at(&mut self, mirrored: &Record) -> Result<bool> {
+        let is_gapless = self.gapless_to == Some(Position::before(mirrored.offset));
+        self.gapless_to = is_gapless.then_some(Position::after(mirrored.offset));
+        let source = self.logs.source.bounds();
+        let origin = self.logs.origin(mirrored);
+        self.letters.see_mirrored(mirrored, origin);
+        if origin.is_none() && self.is_promoted {
+            self.tally.count(Kind::Native);
+            return Ok(false);
+        }
+        let Some(origin) = origin.filter(|origin| source.end.has_passed(origin.offset())) else {
+            let detail = "it names no record of this source partition";
+            self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
+            return Ok(false);
+        };
+        let offset = origin.offset();
+        self.mirrored_up_to = self.mirrored_up_to.max(Some(Position::after(offset)));
+
+        let is_past_window = !self.window.end.has_passed(offset);
+        if source.start.has_passed(offset) {
+            self.tally.count(Kind::Expired);
+        } else if is_past_window {
+            self.pass_over(self.window.end)?;
+        } else if self.window.start.has_passed(offset) {
+            // It lies before the window.
+        } else if origin.is_replay() || self.reached.has_passed(offset) {
+            self.pass_over(Position::after(offset))?;
+            self.look_at_late(mirrored, origin)?;
+        } else {
+            self.pass_over(Position::before(offset))?;
+            self.reached = Position::after(offset);
+            let source = self.logs.source.read_at(offset)?;
+            self.explain_predecessor(offset, mirrored);
+            if self.matches(source, mirrored, offset)? {
+                self.tally.count(Kind::Mirrored);
+                let id = self.topic.route.id_of(mirrored);
+                if id.is_some_and(|id| self.recent_ids.is_repeated(id)) {
+                    self.tally.count(Kind::RepeatedIds);
+                }
+            }
+        }
+        self.is_before_mirror &= origin.is_replay();
+        Ok(is_past_window)
+    }
+
+    fn look_at_late(&mut self, mirrored: &Record, origin: Origin) -> Result<()> {
+        let (offset, is_replay) = (origin.offset(), origin.is_replay());
+        let source = self.lookups.record_at(self.lookback, offset)?;
+        let was_absent = self.absent.remove(offset);
+        self.explain_predecessor(offset, mirrored);
+        let is_first_copy = self.never_written.contains(&offset);
+        self.never_written.remove(only(offset));
+        // Only a record that had a dead letter may differ from its source.
+        let is_mended = origin.is_mended()
+            && (self.letters.count_at(offset) > 0 || (was_absent && self.are_dead_letters_cut));
+        if is_mended {
+            self.tally.count(Kind::Mended);
+        } else if !self.matches(source, mirrored, offset)? {
+            return Ok(());
+        }
+
+        let was_dead = self.dead.contains(&offset);
+        let may_be_duplicate = self.topic.has_compacted_mirror()
+            && self.options.guarantee == Guarantee::AtLeastOnce
+            && !is_first_copy;
+        if is_replay && (was_absent || was_dead) {
+            self.tally.count(Kind::Replayed);
+            if was_dead {
+                self.dead.remove(only(offset));
+                self.tally.uncount(Kind::DeadLettered);
+            }
+        } else if was_absent && may_be_duplicate {
+            // Compaction removes a first copy for its own duplicate.
+            self.tally.count(Kind::Mirrored);
+            self.tally.count(Kind::Assumed);
+        } else if was_absent || is_first_copy {
+            let detail = "it comes after a later record";
+            self.tally.find(Kind::Reordered, Some(offset), Some(mirrored.offset), detail);
+        } else {
+            let detail = "an identical copy of an earlier record";
+            self.tally.find(Kind::Duplicated, Some(offset), Some(mirrored.offset), detail);
+        }
+        Ok(())
+    }
+
+    /// Whether a mirror record is what its source gives. If not, it is accounted for here.
+    fn matches(&mut self, source: Option<Record>, mirrored: &Record, offset: i64) -> Result<bool> {
+        let Some(source) = source else {
+            if self.topic.source.config().is_compacted() {
+                self.tally.count(Kind::Compacted);
+            } else if self.lookback.has_expired(offset)? {
+                self.tally.count(Kind::Expired);
+            } else {
+                let detail = "the source has no record at that offset";
+                self.tally.find(Kind::Foreign, Some(offset), Some(mirrored.offset), detail);
+            }
+            return Ok(false);
+        };
+        match self.comparer.compare(&source, mirrored)? {
+            Likeness::Same => {}
+            Likeness::SameOnce => self.tally.count(Kind::CheckedOnce),
+            Likeness::Different(how) => {
+                self.tally.find(Kind::Altered, Some(offset), Some(mirrored.offset), &how);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Accounts for the source records before `limit`, for which the mirror had nothing in turn.
+    fn pass_over(&mut self, limit: Position) -> Result<()> {
+        while self.reached < limit
+            && let Some(source) = self.logs.source.read_before(limit)?
+        {
+            self.account_for(&source)?;
+        }
+        self.reached = self.reached.max(limit);
+        Ok(())
+    }
+
+    fn account_for(&mut self, source: &Record) -> Result<()> {
+        let offset = source.offset;
+        let has_letter = self.letters.count_at(offset) > 0;
+        if has_letter && !self.letters.holds(source) {
+            self.tally.find(
+                Kind::Altered,
+                Some(offset),
+                None,
+                "its dead letter holds another record",
+            );
+            return Ok(());
+        }
+        if has_letter {
+            self.tally.count(Kind::DeadLettered);
+            self.dead.insert(only(offset));
+            return Ok(());
+        }
+        let (is_filtered, is_defective) = self.comparer.processor.process(source, |outcome| {
+            (matches!(outcome, Outcome::Filtered(_)), matches!(outcome, Outcome::DeadLetter(_)))
+        })?;
+        if is_filtered {
+            self.tally.count(Kind::Filtered);
+            return Ok(());
+        }
+
+        let is_before_dead_letters = self.are_dead_letters_cut
+            && self.letters.ids().next().is_none_or(|first| offset < first.offset());
+        let is_before_start = self.is_before_mirror || (is_defective && is_before_dead_letters);
+        let may_be_compacted = self.topic.has_compacted_mirror() && !is_defective;
+        if may_be_compacted {
+            self.explain_predecessor(offset, source);
+            if self.gapless_to.is_some() {
+                self.never_written.insert(only(offset));
+            }
+        }
+        if is_before_start
+            && self.topic.source.config().is_past_retention(source.timestamp, self.now_ms)
+        {
+            self.tally.count(Kind::Expired);
+        } else if let Some(key) = source.key.as_deref().filter(|_| may_be_compacted)
+            && (self.is_spent_tombstone(source) || !self.absent.await_successor(offset, key))
+        {
+            // The comparison of last values finds out if its key is wrong for the lack of it.
+            self.tally.count(Kind::Compacted);
+        } else {
+            self.absent.insert(offset, is_before_start);
+        }
+        Ok(())
+    }
+
+    /// Whether the mirror's cleaner may have removed this record by itself.
+    fn is_spent_tombstone(&self, source: &Record) -> bool {
+        let kept = self
+            .topic
+            .mirror
+            .as_ref()
+            .and_then(|mirror| mirror.config.number("delete.retention.ms"));
+        let age = self.now_ms.saturating_sub(source.timestamp.unwrap_or(0));
+        source.value.is_none() && kept.is_none_or(|kept| age > kept)
+    }
+
+    /// Compaction may have removed an absent record once a later one has the same key.
+    fn explain_predecessor(&mut self, source_offset: i64, later: &Record) {
+        if self.absent.remove_predecessor(source_offset, later.key.as_deref()) {
+            self.tally.count(Kind::Compacted);
+        }
+    }
+}

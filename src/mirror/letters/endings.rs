@@ -1,0 +1,127 @@
+//! What the state topic says about the ends of a source partition's dead letters.
+
+use std::ops::{Range, RangeInclusive};
+
+use rangemap::RangeMap;
+
+use crate::record::Position;
+
+/// What Kafka stores for a record without a timestamp.
+const NO_TIMESTAMP: i64 = -1;
+
+/// The dead letters of neighbouring source offsets.
+///
+/// An offset can get another dead letter after the source is created again or cut back. The
+/// timestamps keep that one from passing for ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub offsets: Range<i64>,
+    /// Of the source records.
+    pub timestamps: RangeInclusive<i64>,
+}
+
+/// Joins dead letters into runs, in the order of their source offsets.
+#[derive(Default)]
+pub(crate) struct RunBuilder {
+    runs: Vec<Run>,
+    may_extend_last: bool,
+}
+
+impl RunBuilder {
+    /// A letter that shares its offset with another gets a run of its own, so that the run's
+    /// timestamps cannot take in the other one.
+    pub fn add(&mut self, offset: i64, timestamp: Option<i64>, shares_offset: bool) {
+        let timestamp = timestamp.unwrap_or(NO_TIMESTAMP);
+        match self.runs.last_mut() {
+            Some(last) if last.offsets.end == offset && self.may_extend_last && !shares_offset => {
+                last.offsets.end += 1;
+                let (oldest, newest) = last.timestamps.clone().into_inner();
+                last.timestamps = oldest.min(timestamp)..=newest.max(timestamp);
+            }
+            _ => {
+                let timestamps = timestamp..=timestamp;
+                self.runs.push(Run { offsets: offset..offset + 1, timestamps });
+            }
+        }
+        self.may_extend_last = !shares_offset;
+    }
+
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+}
+
+/// Runs that may overlap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct RunSet(RangeMap<i64, Vec<RangeInclusive<i64>>>);
+
+impl RunSet {
+    pub fn insert(&mut self, Run { offsets, timestamps }: Run) {
+        if offsets.is_empty() {
+            return;
+        }
+        let mut overlaps = Vec::new();
+        for (known, known_timestamps) in self.0.overlapping(&offsets) {
+            let shared = known.start.max(offsets.start)..known.end.min(offsets.end);
+            overlaps.push((shared, known_timestamps.clone()));
+        }
+        self.0.insert(offsets, vec![timestamps.clone()]);
+        for (shared, mut both) in overlaps {
+            both.push(timestamps.clone());
+            self.0.insert(shared, both);
+        }
+    }
+
+    pub fn contains(&self, offset: i64, timestamp: Option<i64>) -> bool {
+        let timestamp = timestamp.unwrap_or(NO_TIMESTAMP);
+        self.0.get(&offset).is_some_and(|all| all.iter().any(|range| range.contains(&timestamp)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Endings {
+    /// A replay has found them on today's mirror, or superseded there.
+    pub delivered: RunSet,
+    /// Today's topology filters them out.
+    pub filtered: RunSet,
+    pub dismissed: RunSet,
+    /// The audit before a promotion found none open before this.
+    pub audited_to: Position,
+}
+
+impl Endings {
+    /// For `status`, which reads neither the mirror nor the source, and so takes all of this on trust.
+    pub fn has_ended(&self, offset: i64, timestamp: Option<i64>) -> bool {
+        self.audited_to.has_passed(offset)
+            || self.delivered.contains(offset, timestamp)
+            || self.filtered.contains(offset, timestamp)
+            || self.dismissed.contains(offset, timestamp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_holds_no_other_letter_at_its_offsets() {
+        let mut builder = RunBuilder::default();
+        for (offset, timestamp, shares_offset) in
+            [(1, 10, false), (2, 90, false), (3, 12, true), (4, 95, false), (6, 96, false)]
+        {
+            builder.add(offset, Some(timestamp), shares_offset);
+        }
+        let offsets: Vec<_> = builder.runs().iter().map(|run| run.offsets.clone()).collect();
+        assert_eq!(offsets, [1..3, 3..4, 4..5, 6..7]);
+
+        let mut set = RunSet::default();
+        builder.runs().iter().for_each(|run| set.insert(run.clone()));
+        set.insert(Run { offsets: 0..2, timestamps: 500..=500 });
+        for (offset, timestamp) in [(1, 10), (1, 500), (2, 90), (3, 12)] {
+            assert!(set.contains(offset, Some(timestamp)));
+        }
+        for (offset, timestamp) in [(1, 91), (2, 500), (3, 91), (5, 95)] {
+            assert!(!set.contains(offset, Some(timestamp)));
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! What is known about one dead letter, and the rule that gives its state.
+
+use super::endings::Endings;
+use crate::mirror::identity::{Fingerprint, Identity, Sameness};
+use crate::mirror::origin::{LetterPlace, Origin};
+use crate::mirror::topics::SourceTopic;
+use crate::record::dead_letter::DeadLetter;
+use crate::record::{Position, Record};
+use crate::topology::Outcome;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LetterState {
+    Open,
+    /// The mirror has its record, or had it.
+    Delivered,
+    /// Its key has a later value or a deletion, in a table.
+    Superseded,
+    Filtered,
+    Dismissed,
+    /// It may be delivered or superseded, and what would show that is gone or unclear.
+    Unknown,
+}
+
+impl LetterState {
+    /// In doubt a letter is open, since that is the answer which cannot lose its record.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Open | Self::Unknown)
+    }
+}
+
+/// The best evidence among the mirror records that name a letter's source offset.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum OnMirror {
+    Nothing,
+    OtherRecord,
+    /// It cannot be told from the letter's record, nor shown to be that.
+    Lookalike,
+    TheRecord,
+}
+
+/// What the source has at a letter's offset.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum InSource {
+    NotSeen,
+    TheRecord,
+    OtherRecord,
+}
+
+/// Where else a letter's key occurs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct KeyHistory {
+    /// The highest offset at which the source has it, in a record that is not filtered out.
+    pub in_source: Option<i64>,
+    /// The timestamp and the source offset of its newest mirror record.
+    pub on_mirror: Option<(Option<i64>, i64)>,
+    /// A producer has written it straight to the mirror.
+    pub is_native: bool,
+}
+
+/// What the two logs can still show.
+#[derive(Clone, Copy)]
+pub(super) struct Horizon {
+    pub source_start: Position,
+    pub source_end: Position,
+    /// Whether a record that was not seen between those two is not there.
+    pub is_source_read: bool,
+    /// Set if retention has cut the mirror, which may have removed the replays of lower offsets.
+    pub oldest_mirrored: Option<i64>,
+    pub now_ms: i64,
+}
+
+pub(super) struct Letter {
+    offset: i64,
+    /// Of the source record.
+    timestamp: Option<i64>,
+    /// `None` for a pointer whose record is gone.
+    content: Option<(Fingerprint, Identity)>,
+    key: Option<Fingerprint>,
+    is_tombstone: bool,
+    is_filtered: bool,
+    on_mirror: OnMirror,
+    in_source: InSource,
+}
+
+impl Letter {
+    /// `original` is the source record, with what today's topology makes of it.
+    pub fn new(
+        topic: &SourceTopic,
+        letter: &DeadLetter,
+        original: Option<(&Record, &Outcome)>,
+    ) -> Self {
+        let record = original.map(|(record, _)| record);
+        Self {
+            offset: letter.source.offset,
+            timestamp: letter.source_timestamp(),
+            content: original.map(|(record, outcome)| {
+                (Fingerprint::of(record), Identity::new(topic, record, outcome))
+            }),
+            key: record.and_then(Fingerprint::of_key),
+            is_tombstone: record.is_some_and(|record| record.value.is_none()),
+            is_filtered: matches!(original, Some((_, Outcome::Filtered(_)))),
+            on_mirror: OnMirror::Nothing,
+            in_source: InSource::NotSeen,
+        }
+    }
+
+    pub fn key(&self) -> Option<Fingerprint> {
+        self.key
+    }
+
+    /// The topology may take the mended record, and it may have the key that the letter lacked.
+    pub fn mend(&mut self, mended: &Record) {
+        self.key = self.key.or(Fingerprint::of_key(mended));
+        self.is_filtered = false;
+    }
+
+    /// At-least-once can write a record's letter twice.
+    pub fn is_duplicate_of(&self, topic: &SourceTopic, other: &Self) -> bool {
+        let has_broker_times =
+            topic.dead_letters.as_ref().is_some_and(|found| found.config.overwrites_timestamps());
+        self.fingerprint() == other.fingerprint()
+            && (self.timestamp == other.timestamp || has_broker_times)
+    }
+
+    /// `source` is at the letter's offset.
+    pub fn holds(&self, source: &Record) -> bool {
+        match self.fingerprint() {
+            Some(fingerprint) => fingerprint == Fingerprint::of(source),
+            None => self.timestamp == source.timestamp,
+        }
+    }
+
+    pub fn is_on_mirror(&self) -> bool {
+        self.on_mirror == OnMirror::TheRecord
+    }
+
+    /// `places` are those of this letter and its duplicates.
+    pub fn see_mirrored(
+        &mut self,
+        topic: &SourceTopic,
+        mirrored: &Record,
+        origin: Origin,
+        places: &[LetterPlace],
+    ) {
+        let is_its_replay = places.iter().any(|place| origin.is_replay_of(*place));
+        let sameness = match &self.content {
+            Some((_, identity)) if !origin.is_mended() => identity.compare(topic, mirrored),
+            _ => Sameness::Unknown,
+        };
+        let evidence = match sameness {
+            Sameness::Same => OnMirror::TheRecord,
+            Sameness::Unknown if is_its_replay => OnMirror::TheRecord,
+            Sameness::Unknown => OnMirror::Lookalike,
+            // A place in a dead-letter topic repeats too, once that is created again.
+            Sameness::Different => OnMirror::OtherRecord,
+        };
+        self.on_mirror = self.on_mirror.max(evidence);
+    }
+
+    pub fn see_source(&mut self, source: &Record) {
+        self.in_source =
+            if self.holds(source) { InSource::TheRecord } else { InSource::OtherRecord };
+    }
+
+    /// Whether its record went with a source that was deleted and created again, or cut back.
+    pub fn is_of_earlier_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {
+        self.in_source == InSource::OtherRecord
+            || (topic.source.is_present() && !horizon.source_end.has_passed(self.offset))
+    }
+
+    pub fn state(
+        &self,
+        topic: &SourceTopic,
+        key: &KeyHistory,
+        endings: &Endings,
+        horizon: &Horizon,
+    ) -> LetterState {
+        let has_successor = self.has_successor(topic, key, horizon);
+        if self.is_on_mirror() {
+            LetterState::Delivered
+        } else if topic.is_table() && has_successor == Some(true) {
+            LetterState::Superseded
+        } else if endings.delivered.contains(self.offset, self.timestamp)
+            && self.may_have_left_mirror(topic, horizon)
+        {
+            LetterState::Delivered
+        } else if endings.dismissed.contains(self.offset, self.timestamp) {
+            LetterState::Dismissed
+        } else if self.is_filtered {
+            LetterState::Filtered
+        } else if self.on_mirror == OnMirror::Lookalike
+            || horizon.oldest_mirrored.is_some_and(|oldest| self.offset < oldest)
+            || has_successor != Some(false)
+        {
+            LetterState::Unknown
+        } else {
+            LetterState::Open
+        }
+    }
+
+    /// Whether a replay would overwrite something newer in a table; `None` if nothing can tell.
+    ///
+    /// The mirror alone cannot tell. It may have cleaned a tombstone already, or not have it yet.
+    fn has_successor(
+        &self,
+        topic: &SourceTopic,
+        key: &KeyHistory,
+        horizon: &Horizon,
+    ) -> Option<bool> {
+        // The records of an earlier source can have higher offsets, but they are older.
+        let is_later_on_mirror = key
+            .on_mirror
+            .is_some_and(|(timestamp, offset)| offset > self.offset && timestamp >= self.timestamp);
+        if key.is_native {
+            return Some(true);
+        }
+        if self.is_of_earlier_source(topic, horizon) {
+            // Its offset cannot be compared with those of today's source.
+            return (is_later_on_mirror || key.in_source.is_none()).then_some(is_later_on_mirror);
+        }
+        if key.in_source.is_some_and(|offset| offset > self.offset) {
+            return Some(true);
+        }
+        if self.in_source == InSource::TheRecord {
+            // The source would have the successor too, so such a mirror record is in doubt.
+            return (!is_later_on_mirror).then_some(false);
+        }
+        if is_later_on_mirror {
+            return Some(true);
+        }
+        if topic.is_table() && self.has_left_source(topic, horizon) {
+            return None;
+        }
+        // Compaction removes a value only for a successor, and a tombstone by itself.
+        if topic.source.config().is_compacted() && horizon.is_source_read && !self.is_tombstone {
+            return (self.on_mirror == OnMirror::Nothing).then_some(true);
+        }
+        Some(false)
+    }
+
+    /// A recorded replay is taken on trust only where the mirror need not show it any more.
+    fn may_have_left_mirror(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {
+        let Some(mirror) = &topic.mirror else { return false };
+        mirror.config.is_compacted()
+            || mirror.config.is_past_retention(self.timestamp, horizon.now_ms)
+            || (horizon.oldest_mirrored.is_some() && self.has_left_source(topic, horizon))
+    }
+
+    fn has_left_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {
+        !topic.source.is_present() || horizon.source_start.has_passed(self.offset)
+    }
+
+    fn fingerprint(&self) -> Option<Fingerprint> {
+        self.content.map(|(fingerprint, _)| fingerprint)
+    }
+}
