@@ -213,7 +213,8 @@ impl<L: Log> Walk<'_, L> {
             && (self.letters.count_at(offset) > 0 || (was_absent && self.are_dead_letters_cut));
         if is_mended {
             self.tally.count(Kind::Mended);
-        } else if !self.matches(source, mirrored, offset)? {
+        }
+        if (!is_mended || source.is_none()) && !self.matches(source, mirrored, offset)? {
             return Ok(());
         }
 
