@@ -1,48 +1,44 @@
 //! A model of Kafka that answers the engine's requests. One model stands for both clusters, since
 //! no topic or group is on both.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::coordinator::Transaction;
 use super::group::Group;
-use super::log::{Log, records_of};
-use super::scenario::{DEAD_LETTERS, MIRROR, PARTITIONS, SOURCE, TRANSACTION_TIMEOUT};
+use super::ledger::Kind;
+use super::log::Log;
+use super::scenario::{
+    DEAD_LETTER_PARTITIONS, DEAD_LETTERS, NAME, Scenario, is_mirror, mirror_name, mirror_of,
+};
+use super::stored_batch::records_of;
 use crate::batch::{ProducerId, RecordBatch, Stamp};
+use crate::engine::positions_group;
 use crate::protocol::{
-    self, Answers, BrokerId, ClusterMetadata, Code, Fetch, KafkaError, Leader, Lookup, Request,
-    Response, TopicInfo, TransactionalProducer,
+    self, Answers, BrokerId, Checkpoint, ClusterMetadata, Code, Fetch, KafkaError, Leader, Lookup,
+    Request, Response, TopicInfo,
 };
 use crate::record::{Partition, Position};
 
 pub const BROKERS: BrokerId = 3;
-/// The mirror refuses a batch that holds a record with this in its key, and no setting foretells it.
-pub const REFUSED: &str = "refused";
-
-#[derive(Default)]
-struct Transaction {
-    epoch: i16,
-    producer_id: i64,
-    began_at: Option<Duration>,
-    partitions: BTreeSet<Partition>,
-    /// Set from the decision until every marker is written.
-    commits: Option<bool>,
-}
 
 #[derive(Default)]
 pub struct Cluster {
     pub logs: BTreeMap<Partition, Log>,
     pub groups: BTreeMap<Arc<str>, Group>,
     pub coordinator: BrokerId,
-    transactions: BTreeMap<Arc<str>, Transaction>,
-    producer_ids: i64,
+    pub transactions: BTreeMap<Arc<str>, Transaction>,
+    pub producer_ids: i64,
+    topic_ids: BTreeMap<String, Arc<str>>,
+    topics_created: usize,
 }
 
 fn error(code: Code) -> KafkaError {
     KafkaError::broker("the model", code, None)
 }
 
-fn each<'a, T>(
+pub fn each<'a, T>(
     partitions: impl IntoIterator<Item = &'a Partition>,
     mut answer: impl FnMut(&Partition) -> Result<T, Code>,
 ) -> Answers<T> {
@@ -53,19 +49,60 @@ fn each<'a, T>(
 }
 
 impl Cluster {
-    pub fn new() -> Self {
+    pub fn new(scenario: &Scenario) -> Self {
         let mut cluster = Self::default();
-        // Two sources share a dead-letter partition.
-        for (topic, count) in [(SOURCE, PARTITIONS), (MIRROR, PARTITIONS), (DEAD_LETTERS, 2)] {
-            for number in 0..count {
-                cluster
-                    .logs
-                    .entry(Partition::new(topic, number))
-                    .or_default()
-                    .elect(Some(number % BROKERS));
-            }
+        for (source, partitions) in scenario.source_topics() {
+            cluster.create_topic(source, *partitions);
+            cluster.create_topic(&mirror_name(source), *partitions);
         }
+        cluster.create_topic(DEAD_LETTERS, DEAD_LETTER_PARTITIONS);
         cluster
+    }
+
+    /// It replaces a topic of the same name. As on a broker, the groups' offsets go with that one.
+    pub fn create_topic(&mut self, topic: &str, partitions: i32) {
+        self.topics_created += 1;
+        self.topic_ids.insert(topic.into(), format!("id{}", self.topics_created).into());
+        for number in 0..partitions {
+            let mut log = Log::default();
+            log.elect(Some(number % BROKERS));
+            self.logs.insert(Partition::new(topic, number), log);
+        }
+        for group in self.groups.values_mut() {
+            group.drop_offsets(topic);
+        }
+    }
+
+    pub fn topic_id(&self, topic: &str) -> &Arc<str> {
+        &self.topic_ids[topic]
+    }
+
+    /// What the group on the source cluster holds, unless that is about a deleted topic.
+    pub fn checkpoint(&self, source: &Partition) -> Option<Checkpoint> {
+        let found = self.groups.get(NAME)?.checkpoint(source)?;
+        self.is_about_current_topic(&found, source).then_some(found)
+    }
+
+    /// The offsets that the groups on both clusters hold for a source partition.
+    pub fn committed_offsets(&self, source: &Partition) -> impl Iterator<Item = i64> {
+        let on_target = self
+            .groups
+            .get(&positions_group(NAME))
+            .and_then(|group| group.checkpoint(&mirror_of(source)))
+            .filter(|found| self.is_about_current_topic(found, source));
+        self.checkpoint(source)
+            .into_iter()
+            .chain(on_target)
+            .map(|found| found.position.next_offset())
+    }
+
+    /// No worker that starts now goes back further than this.
+    pub fn lowest_committed(&self, source: &Partition) -> i64 {
+        self.committed_offsets(source).min().unwrap_or(0)
+    }
+
+    fn is_about_current_topic(&self, checkpoint: &Checkpoint, source: &Partition) -> bool {
+        checkpoint.topics.source_id.as_ref().is_none_or(|id| id == self.topic_id(&source.topic))
     }
 
     pub fn log(&mut self, partition: &Partition) -> &mut Log {
@@ -83,48 +120,11 @@ impl Cluster {
         };
         let leaders = logs.map(|(_, log)| leader(log)).collect();
         TopicInfo {
-            id: Some(topic.into()),
+            id: Some(Arc::clone(self.topic_id(topic))),
             leaders,
             replication: 3,
             may_read: true,
             may_write: true,
-        }
-    }
-
-    /// Whether a transaction is committed, and some of its records do not show yet.
-    pub fn awaits_markers(&self) -> bool {
-        self.transactions.values().any(|transaction| transaction.commits == Some(true))
-    }
-
-    /// Times transactions out, and writes the markers of those that are decided. `is_slow` holds
-    /// the markers back for now.
-    pub fn tick(&mut self, now: Duration, is_slow: bool) {
-        for transaction in self.transactions.values_mut() {
-            if transaction.commits.is_none()
-                && transaction.began_at.is_some_and(|at| now > at + TRANSACTION_TIMEOUT)
-            {
-                transaction.commits = Some(false);
-                transaction.epoch += 1;
-            }
-            let Some(commits) = transaction.commits.filter(|_| !is_slow) else { continue };
-            transaction.partitions.retain(|partition| {
-                let log = self.logs.get_mut(partition).unwrap();
-                if log.leader.is_some() {
-                    log.end_transaction(transaction.producer_id, commits);
-                }
-                log.leader.is_none()
-            });
-            for group in self.groups.values_mut() {
-                if let Some(offsets) =
-                    group.pending.remove(&transaction.producer_id).filter(|_| commits)
-                {
-                    group.store(&offsets);
-                }
-            }
-            if transaction.partitions.is_empty() {
-                transaction.commits = None;
-                transaction.began_at = None;
-            }
         }
     }
 
@@ -158,11 +158,13 @@ impl Cluster {
                 Response::ListOffsets(each(request.partitions.keys(), |partition| {
                     let log = &self.logs[partition];
                     log.check_leader(broker, request.partitions[partition])?;
-                    Ok(Some(Position::before(if request.lookup == Lookup::Start {
-                        0
-                    } else {
-                        log.end()
-                    })))
+                    let offset = match request.lookup {
+                        Lookup::Start => Some(log.start()),
+                        Lookup::StableEnd => Some(log.stable_end()),
+                        Lookup::HighWatermark => Some(log.end()),
+                        Lookup::Time(millis) => log.offset_for_time(millis),
+                    };
+                    Ok(offset.map(Position::before))
                 }))
             }
             Request::OffsetForLeaderEpoch(request) => {
@@ -189,92 +191,14 @@ impl Cluster {
         })
     }
 
-    fn coordinate(&mut self, now: Duration, request: &Request) -> Result<Response, Code> {
-        Ok(match request {
-            Request::OffsetFetch(request) => {
-                let group = self.group(&request.group);
-                Response::OffsetFetch(each(&request.partitions, |partition| {
-                    if request.requires_stable && group.is_unstable(partition) {
-                        return Err(Code::UnstableOffsetCommit);
-                    }
-                    Ok(group.checkpoint(partition))
-                }))
-            }
-            Request::OffsetCommit(request) => {
-                let group = self.group(&request.group);
-                let checked = group
-                    .check(request.membership.as_ref())
-                    .map(|()| group.store(&request.checkpoints));
-                Response::OffsetCommit(each(request.checkpoints.keys(), |_| checked))
-            }
-            Request::InitProducerId(request) => {
-                self.producer_ids += 1;
-                let new = Transaction { producer_id: self.producer_ids, ..Transaction::default() };
-                let transaction = self
-                    .transactions
-                    .entry(request.transactional_id.clone().unwrap())
-                    .or_insert(new);
-                transaction.epoch += 1;
-                if transaction.began_at.is_some() {
-                    transaction.commits.get_or_insert(false);
-                    return Err(Code::ConcurrentTransactions);
-                }
-                Response::InitProducerId(ProducerId {
-                    id: transaction.producer_id,
-                    epoch: transaction.epoch,
-                })
-            }
-            Request::AddPartitionsToTxn(request) => {
-                let added = self
-                    .open(now, &request.owner)
-                    .map(|open| open.partitions.extend(request.partitions.clone()));
-                Response::AddPartitionsToTxn(each(&request.partitions, |_| added))
-            }
-            Request::AddOffsetsToTxn(request) => {
-                Response::AddOffsetsToTxn(self.open(now, &request.owner).map(drop)?)
-            }
-            Request::TxnOffsetCommit(request) => {
-                let producer_id = self.open(now, &request.owner)?.producer_id;
-                let group = self.group(&request.group);
-                let checked = group.check(Some(&request.membership));
-                if checked.is_ok() {
-                    group
-                        .pending
-                        .entry(producer_id)
-                        .or_default()
-                        .extend(request.checkpoints.clone());
-                }
-                Response::TxnOffsetCommit(each(request.checkpoints.keys(), |_| checked))
-            }
-            Request::EndTxn(request) => {
-                self.open(now, &request.owner)?.commits = Some(true);
-                Response::EndTxn(())
-            }
-            _ => unreachable!("no coordinator is asked that"),
-        })
-    }
-
-    fn open(
-        &mut self,
-        now: Duration,
-        owner: &TransactionalProducer,
-    ) -> Result<&mut Transaction, Code> {
-        let transaction = self.transactions.get_mut(&owner.transactional_id).unwrap();
-        if transaction.epoch != owner.producer.epoch {
-            return Err(Code::ProducerFenced);
-        }
-        if transaction.commits.is_some() {
-            return Err(Code::ConcurrentTransactions);
-        }
-        transaction.began_at.get_or_insert(now);
-        Ok(transaction)
-    }
-
     fn fetch(&self, broker: BrokerId, request: &Fetch) -> Answers<protocol::Fetched> {
         let mut bytes = 0;
         let mut entries = request.partitions.iter();
         each(request.partitions.iter().map(|entry| &entry.partition), |partition| {
             let (entry, log) = (entries.next().unwrap(), &self.logs[partition]);
+            if entry.topic_id.as_ref().is_some_and(|id| id != self.topic_id(&partition.topic)) {
+                return Err(Code::UnknownTopicId);
+            }
             log.check_leader(broker, entry.leader_epoch)?;
             let max_bytes = entry.max_bytes.min(request.max_bytes.saturating_sub(bytes));
             let fetched = log.fetch(entry.position.next_offset(), max_bytes, bytes == 0)?;
@@ -291,18 +215,11 @@ impl Cluster {
         batch: &RecordBatch,
     ) -> Result<i64, Code> {
         self.logs[partition].check_leader(broker, None)?;
-        let is_part_of = |open: &Transaction| {
-            let is_owner = ProducerId { id: open.producer_id, epoch: open.epoch } == stamp.producer;
-            is_owner && open.commits.is_none() && open.partitions.contains(partition)
-        };
-        if stamp.is_transactional && !self.transactions.values().any(is_part_of) {
+        if stamp.is_transactional && !self.is_in_transaction(stamp.producer, partition) {
             return Err(Code::InvalidTxnState);
         }
-        let records = records_of([&batch.header(stamp)[..], batch.body()].concat(), partition);
-        let is_refused = |key: &[u8]| key.starts_with(REFUSED.as_bytes());
-        if *partition.topic == *MIRROR
-            && records.iter().any(|record| record.key.as_deref().is_some_and(is_refused))
-        {
+        let records = records_of(batch);
+        if is_mirror(partition) && records.iter().any(|record| Kind::of(record) == Kind::Refused) {
             return Err(Code::InvalidRecord);
         }
         self.log(partition).append(stamp, batch)

@@ -1,187 +1,146 @@
-//! One run: load and faults, then a fault that lasts, and last a world that is whole again.
+//! What can befall the workers, the brokers and the topics.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::cluster::{BROKERS, REFUSED};
-use super::judge::{self, FILTERED};
-use super::scenario::{EPOCH_MS, MIRROR, NAME, PARTITIONS, SESSION_TIMEOUT, SOURCE};
-use super::worker::{BROKEN, NEEDS_SCHEMA};
-use super::world::World;
-use crate::batch::{BatchWriter, Codec, Compressor, ProducerId, Stamp};
+use super::cluster::BROKERS;
+use super::ledger::Delivery;
+use super::marks::Mark;
+use super::operator::Recreation;
+use super::scenario::{FIRST_SOURCE, NAME, SESSION_TIMEOUT, Scenario, mirror_of};
+use super::world::{CrashedMember, World};
 use crate::engine::Input;
-use crate::mirror::Guarantee;
 use crate::protocol::{Checkpoint, Code};
-use crate::record::{Partition, Record};
+use crate::record::Partition;
 
-const ROUNDS: usize = 60;
-const PROGRESS_TIMEOUT_SECONDS: u32 = 90;
+const MAX_WORKERS: usize = 4;
+const MAX_FREEZE_MS: u64 = 10_000;
 
-/// What has happened that weakens what the judge may ask for.
-#[derive(Default)]
-struct Past {
-    records: u32,
-    was_reset: bool,
-    was_truncated: bool,
-    had_at_least_once: bool,
+#[derive(Clone, Copy)]
+enum Fault {
+    StartWorker,
+    CrashWorker,
+    StopWorker,
+    FreezeWorker,
+    FreezeWorkerBeforeWrite,
+    ToggleRegistry,
+    MoveLeader,
+    RemoveLeader,
+    MoveCoordinator,
+    ToggleDeadBroker,
+    HealLeaders,
+    ResetOffset,
+    ForgetProducers,
+    TruncateSource,
+    ExpireSource,
+    ExpireOutput,
+    CompactSource,
+    CompactMirror,
+    RecreateSource,
+}
+
+/// A fault that is listed twice is twice as likely.
+fn possible_faults(scenario: &Scenario) -> Vec<Fault> {
+    use Fault::*;
+    let mut faults = vec![StartWorker, CrashWorker, StopWorker, ToggleRegistry];
+    faults.extend([FreezeWorker, FreezeWorkerBeforeWrite]);
+    if scenario.is_compacted {
+        faults.extend([CompactSource, CompactSource]);
+    }
+    if scenario.is_gentle {
+        return faults;
+    }
+    faults.extend([MoveLeader, RemoveLeader, MoveCoordinator, ToggleDeadBroker]);
+    faults.extend([HealLeaders, HealLeaders, HealLeaders, ResetOffset]);
+    if scenario.is_compacted {
+        faults.push(CompactMirror);
+    }
+    if scenario.has_old_records {
+        faults.push(ForgetProducers);
+    }
+    if scenario.has_unclean_elections {
+        faults.push(TruncateSource);
+    }
+    if scenario.has_retention {
+        faults.extend([ExpireSource, ExpireSource, ExpireOutput, ExpireOutput]);
+    }
+    if scenario.recreates_source {
+        faults.extend([RecreateSource; 4]);
+    }
+    faults
 }
 
 impl World {
-    pub fn run(&mut self) -> Result<(), String> {
-        let mut past = Past::default();
-        self.unreliability = if self.scenario.is_gentle { 0 } else { self.random.u32(..30) };
-        for round in 0..ROUNDS {
-            if self.workers.is_empty() {
-                self.start(&mut past);
-            }
-            self.load(&mut past);
-            let pause = Duration::from_millis(self.random.u64(1..400));
-            self.pass(pause)?;
-            if self.random.u8(..4) == 0 {
-                self.strike(&mut past);
-            }
-            // An offset that was committed before a truncation says nothing of the new records.
-            let can_judge = !past.was_truncated && !self.cluster.awaits_markers();
-            for number in (0..PARTITIONS).filter(|_| round % 10 == 9 && can_judge) {
-                let end = judge::committed(&mut self.cluster, number);
-                self.judge(&past, number, end)?;
-            }
-        }
-
-        self.heal();
-        if past.was_truncated {
-            self.accept_gaps = vec![SOURCE.into()];
-        }
-        if past.was_truncated || self.scenario.changes_guarantee {
-            self.workers.values_mut().for_each(|worker| worker.inputs.push_back(Input::Stop));
-        }
-        self.scenario.changes_guarantee = false;
-        self.start(&mut past);
-        if !self.scenario.is_gentle && !past.was_truncated {
-            let sick = self.random.i32(0..PARTITIONS);
-            let topic = if self.random.bool() { MIRROR } else { SOURCE };
-            self.load(&mut past);
-            self.pass(Duration::from_millis(100))?;
-            let log = self.cluster.log(&Partition::new(topic, sick));
-            match self.random.u8(..3) {
-                0 if topic == MIRROR => log.lasting_error = Some(Code::NotEnoughReplicas),
-                1 if topic == MIRROR => log.lasting_error = Some(Code::KafkaStorageError),
-                _ => log.elect(None),
-            }
-            self.load(&mut past);
-            self.await_progress(Some(sick))?;
-            self.heal();
-        }
-        self.load(&mut past);
-        self.await_progress(None)?;
-        self.pass(Duration::from_secs(1))?;
-        (0..PARTITIONS).try_for_each(|number| self.judge(&past, number, i64::MAX))
-    }
-
-    fn judge(&self, past: &Past, number: i32, end: i64) -> Result<(), String> {
-        let may_repeat = past.had_at_least_once && !self.scenario.is_gentle;
-        judge::check(&self.cluster, number, end, may_repeat || past.was_reset || past.was_truncated)
-    }
-
-    fn await_progress(&mut self, except: Option<i32>) -> Result<(), String> {
-        for _ in 0..PROGRESS_TIMEOUT_SECONDS {
-            self.pass(Duration::from_secs(1))?;
-            let has_arrived =
-                (0..PARTITIONS).filter(|number| Some(*number) != except).all(|number| {
-                    let source = Partition::new(SOURCE, number);
-                    let log = self.cluster.log(&source);
-                    let (end, epoch) = (log.end(), log.epoch_end(i32::MAX).epoch);
-                    let committed = self.cluster.group(NAME).checkpoint(&source);
-                    committed.is_some_and(|found| {
-                        found.position.next_offset() == end && found.leader_epoch == Some(epoch)
-                    })
-                });
-            if has_arrived {
-                return Ok(());
-            }
-        }
-        let statuses: Vec<_> =
-            self.workers.values_mut().map(|worker| worker.engine.statuses()).collect();
-        Err(format!("stuck beside {except:?}: {statuses:?}"))
-    }
-
-    fn start(&mut self, past: &mut Past) {
-        let mut guarantee = self.scenario.guarantee;
-        if self.scenario.changes_guarantee {
-            guarantee =
-                if self.random.bool() { Guarantee::AtLeastOnce } else { Guarantee::ExactlyOnce };
-        }
-        past.had_at_least_once |= guarantee == Guarantee::AtLeastOnce;
-        self.start_worker(guarantee);
-    }
-
-    fn load(&mut self, past: &mut Past) {
-        let age_ms = if self.scenario.has_old_records { 7 * 86_400_000 } else { 0 };
-        for number in 0..PARTITIONS {
-            let mut writer = BatchWriter::default();
-            for _ in 0..self.random.u8(1..8) {
-                past.records += 1;
-                let kind = [BROKEN, REFUSED, FILTERED, NEEDS_SCHEMA]
-                    .get(self.random.usize(..50))
-                    .unwrap_or(&"plain");
-                let record = Record::new(SOURCE, vec![b'x'; self.random.usize(..200)]);
-                writer.append(
-                    &record
-                        .with_key(format!("{kind}-{}", past.records))
-                        .with_timestamp(EPOCH_MS - age_ms),
-                );
-            }
-            let stamp = Stamp {
-                producer: ProducerId { id: -1, epoch: -1 },
-                sequence: -1,
-                is_transactional: false,
-            };
-            let batch = writer.finish(Codec::None, &mut Compressor::default());
-            self.cluster.log(&Partition::new(SOURCE, number)).push(stamp, batch);
-        }
-    }
-
-    fn strike(&mut self, past: &mut Past) {
-        let victim = self.random.choice(self.workers.keys().copied());
+    /// Draws a fault, and does nothing if it is not possible now.
+    pub fn inject_fault(&mut self) {
+        let fault = self.random.choice(possible_faults(&self.scenario)).unwrap();
+        let sources = self.scenario.source_partitions();
+        let source = self.random.choice(&sources).unwrap();
         let partition = self.random.choice(self.cluster.logs.keys().cloned()).unwrap();
         let broker = self.random.i32(0..BROKERS);
-        match (self.random.u8(..if self.scenario.is_gentle { 4 } else { 14 }), victim) {
-            (0, _) if self.workers.len() < 4 => self.start(past),
-            (1, Some(victim)) => {
-                let worker = self.workers.remove(&victim).unwrap();
-                let until = self.now + SESSION_TIMEOUT;
-                self.corpses.extend(worker.member_id.map(|id| (worker.group, id, until)));
+        let freeze = Duration::from_millis(self.random.u64(..MAX_FREEZE_MS));
+        let Some((&number, worker)) = self.random.choice(&mut self.workers) else { return };
+        // With the offsets gone, only the mirror's last record and the source's record at its offset
+        // show a new process that the topic is another. So both stay until that is accepted.
+        let keeps_evidence = self.recreation == Recreation::Unaccepted;
+        match fault {
+            Fault::StartWorker => {
+                if self.workers.len() < MAX_WORKERS {
+                    self.start_worker();
+                }
             }
-            (2, Some(victim)) => {
-                self.workers.get_mut(&victim).unwrap().inputs.push_back(Input::Stop)
+            Fault::CrashWorker => self.crash(number),
+            Fault::StopWorker => worker.inputs.push_back(Input::Stop),
+            Fault::FreezeWorker => _ = worker.frozen.get_or_insert(self.now..self.now + freeze),
+            Fault::FreezeWorkerBeforeWrite => worker.freeze_before_write = Some(freeze),
+            Fault::ToggleRegistry => _ = self.is_registry_down.fetch_not(Ordering::Relaxed),
+            Fault::MoveLeader => self.cluster.log(&partition).elect(Some(broker)),
+            Fault::RemoveLeader => self.cluster.log(&partition).elect(None),
+            Fault::MoveCoordinator => self.cluster.coordinator = broker,
+            Fault::ToggleDeadBroker => self.dead_broker = self.dead_broker.xor(Some(broker)),
+            Fault::HealLeaders => self.heal_leaders(),
+            Fault::ForgetProducers => self.cluster.log(&partition).forget_producers(),
+            Fault::TruncateSource => self.truncate_source(source),
+            Fault::RecreateSource => self.recreate_source(),
+            Fault::CompactMirror => self.compact_mirror(),
+            Fault::ResetOffset
+            | Fault::ExpireSource
+            | Fault::ExpireOutput
+            | Fault::CompactSource
+                if keeps_evidence => {}
+            Fault::ResetOffset => self.reset_offset(source),
+            Fault::ExpireSource => self.expire_source(source),
+            Fault::ExpireOutput if sources.contains(&partition) => {
+                self.expire_output(&mirror_of(&partition))
             }
-            (3, _) => _ = self.is_registry_down.fetch_not(Ordering::Relaxed),
-            (4 | 5, Some(victim)) => {
-                let until = self.now + Duration::from_millis(self.random.u64(..10_000));
-                self.workers.get_mut(&victim).unwrap().frozen.get_or_insert(self.now..until);
-            }
-            (6, _) => self.cluster.log(&partition).elect(Some(broker)),
-            (7, _) => self.cluster.log(&partition).elect(None),
-            (8, _) => self.cluster.coordinator = broker,
-            (9, _) => self.dead_broker = self.dead_broker.xor(Some(broker)),
-            (10, _) if self.scenario.has_old_records => {
-                self.cluster.log(&partition).forget_producers()
-            }
-            (11, _) if *partition.topic == *SOURCE && self.random.bool() => {
-                self.cluster.log(&partition).truncate(self.random.usize(1..4));
-                past.was_truncated = true;
-            }
-            (12, _) if self.cluster.groups.values().all(|group| group.members.is_empty()) => {
-                let source = Partition::new(SOURCE, partition.number);
-                self.cluster.group(NAME).store(&[(source, Checkpoint::default())].into());
-                past.was_reset = true;
-            }
-            _ => self.heal_leaders(),
+            Fault::ExpireOutput => self.expire_output(&partition),
+            Fault::CompactSource => self.compact_source(),
         }
+        self.give_up_accepted_records();
+    }
+
+    /// Makes a source partition or its mirror unusable until the next [`Self::heal`].
+    pub fn break_partition(&mut self, source: &Partition) {
+        if self.random.bool() {
+            return self.cluster.log(source).elect(None);
+        }
+        let errors = [Some(Code::NotEnoughReplicas), Some(Code::KafkaStorageError), None];
+        let log = self.cluster.log(&mirror_of(source));
+        log.lasting_error = self.random.choice(errors).unwrap();
+        if log.lasting_error.is_none() {
+            log.elect(None);
+        }
+    }
+
+    /// A dead broker stays dead.
+    pub fn heal(&mut self) {
+        self.unreliability = 0;
+        self.is_registry_down.store(false, Ordering::Relaxed);
+        self.heal_leaders();
     }
 
     fn heal_leaders(&mut self) {
-        let alive = (self.dead_broker.unwrap_or(0) + 1) % BROKERS;
+        let alive = self.live_broker();
         for log in self.cluster.logs.values_mut() {
             log.lasting_error = None;
             if log.leader.is_none() || log.leader == self.dead_broker {
@@ -193,10 +152,128 @@ impl World {
         }
     }
 
-    /// A dead broker stays dead.
-    fn heal(&mut self) {
-        self.unreliability = 0;
-        self.is_registry_down.store(false, Ordering::Relaxed);
-        self.heal_leaders();
+    fn crash(&mut self, number: usize) {
+        let worker = self.workers.remove(&number).unwrap();
+        if let Some(member_id) = worker.member_id {
+            let session_ends_at = self.now + SESSION_TIMEOUT;
+            self.crashed_members.push(CrashedMember {
+                group: worker.group,
+                member_id,
+                session_ends_at,
+            });
+        }
+    }
+
+    /// An operator sets the group back to offset 0, which is allowed only while no replica runs.
+    fn reset_offset(&mut self, source: &Partition) {
+        if self.cluster.groups.values().any(|group| !group.members.is_empty()) {
+            return;
+        }
+        self.cluster.group(NAME).store(&[(source.clone(), Checkpoint::default())].into());
+        self.was_reset = true;
+        for entry in self.ledger.current_entries(source) {
+            if entry.delivery == Delivery::Forbidden {
+                entry.delivery = Delivery::Optional;
+            }
+        }
+    }
+
+    fn truncate_source(&mut self, source: &Partition) {
+        let log = self.cluster.log(source);
+        log.truncate(self.random.usize(1..4));
+        self.was_truncated = true;
+        for entry in self.ledger.current_entries(source) {
+            if entry.record.offset >= log.end() {
+                entry.is_removed = true;
+                entry.make_optional();
+            }
+        }
+    }
+
+    /// Half the time retention takes all that there is, which is likely to pass the group's offset.
+    fn expire(&mut self, partition: &Partition) {
+        let log = self.cluster.log(partition);
+        let offset = if self.random.bool() { log.end() } else { self.random.i64(0..=log.end()) };
+        log.expire_before(offset);
+    }
+
+    fn expire_output(&mut self, output: &Partition) {
+        self.expire(output);
+        if self.cluster.logs[output].start() > 0 {
+            self.marks.reach(Mark::OutputRecordsExpired);
+        }
+    }
+
+    /// The records stay required until an operator accepts the gap.
+    fn expire_source(&mut self, source: &Partition) {
+        self.expire(source);
+        let start = self.cluster.logs[source].start();
+        let has_begun = self.cluster.checkpoint(source).is_some();
+        for entry in self.ledger.current_entries(source) {
+            if entry.record.offset < start {
+                entry.is_removed = true;
+                // What expires before mirroring has begun is no gap.
+                if !has_begun {
+                    entry.make_optional();
+                }
+            }
+        }
+    }
+
+    fn compact_source(&mut self) {
+        let removes_tombstones = self.random.bool();
+        for source in self.first_source_partitions() {
+            let removed = self.cluster.log(&source).compact(removes_tombstones);
+            // An offset from before a truncation does not tell which of the new records were read.
+            let committed =
+                if self.was_truncated { 0 } else { self.cluster.lowest_committed(&source) };
+            for entry in self.ledger.current_entries(&source) {
+                if removed.contains(&entry.record.offset) {
+                    entry.is_removed = true;
+                    if entry.record.offset >= committed {
+                        entry.make_optional();
+                        self.marks.reach(Mark::UnreadRecordCompacted);
+                    }
+                }
+            }
+        }
+    }
+
+    fn compact_mirror(&mut self) {
+        let removes_tombstones = self.random.bool() && self.recreation != Recreation::Unaccepted;
+        for source in self.first_source_partitions() {
+            if !self.cluster.log(&mirror_of(&source)).compact(removes_tombstones).is_empty() {
+                self.marks.reach(Mark::MirrorCompacted);
+            }
+        }
+    }
+
+    fn recreate_source(&mut self) {
+        let sources = self.first_source_partitions();
+        // Beside an empty mirror, a new process cannot tell the topic from one never mirrored.
+        let has_mirrored = |source: &Partition| {
+            self.cluster.logs[&mirror_of(source)].readable_records().next().is_some()
+        };
+        if self.recreation != Recreation::NotYet || !sources.iter().all(has_mirrored) {
+            return;
+        }
+        for source in &sources {
+            let committed = self.cluster.lowest_committed(source);
+            for entry in self.ledger.current_entries(source) {
+                entry.is_removed = true;
+                entry.is_of_deleted_topic = true;
+                if entry.record.offset >= committed {
+                    entry.make_optional();
+                }
+            }
+        }
+        self.cluster.create_topic(FIRST_SOURCE, sources.len() as i32);
+        self.recreation = Recreation::Unaccepted;
+    }
+
+    fn first_source_partitions(&self) -> Vec<Partition> {
+        let mut sources = self.scenario.source_partitions();
+        sources.retain(|source| *source.topic == *FIRST_SOURCE);
+        sources
     }
 }

@@ -8,8 +8,8 @@ use crate::record::{Bookmark, Partition};
 #[derive(Default)]
 pub struct Group {
     pub generation: i32,
-    /// By member id, the numbers of the partitions that each owns.
-    pub members: BTreeMap<String, Vec<i32>>,
+    /// By member id, the partitions that each owns.
+    pub members: BTreeMap<String, Vec<Partition>>,
     offsets: BTreeMap<Partition, (Bookmark, String)>,
     /// By producer id, the offsets of transactions that have not ended.
     pub pending: BTreeMap<i64, BTreeMap<Partition, Checkpoint>>,
@@ -45,6 +45,13 @@ impl Group {
         }
     }
 
+    pub fn drop_offsets(&mut self, topic: &str) {
+        self.offsets.retain(|partition, _| *partition.topic != *topic);
+        for offsets in self.pending.values_mut() {
+            offsets.retain(|partition, _| *partition.topic != *topic);
+        }
+    }
+
     pub fn checkpoint(&self, partition: &Partition) -> Option<Checkpoint> {
         self.offsets
             .get(partition)
@@ -57,18 +64,19 @@ impl Group {
 
     /// The partition that should next change hands: one without an owner goes to the member with
     /// the fewest, or else the member with the most gives one up.
-    pub fn next_move(&self, partitions: i32) -> Option<Move> {
+    pub fn next_move(&self, partitions: &[Partition]) -> Option<Move> {
         let (poorest, fewest) = self.members.iter().min_by_key(|(_, owned)| owned.len())?;
         let (richest, most) = self.members.iter().max_by_key(|(_, owned)| owned.len())?;
-        let is_free = |number: &i32| self.members.values().all(|owned| !owned.contains(number));
-        match (0..partitions).find(is_free) {
-            Some(number) => Some(Move::Assign(poorest.clone(), number)),
-            None => (most.len() > fewest.len() + 1).then(|| Move::Revoke(richest.clone(), most[0])),
+        for partition in partitions {
+            if self.members.values().all(|owned| !owned.contains(partition)) {
+                return Some(Move::Assign(poorest.clone(), partition.clone()));
+            }
         }
+        (most.len() > fewest.len() + 1).then(|| Move::Revoke(richest.clone(), most[0].clone()))
     }
 }
 
 pub enum Move {
-    Assign(String, i32),
-    Revoke(String, i32),
+    Assign(String, Partition),
+    Revoke(String, Partition),
 }

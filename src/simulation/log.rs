@@ -4,40 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::batch::{AbortedTransaction, BatchReader, RecordBatch, RecordSet, Stamp, Visit};
+use super::stored_batch::{StoredBatch, TransactionState};
+use crate::batch::{AbortedTransaction, RecordBatch, RecordSet, Stamp};
 use crate::protocol::{BrokerId, Code, EpochEnd, Fetched};
-use crate::record::{Bookmark, Partition, Position, Record};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Open,
-    Committed,
-    Aborted,
-}
-
-struct Stored {
-    base: i64,
-    epoch: i32,
-    stamp: Stamp,
-    batch: RecordBatch,
-    fate: Fate,
-}
-
-impl Stored {
-    fn end(&self) -> i64 {
-        self.base + i64::from(self.batch.records())
-    }
-
-    /// An aborted batch gets a producer id of its own, which saves modelling markers.
-    fn bytes(&self) -> Vec<u8> {
-        let mut stamp = self.stamp;
-        stamp.producer.id = self.base;
-        let mut bytes = [&self.batch.header(stamp)[..], self.batch.body()].concat();
-        bytes[..8].copy_from_slice(&self.base.to_be_bytes());
-        bytes[12..16].copy_from_slice(&self.epoch.to_be_bytes());
-        bytes
-    }
-}
+use crate::record::{Position, Record};
 
 #[derive(Default)]
 pub struct Log {
@@ -45,33 +15,26 @@ pub struct Log {
     pub epoch: i32,
     /// What every write gets, although metadata shows nothing wrong.
     pub lasting_error: Option<Code>,
-    batches: Vec<Stored>,
+    start: i64,
+    /// Those before `start` stay, for their epochs and for the judge.
+    batches: Vec<StoredBatch>,
     /// For each producer id, its last five batches as stamp, records and base offset.
     producers: BTreeMap<i64, Vec<(Stamp, i32, i64)>>,
 }
 
-pub fn records_of(bytes: Vec<u8>, partition: &Partition) -> Vec<Record<'static>> {
-    let mut records = Vec::new();
-    let set = &mut RecordSet::new(bytes.into(), Vec::new());
-    let visit = |record: &Record, _| {
-        records.push(record.clone().into_owned());
-        Visit::Taken
-    };
-    BatchReader::new(true)
-        .read(set, partition, &mut Bookmark::default(), Position::MAX, visit)
-        .unwrap();
-    records
-}
-
 impl Log {
+    pub fn start(&self) -> i64 {
+        self.start
+    }
+
     pub fn end(&self) -> i64 {
-        self.batches.last().map_or(0, Stored::end)
+        self.batches.last().map_or(0, |last| last.end)
     }
 
     pub fn stable_end(&self) -> i64 {
         self.batches
             .iter()
-            .find(|stored| stored.fate == Fate::Open)
+            .find(|stored| stored.state == TransactionState::Open)
             .map_or(self.end(), |open| open.base)
     }
 
@@ -94,10 +57,9 @@ impl Log {
         }
     }
 
-    pub fn push(&mut self, stamp: Stamp, batch: RecordBatch) -> i64 {
-        let fate = if stamp.is_transactional { Fate::Open } else { Fate::Committed };
+    pub fn push(&mut self, stamp: Stamp, batch: &RecordBatch) -> i64 {
         let base = self.end();
-        self.batches.push(Stored { base, epoch: self.epoch, stamp, batch, fate });
+        self.batches.push(StoredBatch::new(base, self.epoch, stamp, batch));
         base
     }
 
@@ -121,7 +83,7 @@ impl Log {
                 return Err(Code::OutOfOrderSequenceNumber);
             }
         }
-        let base = self.push(stamp, batch.clone());
+        let base = self.push(stamp, batch);
         known.push((stamp, batch.records(), base));
         known.drain(..known.len().saturating_sub(5));
         self.producers.insert(stamp.producer.id, known);
@@ -129,15 +91,16 @@ impl Log {
     }
 
     pub fn forget_producers(&mut self) {
-        let open = self.batches.iter().filter(|stored| stored.fate == Fate::Open);
-        let open: Vec<_> = open.map(|stored| stored.stamp.producer.id).collect();
+        let open = self.batches.iter().filter(|stored| stored.state == TransactionState::Open);
+        let open: Vec<_> = open.map(|stored| stored.producer_id).collect();
         self.producers.retain(|id, _| open.contains(id));
     }
 
     pub fn end_transaction(&mut self, producer_id: i64, commits: bool) {
         for stored in &mut self.batches {
-            if stored.fate == Fate::Open && stored.stamp.producer.id == producer_id {
-                stored.fate = if commits { Fate::Committed } else { Fate::Aborted };
+            if stored.state == TransactionState::Open && stored.producer_id == producer_id {
+                stored.state =
+                    if commits { TransactionState::Committed } else { TransactionState::Aborted };
             }
         }
     }
@@ -151,21 +114,25 @@ impl Log {
 
     /// The last batch is cut short at `max_bytes`, unless it is the first of the whole answer.
     pub fn fetch(&self, from: i64, max_bytes: usize, is_first: bool) -> Result<Fetched, Code> {
-        if from > self.end() {
+        if from < self.start || from > self.end() {
             return Err(Code::OffsetOutOfRange);
         }
         let (mut bytes, mut aborted, mut limit) = (Vec::new(), Vec::new(), max_bytes);
         let stable_end = self.stable_end();
         for stored in
-            self.batches.iter().filter(|stored| stored.end() > from && stored.base < stable_end)
+            self.batches.iter().filter(|stored| stored.end > from && stored.base < stable_end)
         {
+            // Of the batches that compaction has emptied only the last is kept, to lead to the end.
+            if stored.is_empty() && stored.end < stable_end {
+                continue;
+            }
             if bytes.is_empty() && is_first {
-                limit = limit.max(stored.batch.size());
+                limit = limit.max(stored.bytes().len());
             } else if bytes.len() >= limit {
                 break;
             }
-            bytes.extend(stored.bytes());
-            if stored.fate == Fate::Aborted {
+            bytes.extend_from_slice(stored.bytes());
+            if stored.state == TransactionState::Aborted {
                 aborted.push(AbortedTransaction {
                     producer_id: stored.base,
                     first_offset: stored.base,
@@ -181,8 +148,56 @@ impl Log {
         })
     }
 
-    pub fn committed_records(&self, partition: &Partition) -> Vec<Record<'static>> {
-        let committed = self.batches.iter().filter(|stored| stored.fate == Fate::Committed);
-        records_of(committed.flat_map(Stored::bytes).collect(), partition)
+    pub fn offset_for_time(&self, millis: i64) -> Option<i64> {
+        let first = self.readable_records().find(|record| record.timestamp >= Some(millis));
+        first.map(|record| record.offset)
+    }
+
+    /// What a reader of committed records gets now.
+    pub fn readable_records(&self) -> impl Iterator<Item = &Record<'static>> {
+        let readable = self.start..self.stable_end();
+        self.committed_batches()
+            .filter(move |stored| readable.contains(&stored.base))
+            .flat_map(StoredBatch::remaining_records)
+    }
+
+    /// Also those that retention and compaction have removed since.
+    pub fn records_ever_committed(&self) -> impl Iterator<Item = &Record<'static>> {
+        self.committed_batches().flat_map(StoredBatch::written_records)
+    }
+
+    /// Retention removes whole batches, and never one of an open transaction.
+    pub fn expire_before(&mut self, offset: i64) {
+        let limit = offset.min(self.stable_end());
+        if let Some(last) = self.batches.iter().rfind(|stored| stored.end <= limit) {
+            self.start = self.start.max(last.end);
+        }
+    }
+
+    /// Leaves each key's last record, and returns the offsets of those that it has removed. The last
+    /// batch stands for the active segment, which is never cleaned.
+    pub fn compact(&mut self, removes_tombstones: bool) -> Vec<i64> {
+        let active_from = self.batches.last().map_or(0, |last| last.base);
+        let cleanable: Vec<_> =
+            self.readable_records().filter(|record| record.offset < active_from).collect();
+        let mut last_offsets = BTreeMap::new();
+        for record in &cleanable {
+            last_offsets.insert(&record.key, record.offset);
+        }
+        let mut removed = Vec::new();
+        for record in &cleanable {
+            let is_superseded = record.offset < last_offsets[&record.key];
+            if is_superseded || (removes_tombstones && record.value.is_none()) {
+                removed.push(record.offset);
+            }
+        }
+        for stored in &mut self.batches {
+            stored.remove(&removed);
+        }
+        removed
+    }
+
+    fn committed_batches(&self) -> impl Iterator<Item = &StoredBatch> {
+        self.batches.iter().filter(|stored| stored.state == TransactionState::Committed)
     }
 }

@@ -1,100 +1,121 @@
 //! One simulated process: a real engine, and what its driver and its group member would keep.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::judge::FILTERED;
-use super::scenario::{MIRROR, NAME, SOURCE};
+use super::marks::{Mark, Marks};
+use super::scenario::NAME;
 use crate::avro::SchemaList;
 use crate::engine::{
-    Endpoint, Engine, Event, Input, Now, Observer, Tally, Tuning, positions_group,
+    Cause, Endpoint, Engine, Event, Input, Now, Observer, Output, Tally, Tuning, positions_group,
 };
-use crate::reader::{MessageContentReader, Reading, Topic};
-use crate::record::{Defect, Partition, Reason, Record};
-use crate::topology::Topology;
+use crate::record::Partition;
 
-pub const BROKEN: &str = "broken";
-pub const NEEDS_SCHEMA: &str = "avro";
+/// What the runtime's driver takes for a worker with few partitions.
+const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 
-struct Reader(Arc<AtomicBool>);
+struct MarkObserver(Marks);
 
-impl MessageContentReader for Reader {
-    fn read<'a>(&mut self, record: &'a Record) -> Result<Reading<'a>, Defect> {
-        let key = record.key.as_deref().unwrap_or_default();
-        if key.starts_with(BROKEN.as_bytes()) {
-            return Err(Defect::new(Reason::MalformedEnvelope, "as planned"));
-        }
-        let waits = key.starts_with(NEEDS_SCHEMA.as_bytes()) && self.0.load(Ordering::Relaxed);
-        Ok(if waits { Reading::NotReady } else { Reading::NotMine })
-    }
-}
-
-pub fn topology(is_registry_down: &Arc<AtomicBool>) -> Topology {
-    let is_down = Arc::clone(is_registry_down);
-    let mut builder = Topology::builder();
-    builder.stream([SOURCE]).read_with(move |_: &Topic| Reader(Arc::clone(&is_down))).filter(
-        |message| {
-            !message.source().key.as_deref().unwrap_or_default().starts_with(FILTERED.as_bytes())
-        },
-    );
-    builder.build().unwrap()
-}
-
-struct SavedWrites(Rc<Cell<u64>>);
-
-impl Observer for SavedWrites {
+impl Observer for MarkObserver {
     fn settled(&mut self, _: &str, tally: &Tally, _: Now) {
-        self.0.set(self.0.get() + tally.saved_writes);
+        if tally.saved_writes > 0 {
+            self.0.reach(Mark::NewOwnerSavedWrites);
+        }
     }
 
     fn event(&mut self, _: Event) {}
 }
 
+/// A connection keeps its order, so nothing arrives before these moments.
+#[derive(Default)]
+pub struct Connection {
+    pub last_request_at: Duration,
+    pub last_answer_at: Duration,
+}
+
 pub struct Worker {
     pub engine: Engine,
+    /// The ids that the sources had when the process started.
+    pub first_ids: Vec<Arc<str>>,
     pub group: Arc<str>,
-    topic: &'static str,
     /// `None` until it has subscribed, and after it has learnt that the group has dropped it.
     pub member_id: Option<String>,
-    pub is_subscribed: bool,
-    pub owned: Vec<i32>,
-    pub revoking: Option<i32>,
-    pub frozen: Option<std::ops::Range<Duration>>,
+    /// The partitions that its group shares out. It is empty until the engine has subscribed.
+    pub subscription: Vec<Partition>,
+    pub owned: Vec<Partition>,
+    pub revoking: Option<Partition>,
+    pub frozen: Option<Range<Duration>>,
+    /// It will freeze for this long between a turn and the next write of records.
+    pub freeze_before_write: Option<Duration>,
     /// What has reached the process, and waits for its next turn.
     pub inputs: VecDeque<Input>,
-    /// For each connection, when its last request arrives and when its last answer does.
-    pub connections: BTreeMap<Endpoint, [Duration; 2]>,
+    /// What its last turn has asked for, and a freeze has kept from being done.
+    pub outputs: VecDeque<Output>,
+    pub connections: BTreeMap<Endpoint, Connection>,
+    /// What its last statuses ask to have added to `accept_gaps`.
+    pub wanted_tokens: Vec<String>,
+    status_due_at: Duration,
+    marks: Marks,
 }
 
 impl Worker {
-    pub fn new(tuning: Tuning, serial: usize, saved_writes: &Rc<Cell<u64>>) -> Self {
+    pub fn new(tuning: Tuning, number: usize, first_ids: Vec<Arc<str>>, marks: &Marks) -> Self {
         let is_on_target = tuning.mode.keeps_positions_on_target();
-        let observer = Box::new(SavedWrites(Rc::clone(saved_writes)));
         Self {
             engine: Engine::new(
                 tuning,
-                format!("{NAME}-{serial}"),
+                format!("{NAME}-{number}"),
                 Arc::new(SchemaList::default()),
-                observer,
+                Box::new(MarkObserver(marks.clone())),
             ),
+            first_ids,
             group: if is_on_target { positions_group(NAME) } else { NAME.into() },
-            topic: if is_on_target { MIRROR } else { SOURCE },
             member_id: None,
-            is_subscribed: false,
+            subscription: Vec::new(),
             owned: Vec::new(),
             revoking: None,
             frozen: None,
+            freeze_before_write: None,
             inputs: VecDeque::new(),
+            outputs: VecDeque::new(),
             connections: BTreeMap::new(),
+            wanted_tokens: Vec::new(),
+            status_due_at: Duration::ZERO,
+            marks: marks.clone(),
         }
     }
 
-    /// As its group names them.
-    pub fn partitions(&self, numbers: &[i32]) -> Vec<Partition> {
-        numbers.iter().map(|number| Partition::new(self.topic, *number)).collect()
+    /// As in the runtime, a report rides on the first turn after it is due, and gets a turn of its
+    /// own when it is late.
+    pub fn next_turn_at(&self) -> Duration {
+        if !self.inputs.is_empty() || !self.outputs.is_empty() {
+            return Duration::ZERO;
+        }
+        let status_late_at = self.status_due_at + STATUS_INTERVAL;
+        self.engine.next_timeout().map_or(status_late_at, |at| at.min(status_late_at))
+    }
+
+    pub fn report_if_due(&mut self, now: Duration) {
+        if now < self.status_due_at {
+            return;
+        }
+        self.status_due_at = now + STATUS_INTERVAL;
+        self.wanted_tokens.clear();
+        for stop in self.engine.statuses().into_iter().filter_map(|status| status.stop) {
+            match stop.cause {
+                Cause::Gap => self.marks.reach(Mark::HaltedAtGap),
+                Cause::SourceRecreated => self.marks.reach(Mark::HaltedAtRecreation),
+                Cause::SourceTruncated => self.marks.reach(Mark::HaltedAtTruncation),
+                _ => {}
+            }
+            self.wanted_tokens.extend(stop.accept_token);
+        }
+    }
+
+    /// For the message of a run that is stuck.
+    pub fn describe_statuses(&mut self) -> String {
+        format!("{:?}", self.engine.statuses())
     }
 }

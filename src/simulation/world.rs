@@ -1,190 +1,182 @@
-//! Time, the network and the groups' rebalances, around the workers and the model.
+//! Time and the network, around the workers and the model.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::bugs::Bug;
 use super::cluster::{BROKERS, Cluster};
-use super::group::Move;
-use super::scenario::{
-    DEAD_LETTERS, EPOCH_MS, MIRROR, PARTITIONS, SESSION_TIMEOUT, SOURCE, Scenario,
-};
-use super::worker::{self, Worker};
-use crate::engine::{Endpoint, Input, Now, Output, RequestId};
-use crate::mirror::{ClusterView, Described, Guarantee, MirrorHistory, Source, SourceTopic};
+use super::hash::RequestHash;
+use super::judge::{Failure, Symptom};
+use super::ledger::Ledger;
+use super::marks::{Mark, Marks};
+use super::operator::{Operator, Recreation};
+use super::scenario::{SESSION_TIMEOUT, Scenario};
+use super::worker::Worker;
+use super::{topology, view};
+use crate::engine::{Endpoint, Input, RequestId};
+use crate::mirror::{Guarantee, StartAt};
 use crate::protocol::{BrokerId, Destination, KafkaError, Request, Response};
 use crate::topology::Topology;
 
 const TICK: Duration = Duration::from_millis(100);
+const VIEW_INTERVAL_MS: u128 = 2000;
+/// A member hears from its group on one tick in this many.
+const HEARTBEAT_ODDS: u8 = 4;
+const MAX_TURNS_AT_ONCE: u32 = 10_000;
 
-enum Happening {
+enum Event {
     Tick,
-    Arrival { worker: usize, id: RequestId, endpoint: Endpoint, request: Request },
-    Answer { worker: usize, id: RequestId, response: Result<Response, KafkaError> },
+    RequestArrives { worker: usize, id: RequestId, endpoint: Endpoint, request: Request },
+    AnswerArrives { worker: usize, id: RequestId, response: Result<Response, KafkaError> },
+}
+
+enum Direction {
+    Request,
+    Answer,
+}
+
+/// Its process has died, and its group does not know yet.
+pub struct CrashedMember {
+    pub group: Arc<str>,
+    pub member_id: String,
+    pub session_ends_at: Duration,
 }
 
 pub struct World {
     pub scenario: Scenario,
+    pub bug: Option<Bug>,
     pub random: fastrand::Rng,
     pub now: Duration,
     pub cluster: Cluster,
+    /// By their numbers, which count from 1 in the order of starting.
     pub workers: BTreeMap<usize, Worker>,
+    pub workers_started: usize,
+    pub crashed_members: Vec<CrashedMember>,
+    pub operator: Operator,
+
     /// Out of 1,000 requests, how many are late or have their answer lost.
     pub unreliability: u32,
     /// It takes requests and never answers.
     pub dead_broker: Option<BrokerId>,
     pub is_registry_down: Arc<AtomicBool>,
-    pub accept_gaps: Vec<String>,
-    /// Members whose process has died, each with the end of its session.
-    pub corpses: Vec<(Arc<str>, String, Duration)>,
+
+    // What has happened that changes what the judge may ask for.
+    pub had_at_least_once: bool,
+    pub was_reset: bool,
+    pub was_truncated: bool,
+    pub recreation: Recreation,
+
+    pub ledger: Ledger,
+    pub marks: Marks,
+    pub requests: RequestHash,
     topology: Topology,
-    bug: Option<Bug>,
-    agenda: BTreeMap<(Duration, usize), Happening>,
-    serial: usize,
-    saved_writes: Rc<Cell<u64>>,
+    /// By time, and then in the order of scheduling.
+    events: BTreeMap<(Duration, usize), Event>,
+    events_scheduled: usize,
 }
 
 impl World {
     pub fn new(scenario: Scenario, bug: Option<Bug>) -> Self {
         let is_registry_down = Arc::default();
         Self {
-            random: fastrand::Rng::with_seed(!scenario.seed),
             scenario,
+            bug,
+            random: fastrand::Rng::with_seed(!scenario.seed),
             now: Duration::ZERO,
-            cluster: Cluster::new(),
+            cluster: Cluster::new(&scenario),
             workers: BTreeMap::new(),
+            workers_started: 0,
+            crashed_members: Vec::new(),
+            operator: Operator::default(),
             unreliability: 0,
             dead_broker: None,
-            topology: worker::topology(&is_registry_down),
+            topology: topology::build(&is_registry_down, bug),
             is_registry_down,
-            accept_gaps: Vec::new(),
-            corpses: Vec::new(),
-            bug,
-            agenda: [((Duration::ZERO, 0), Happening::Tick)].into(),
-            serial: 0,
-            saved_writes: Rc::default(),
+            had_at_least_once: false,
+            was_reset: false,
+            was_truncated: false,
+            recreation: Recreation::NotYet,
+            ledger: Ledger::default(),
+            marks: Marks::default(),
+            requests: RequestHash::default(),
+            events: [((Duration::ZERO, 0), Event::Tick)].into(),
+            events_scheduled: 0,
         }
     }
 
-    pub fn saved_writes(&self) -> u64 {
-        self.saved_writes.get()
+    pub fn start_worker(&mut self) {
+        let mut scenario = self.scenario;
+        let mut guarantee = scenario.guarantee;
+        if scenario.changes_guarantee {
+            guarantee =
+                if self.random.bool() { Guarantee::AtLeastOnce } else { Guarantee::ExactlyOnce };
+        }
+        self.had_at_least_once |= guarantee == Guarantee::AtLeastOnce;
+
+        let sources = scenario.source_topics();
+        let mut accept_gaps = self.operator.accept_gaps.clone();
+        match self.bug {
+            Some(Bug::AcceptsEveryGap) => {
+                accept_gaps.extend(sources.iter().map(|(name, _)| name.to_string()));
+            }
+            Some(Bug::IgnoresStartAt) => scenario.start_at = StartAt::Earliest,
+            _ => {}
+        }
+        let tuning = scenario.tuning(guarantee, &accept_gaps);
+        let first_ids = sources.iter().map(|(name, _)| self.cluster.topic_id(name).clone());
+
+        self.workers_started += 1;
+        let mut worker =
+            Worker::new(tuning, self.workers_started, first_ids.collect(), &self.marks);
+        let view = view::describe(&scenario, &self.topology, &self.cluster, &worker.first_ids);
+        worker.inputs.push_back(Input::View(view));
+        self.workers.insert(self.workers_started, worker);
     }
 
-    pub fn start_worker(&mut self, guarantee: Guarantee) {
-        self.serial += 1;
-        let tuning = self.scenario.tuning(guarantee, &self.accept_gaps);
-        let mut worker = Worker::new(tuning, self.serial, &self.saved_writes);
-        worker.inputs.push_back(Input::View(self.view()));
-        self.workers.insert(self.serial, worker);
-    }
-
-    pub fn pass(&mut self, duration: Duration) -> Result<(), String> {
+    /// Lets time pass.
+    pub fn pass(&mut self, duration: Duration) -> Result<(), Failure> {
         let until = self.now + duration;
         let mut turns_at_once = 0;
         while self.now < until {
+            let (&(event_at, _), _) = self.events.first_key_value().unwrap();
             let awake = self.workers.values().filter(|worker| worker.frozen.is_none());
-            let timeout = awake.filter_map(|worker| worker.engine.next_timeout()).min();
-            let next = self.agenda.first_key_value().unwrap().0.0;
-            let moment = timeout.map_or(next, |timeout| timeout.min(next)).max(self.now);
+            let moment =
+                awake.map(Worker::next_turn_at).fold(event_at, Duration::min).max(self.now);
             turns_at_once = if moment == self.now { turns_at_once + 1 } else { 0 };
-            if turns_at_once > 10_000 {
-                return Err(format!("an engine spins at {moment:?}"));
+            if turns_at_once > MAX_TURNS_AT_ONCE {
+                return Err(Failure {
+                    symptom: Symptom::Spinning,
+                    detail: format!("at {moment:?}"),
+                });
             }
             self.now = moment;
-            if next <= moment {
-                let (_, happening) = self.agenda.pop_first().unwrap();
-                self.happen(happening);
+            if event_at <= moment {
+                let (_, event) = self.events.pop_first().unwrap();
+                self.handle(event);
             }
-            for index in self.workers.keys().copied().collect::<Vec<_>>() {
-                self.turn(index);
+            for number in self.workers.keys().copied().collect::<Vec<_>>() {
+                self.give_turn(number);
             }
         }
         Ok(())
     }
 
-    fn turn(&mut self, index: usize) {
-        let now =
-            Now { elapsed: self.now, epoch_micros: EPOCH_MS * 1000 + self.now.as_micros() as i64 };
-        let worker = self.workers.get_mut(&index).unwrap();
-        let is_due = !worker.inputs.is_empty()
-            || worker.engine.next_timeout().is_some_and(|at| at <= self.now);
-        if worker.frozen.is_some() || !is_due {
-            return;
-        }
-        for input in worker.inputs.drain(..) {
-            worker.engine.handle(now, input);
-        }
-        worker.engine.turn(now);
-        while let Some(worker) = self.workers.get_mut(&index)
-            && let Some(output) = worker.engine.poll()
-        {
-            let group = self.cluster.group(&worker.group);
-            match output {
-                Output::Send { id, endpoint, request, .. } => {
-                    let at = self.delay(index, endpoint, 0);
-                    self.plan(at, Happening::Arrival { worker: index, id, endpoint, request });
-                }
-                // What is on its way still arrives, and later requests can now overtake it.
-                Output::Disconnect(endpoint) => _ = worker.connections.remove(&endpoint),
-                Output::FindHistory(id, _) => {
-                    worker.inputs.push_back(Input::History(id, Ok(MirrorHistory::Nothing)))
-                }
-                Output::Subscribe(_) => worker.is_subscribed = true,
-                Output::Released => {
-                    let number = worker.revoking.take();
-                    worker.owned.retain(|owned| Some(*owned) != number);
-                    if let Some(owned) =
-                        worker.member_id.as_ref().and_then(|id| group.members.get_mut(id))
-                    {
-                        owned.retain(|owned| Some(*owned) != number);
-                    }
-                }
-                Output::Stopped(_) => {
-                    group.remove(worker.member_id.as_deref().unwrap_or_default());
-                    self.workers.remove(&index);
-                }
-            }
-        }
+    /// Writes a request to its socket.
+    pub fn send(&mut self, worker: usize, id: RequestId, endpoint: Endpoint, request: Request) {
+        self.requests.add(self.now, worker, endpoint, &request);
+        let at = self.arrival_time(worker, endpoint, Direction::Request);
+        self.schedule(at, Event::RequestArrives { worker, id, endpoint, request });
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Tick => self.tick(),
-            Happening::Arrival { worker, id, endpoint, mut request } => {
-                let broker = match endpoint.to {
-                    Destination::Broker(broker) => broker,
-                    Destination::AnyBroker => (self.dead_broker.unwrap_or(0) + 1) % BROKERS,
-                };
-                if self.dead_broker == Some(broker) {
-                    return;
-                }
-                let is_slow = self.random.u32(..1000) < self.unreliability * 20;
-                self.cluster.tick(self.now, is_slow || self.holds_markers());
-                if let Some(bug) = self.bug {
-                    bug.alter_request(&mut self.cluster, &mut request);
-                }
-                let mut response = self.cluster.answer(self.now, broker, &request);
-                if let Some(bug) = self.bug {
-                    bug.alter_response(&self.cluster, &mut response);
-                }
-                if self.random.u32(..1000) < self.unreliability {
-                    response = Err(KafkaError::no_answer("the answer is lost"));
-                }
-                let mut at = self.delay(worker, endpoint, 1);
-                if let (Request::Fetch(fetch), Ok(Response::Fetch(answers))) = (&request, &response)
-                    && answers
-                        .values()
-                        .all(|answer| answer.as_ref().is_ok_and(|found| found.records.size() == 0))
-                {
-                    at += fetch.max_wait;
-                }
-                self.plan(at, Happening::Answer { worker, id, response });
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Tick => self.tick(),
+            Event::RequestArrives { worker, id, endpoint, request } => {
+                self.answer(worker, id, endpoint, request);
             }
-            Happening::Answer { worker, id, response } => {
+            Event::AnswerArrives { worker, id, response } => {
                 if let Some(worker) = self.workers.get_mut(&worker) {
                     worker.inputs.push_back(Input::Response(id, response));
                 }
@@ -192,88 +184,103 @@ impl World {
         }
     }
 
+    fn answer(&mut self, worker: usize, id: RequestId, endpoint: Endpoint, mut request: Request) {
+        let broker = match endpoint.to {
+            Destination::Broker(broker) => broker,
+            Destination::AnyBroker => self.live_broker(),
+        };
+        if self.dead_broker == Some(broker) {
+            return;
+        }
+        let is_slow = self.random.u32(..1000) < self.unreliability * 20;
+        self.cluster.tick(self.now, is_slow || self.holds_markers());
+        if let Some(bug) = self.bug {
+            bug.alter_request(&mut self.cluster, &mut request);
+        }
+        let mut response = self.cluster.answer(self.now, broker, &request);
+        if let Some(bug) = self.bug {
+            bug.alter_response(&self.cluster, &mut response);
+        }
+        if self.random.u32(..1000) < self.unreliability {
+            response = Err(KafkaError::no_answer("the answer is lost"));
+        }
+        let mut at = self.arrival_time(worker, endpoint, Direction::Answer);
+        if let (Request::Fetch(fetch), Ok(Response::Fetch(answers))) = (&request, &response)
+            && answers
+                .values()
+                .all(|answer| answer.as_ref().is_ok_and(|found| found.records.size() == 0))
+        {
+            at += fetch.max_wait;
+        }
+        self.schedule(at, Event::AnswerArrives { worker, id, response });
+    }
+
+    pub fn live_broker(&self) -> BrokerId {
+        (self.dead_broker.unwrap_or(0) + 1) % BROKERS
+    }
+
     /// In an unreliable world, markers are late for a second in every four.
     fn holds_markers(&self) -> bool {
         self.unreliability > 0 && self.now.as_secs().is_multiple_of(4)
     }
 
-    /// When something that is sent now arrives. `direction` is 0 for a request, and 1 for an answer.
-    fn delay(&mut self, worker: usize, endpoint: Endpoint, direction: usize) -> Duration {
+    /// When something that is sent now arrives.
+    fn arrival_time(
+        &mut self,
+        worker: usize,
+        endpoint: Endpoint,
+        direction: Direction,
+    ) -> Duration {
         let is_late = self.random.u32(..4000) < self.unreliability;
         let at =
             self.now + Duration::from_millis(self.random.u64(1..if is_late { 12_000 } else { 20 }));
         let Some(worker) = self.workers.get_mut(&worker) else { return at };
-        let last = &mut worker.connections.entry(endpoint).or_default()[direction];
+        let connection = worker.connections.entry(endpoint).or_default();
+        let last = match direction {
+            Direction::Request => &mut connection.last_request_at,
+            Direction::Answer => &mut connection.last_answer_at,
+        };
         *last = at.max(*last);
         *last
     }
 
-    fn plan(&mut self, at: Duration, happening: Happening) {
-        self.serial += 1;
-        self.agenda.insert((at, self.serial), happening);
+    fn schedule(&mut self, at: Duration, event: Event) {
+        self.events_scheduled += 1;
+        self.events.insert((at, self.events_scheduled), event);
     }
 
     fn tick(&mut self) {
-        self.plan(self.now + TICK, Happening::Tick);
+        self.schedule(self.now + TICK, Event::Tick);
         self.cluster.tick(self.now, self.holds_markers());
-        for (group, member_id, _) in self.corpses.extract_if(.., |(.., until)| *until <= self.now) {
-            self.cluster.group(&group).remove(&member_id);
+        let has_expired = |member: &mut CrashedMember| member.session_ends_at <= self.now;
+        for member in self.crashed_members.extract_if(.., has_expired) {
+            self.cluster.group(&member.group).remove(&member.member_id);
         }
-        let view = self.now.as_millis().is_multiple_of(2000).then(|| self.view());
-        for (index, worker) in &mut self.workers {
-            let group = self.cluster.group(&worker.group);
+        for (number, worker) in &mut self.workers {
             worker.frozen.take_if(|frozen| frozen.end <= self.now);
             if let Some(frozen) = &worker.frozen {
-                if self.now > frozen.start + SESSION_TIMEOUT {
-                    group.remove(worker.member_id.as_deref().unwrap_or_default());
+                if self.now > frozen.start + SESSION_TIMEOUT
+                    && let Some(member_id) = &worker.member_id
+                {
+                    self.cluster.group(&worker.group).remove(member_id);
+                    self.marks.reach(Mark::SessionExpiredWhileFrozen);
                 }
                 continue;
             }
-            worker.inputs.extend(view.clone().map(Input::View));
-            // A member hears from its group only now and then, and not while it is revoking.
-            if !worker.is_subscribed || worker.revoking.is_some() || self.random.u8(..4) > 0 {
-                continue;
+            if self.now.as_millis().is_multiple_of(VIEW_INTERVAL_MS) {
+                let view = view::describe(
+                    &self.scenario,
+                    &self.topology,
+                    &self.cluster,
+                    &worker.first_ids,
+                );
+                worker.inputs.push_back(Input::View(view));
             }
-            if worker.member_id.take_if(|id| !group.members.contains_key(id)).is_some() {
-                let lost = std::mem::take(&mut worker.owned);
-                worker
-                    .inputs
-                    .extend([Input::Membership(None), Input::Lost(worker.partitions(&lost))]);
+            // A member does not hear from its group while it is revoking.
+            let is_listening = !worker.subscription.is_empty() && worker.revoking.is_none();
+            if is_listening && self.random.u8(..HEARTBEAT_ODDS) == 0 {
+                worker.heartbeat(*number, self.cluster.group(&worker.group), self.now);
             }
-            let id =
-                worker.member_id.get_or_insert_with(|| format!("{index}@{:?}", self.now)).clone();
-            group.members.entry(id.clone()).or_default();
-            let own_move = match group.next_move(PARTITIONS) {
-                Some(Move::Assign(member, number)) if member == id => {
-                    group.members.entry(member).or_default().push(number);
-                    worker.owned.push(number);
-                    Some(Input::Assigned(worker.partitions(&[number])))
-                }
-                Some(Move::Revoke(member, number)) if member == id => {
-                    worker.revoking = Some(number);
-                    Some(Input::Revoked(worker.partitions(&[number])))
-                }
-                _ => None,
-            };
-            group.generation += i32::from(own_move.is_some());
-            worker.inputs.push_back(Input::Membership(Some(group.membership(&id))));
-            worker.inputs.extend(own_move);
         }
-    }
-
-    fn view(&self) -> Arc<ClusterView> {
-        let described =
-            |topic| Described { info: self.cluster.describe(topic), config: Arc::default() };
-        let topic = SourceTopic {
-            route: self.topology.route(SOURCE).unwrap(),
-            source: Source::Present(described(SOURCE)),
-            mirror: Some(described(MIRROR)),
-            dead_letters: Some(described(DEAD_LETTERS)),
-            was_recreated: false,
-            awaits_outputs: false,
-            partitions_at_start: 0,
-            problem: None,
-        };
-        Arc::new(ClusterView { topics: [(SOURCE.into(), topic)].into(), ..ClusterView::default() })
     }
 }
