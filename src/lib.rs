@@ -25,6 +25,8 @@ mod clock;
 mod digest;
 mod pattern;
 mod secret;
+#[cfg(test)]
+mod seeds;
 mod text_file;
 mod throttle;
 mod version;

@@ -30,12 +30,12 @@ pub(crate) struct RecordSet {
     bytes: Bytes,
     aborted: AbortedTransactions,
     /// Set while the first batch is partly read.
-    progress: Option<Progress>,
+    progress: Option<ContentCursor>,
 }
 
 /// How far the content of a batch has been read.
 #[derive(Clone, Copy, Debug)]
-struct Progress {
+struct ContentCursor {
     bytes: usize,
     records: i32,
     last_offset_delta: i64,
@@ -123,7 +123,7 @@ impl BatchReader {
         &mut self,
         batch: &[u8],
         aborted: &mut AbortedTransactions,
-        progress: &mut Option<Progress>,
+        progress: &mut Option<ContentCursor>,
         visitor: &mut Visitor<F>,
     ) -> Result<Visit, String> {
         const TOO_SHORT: &str = "it is shorter than its header";
@@ -151,8 +151,11 @@ impl BatchReader {
                 aborted.end(header.producer.id);
             }
         } else if !is_aborted && header.records != 0 {
-            let progress =
-                progress.get_or_insert(Progress { bytes: 0, records: 0, last_offset_delta: -1 });
+            let progress = progress.get_or_insert(ContentCursor {
+                bytes: 0,
+                records: 0,
+                last_offset_delta: -1,
+            });
             if self.read_records(body, &header, storage, progress, visitor)? == Visit::Left {
                 return Ok(Visit::Left);
             }
@@ -168,7 +171,7 @@ impl BatchReader {
         body: &[u8],
         header: &BatchHeader,
         storage: Storage,
-        progress: &mut Progress,
+        progress: &mut ContentCursor,
         visitor: &mut Visitor<F>,
     ) -> Result<Visit, String> {
         let mut content = self.inflater.open(storage.codec, body)?;

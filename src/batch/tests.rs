@@ -2,6 +2,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::record::{Bookmark, Header, Partition, Position, Record};
+use crate::seeds::seeds;
 use strum::VariantArray;
 
 const STAMP: Stamp =
@@ -70,7 +71,7 @@ fn random_records(random: &mut fastrand::Rng, max_bytes: usize) -> Vec<Record<'s
 
 #[test]
 fn records_come_back_whole_in_every_codec_however_reading_is_cut_up() {
-    for seed in 0..200 {
+    for seed in 0..seeds(200) {
         let mut random = fastrand::Rng::with_seed(seed);
         let records = random_records(&mut random, if seed % 7 == 0 { 400_000 } else { 300 });
         let codec = Codec::VARIANTS[seed as usize % 5];
@@ -85,7 +86,7 @@ fn records_come_back_whole_in_every_codec_however_reading_is_cut_up() {
 
 #[test]
 fn damaged_bytes_never_panic() {
-    for seed in 0..20_000 {
+    for seed in 0..seeds(20_000) {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes =
             stored(&random_records(&mut random, 30)[..3], Codec::VARIANTS[seed as usize % 5], 0);

@@ -158,12 +158,9 @@ fn backfill(mut service: Service) -> anyhow::Result<Verdict> {
             count(offsets)
         ))?;
     }
-    for (partition, stop) in &halted {
-        output::line(crate::secret::scrub(&format!(
-            "{partition} is halted ({}): {}",
-            stop.cause.as_str(),
-            stop.detail
-        )))?;
+    for (partition, condition) in &halted {
+        let (cause, detail) = condition.explanation().expect("it does not flow");
+        output::line(crate::secret::scrub(&format!("{partition} is halted ({cause}): {detail}")))?;
     }
     Ok(Verdict::findings_if(!halted.is_empty()))
 }

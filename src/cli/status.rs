@@ -8,7 +8,7 @@ use super::output::{self, count, foreign_text, known, span_of_time};
 use super::{Scope, Verdict};
 use crate::config::Loader;
 use crate::discovery::{Access, MetadataRefresher};
-use crate::migrate::groups::Place;
+use crate::migrate::groups::GroupPlace;
 use crate::migrate::status::{GroupStatus, MigrationStatus, Stage, StatusReader, TopicStatus};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -174,7 +174,7 @@ fn summary_line(status: &MigrationStatus) -> String {
     let stages =
         if stages.is_empty() { String::new() } else { format!(" ({})", stages.join(", ")) };
     let moved = |groups: &Vec<GroupStatus>| {
-        let moved = groups.iter().filter(|group| group.place == Place::Mirror).count();
+        let moved = groups.iter().filter(|group| group.place == GroupPlace::Mirror).count();
         format!("{} of {}", count(moved as u64), count(groups.len() as u64))
     };
     format!(

@@ -22,13 +22,13 @@ const OUTPUT_ENDINGS: [&str; 2] = [".mirror", ".dlq"];
 pub(super) struct OutputFilter {
     job: Arc<Job>,
     source: Arc<Cluster>,
-    verdicts: HashMap<Arc<str>, Verdict>,
+    verdicts: HashMap<Arc<str>, Classification>,
     /// Also those that have been deleted since, which are then no missing sources.
     left_out: BTreeSet<Arc<str>>,
 }
 
 /// What the oldest record of a topic has shown.
-struct Verdict {
+struct Classification {
     topic_id: Option<Arc<str>>,
     is_output: bool,
 }
@@ -100,7 +100,7 @@ impl OutputFilter {
         let begun: BTreeSet<_> = begun.into_keys().map(|partition| partition.topic).collect();
         for (name, topic, is_output) in looks {
             let is_output = is_output && !begun.contains(name);
-            let verdict = Verdict { topic_id: topic.info.id.clone(), is_output };
+            let verdict = Classification { topic_id: topic.info.id.clone(), is_output };
             self.verdicts.insert(Arc::clone(name), verdict);
         }
         scanned

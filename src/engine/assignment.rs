@@ -6,15 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::condition::{Condition, PartitionStatus};
 use super::context::Context;
 use super::io::Output;
-use super::links::Place;
-use super::pipe::Ending;
 use super::producer::Producer;
-use super::task::{Shared, Task, Tasks};
+use super::rewind::Rewind;
+use super::task::{SharedTopic, Task, Tasks};
 use crate::avro::Subjects;
 use crate::mirror::ClusterView;
-use crate::protocol::KafkaError;
 use crate::record::Partition;
 use crate::topology::Processor;
 
@@ -78,26 +77,44 @@ impl Assignment {
     /// Tells every task what the view says about it.
     pub fn inform(&self, context: &mut Context, producer: &mut Producer, tasks: &mut Tasks) {
         let mut processors = HashMap::new();
-        for shared in tasks.values().filter_map(|task| task.shared.as_ref()) {
+        for shared in tasks.values().filter_map(|task| task.shared()) {
             processors.insert(Arc::clone(&shared.topic.route.source), Rc::clone(&shared.processor));
         }
-        let mut last: Option<Shared> = None;
+        let mut last: Option<SharedTopic> = None;
         for task in tasks.values_mut() {
-            let name = &task.partition.topic;
+            let name = &task.partition().topic;
             if last.as_ref().is_none_or(|shared| shared.topic.route.source != *name) {
-                last = self.view.topics.get(name).map(|topic| Shared {
+                last = self.view.topics.get(name).map(|topic| SharedTopic {
                     topic: Rc::new(topic.clone()),
                     processor: processors.remove(name).unwrap_or_else(|| {
                         Rc::new(RefCell::new(Processor::new(&topic.route, &*self.subjects)))
                     }),
                 });
             }
-            task.follow(
-                context,
-                producer,
-                last.clone(),
-                super::stop::obstacle(&self.view, &task.partition),
-            );
+            let in_view = Condition::in_view(&self.view, task.partition());
+            task.on_view(context, producer, last.clone(), in_view);
+        }
+    }
+
+    /// Where the group shares out mirror partitions, a source partition that lacks one is nobody's. So
+    /// every worker reports it, and none reports a mirror partition that has no source.
+    pub fn match_sources(&self, statuses: &mut Vec<PartitionStatus>) {
+        statuses.retain(|status| {
+            let topic = self.view.topics.get(&status.partition.topic);
+            topic.is_none_or(|topic| status.partition.number < topic.source.partition_count())
+        });
+        for topic in self.view.topics.values() {
+            for number in topic.mirror_partition_count()..topic.source.partition_count() {
+                let partition = topic.partition(number);
+                statuses.push(PartitionStatus {
+                    condition: Condition::in_view(&self.view, &partition),
+                    partition,
+                    is_checked: false,
+                    settled: None,
+                    end: None,
+                    oldest_ms: None,
+                });
+            }
         }
     }
 
@@ -132,7 +149,7 @@ impl Assignment {
     ) {
         for partition in partitions {
             if let Some(task) = tasks.get_mut(partition) {
-                task.wind_down(Ending::Leave);
+                task.begin_leaving();
                 self.leaving.entry(partition.clone()).or_insert(context.clock.elapsed());
             }
         }
@@ -150,17 +167,13 @@ impl Assignment {
         for (partition, since) in &self.leaving {
             let Some(task) = tasks.get_mut(partition) else { continue };
             // What is acknowledged is still worth committing.
-            if task.is_busy() && context.clock.has_come(*since + timeout) {
-                task.rewind(
-                    context,
-                    producer,
-                    &KafkaError::no_answer("the target did not acknowledge records in time"),
-                );
+            if task.is_busy() && context.clock.is_past_or_wake(*since + timeout) {
+                task.rewind(context, producer, &Rewind::Unacknowledged);
                 context.clock.wake_at_once();
             }
-            if is_flushed(context, task)
+            if task.is_flushed(context)
                 || context.membership.is_none()
-                || context.clock.has_come(*since + timeout * 2)
+                || context.clock.is_past_or_wake(*since + timeout * 2)
             {
                 finished.push(partition.clone());
             }
@@ -170,14 +183,4 @@ impl Assignment {
         }
         finished
     }
-}
-
-/// Whether the groups know all that has been done. Nothing can be committed for a source that is gone.
-pub(super) fn is_flushed(context: &Context, task: &Task) -> bool {
-    let progress = &task.progress;
-    let awaits_copy = context.tuning.mode.keeps_positions_on_target()
-        && progress.has_been_copied()
-        && progress.to_copy().is_some();
-    let is_told = progress.to_commit().is_none() && !awaits_copy;
-    !task.is_busy() && (is_told || task.links.get(Place::Source).is_none())
 }

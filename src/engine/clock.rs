@@ -1,6 +1,5 @@
 //! Time as the engine is told it, and the one timer that it asks for.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,12 +15,12 @@ impl Now {
     }
 }
 
-/// Whoever waits for a moment asks [`Self::has_come`] at every turn, and that sets the timer. So no
-/// timer can be forgotten, and none has to be cancelled.
+/// Each turn starts without a timer, and whoever still waits for a moment sets it again. So no timer
+/// has to be cancelled.
 #[derive(Default)]
 pub(super) struct Clock {
     now: Now,
-    next_timeout: Cell<Option<Duration>>,
+    next_timeout: Option<Duration>,
 }
 
 impl Clock {
@@ -41,29 +40,31 @@ impl Clock {
         self.now.elapsed.saturating_sub(earlier)
     }
 
-    pub fn has_come(&self, moment: Duration) -> bool {
-        if moment > self.now.elapsed {
+    /// Whether `moment` has been reached. If not, it asks for a turn at that moment.
+    #[must_use]
+    pub fn is_past_or_wake(&mut self, moment: Duration) -> bool {
+        let is_past = moment <= self.now.elapsed;
+        if !is_past {
             self.wake_at(moment);
         }
-        moment <= self.now.elapsed
+        is_past
+    }
+
+    pub fn wake_at(&mut self, moment: Duration) {
+        self.next_timeout = Some(self.next_timeout.map_or(moment, |next| next.min(moment)));
     }
 
     /// Asks for another turn as soon as the sockets have been served.
-    pub fn wake_at_once(&self) {
+    pub fn wake_at_once(&mut self) {
         self.wake_at(self.now.elapsed);
     }
 
     pub fn begin_turn(&mut self) {
-        self.next_timeout.set(None);
+        self.next_timeout = None;
     }
 
     pub fn next_timeout(&self) -> Option<Duration> {
-        self.next_timeout.get()
-    }
-
-    fn wake_at(&self, moment: Duration) {
         self.next_timeout
-            .set(Some(self.next_timeout.get().map_or(moment, |next| next.min(moment))));
     }
 }
 
@@ -91,8 +92,13 @@ impl Backoff {
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
     }
 
-    pub fn is_over(&self, clock: &Clock) -> bool {
-        clock.has_come(self.until)
+    #[must_use]
+    pub fn is_over_or_wake(&self, clock: &mut Clock) -> bool {
+        clock.is_past_or_wake(self.until)
+    }
+
+    pub fn until(&self) -> Duration {
+        self.until
     }
 
     /// Whether the failures have gone on for longer than a change of leaders explains.

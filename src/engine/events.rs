@@ -1,17 +1,17 @@
 //! What the engine tells its observer, which turns it into logs and metrics.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use super::clock::Now;
-use super::stop::Stop;
+use super::condition::Halt;
 use crate::mirror::TimeDoubt;
-use crate::protocol::KafkaError;
 use crate::record::{Defect, Partition, Reason, Record};
 use crate::topology::Facts;
 
 pub(crate) trait Observer {
     /// These records of `topic` are acknowledged or, under exactly-once, committed.
-    fn settled(&mut self, topic: &str, tally: &Tally, now: Now);
+    fn settled(&mut self, topic: &str, counts: &RecordCounts, now: Now);
     fn event(&mut self, event: Event);
 }
 
@@ -28,17 +28,18 @@ pub(crate) enum Event<'a> {
     DeadLetter(&'a Record<'a>, &'a Defect),
     /// This source record is on its way to the mirror.
     DoubtfulTime(&'a Record<'a>, TimeDoubt),
-    Commit(Result<(), &'a KafkaError>),
+    Committed,
+    CommitFailed(&'a dyn Display),
     /// Writes were given up, and their records will be read again.
-    Abort(&'a KafkaError),
-    Stopped(&'a Partition, &'a Stop),
+    Abort(&'a dyn Display),
+    Halted(&'a Partition, &'a Halt),
     /// Something failed that will be tried again; what it was, and why.
-    Retrying(&'static str, &'a KafkaError),
+    Retrying(&'static str, &'a dyn Display),
 }
 
 /// What is counted about a run of records of one partition.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct RecordCounts {
     pub mirrored: u64,
     pub filtered: u64,
     /// Indexed as [`Reason::ALL`].
@@ -66,7 +67,7 @@ pub(crate) struct Receptions {
     pub is_live: bool,
 }
 
-impl Tally {
+impl RecordCounts {
     #[inline]
     pub(super) fn add_facts(&mut self, facts: &Facts) {
         self.id_sources[facts.id_source as usize] += 1;

@@ -4,15 +4,33 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rewind::Rewind;
 use crate::mirror::{ClusterView, HistoryQuestion, MirrorHistory};
-use crate::protocol::{Destination, KafkaError, Membership, Request, Response};
+use crate::protocol::{BrokerId, Destination, KafkaError, Membership, Request, Response};
 use crate::record::Partition;
 
 /// The two are one cluster, unless the topology has a `target`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Side {
+pub(crate) enum ClusterSide {
     Source,
     Target,
+}
+
+/// Which coordinator is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum CoordinatorRole {
+    SourceGroup,
+    PositionsGroup,
+    Transaction,
+}
+
+impl CoordinatorRole {
+    pub fn side(self) -> ClusterSide {
+        match self {
+            Self::SourceGroup => ClusterSide::Source,
+            Self::PositionsGroup | Self::Transaction => ClusterSide::Target,
+        }
+    }
 }
 
 /// Each has its own connection to a broker, so that one kind of request never waits for another.
@@ -27,9 +45,19 @@ pub(crate) enum Lane {
 /// One connection. Requests on it arrive, and are answered, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Endpoint {
-    pub side: Side,
+    pub side: ClusterSide,
     pub to: Destination,
     pub lane: Lane,
+}
+
+impl Endpoint {
+    pub(super) fn new(side: ClusterSide, broker: BrokerId, lane: Lane) -> Self {
+        Self { side, to: Destination::Broker(broker), lane }
+    }
+
+    pub(super) fn any(side: ClusterSide) -> Self {
+        Self { side, to: Destination::AnyBroker, lane: Lane::Control }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +74,7 @@ pub(crate) enum Input {
     /// Another member may have them already.
     Lost(Vec<Partition>),
     /// Answered with [`Output::Stopped`].
-    Stop,
+    Shutdown,
 }
 
 pub(crate) enum Output {
@@ -65,5 +93,5 @@ pub(crate) enum Output {
     Subscribe(BTreeMap<Arc<str>, i32>),
     Released,
     /// Fails if settled work stays uncommitted.
-    Stopped(Result<(), KafkaError>),
+    Stopped(Result<(), Rewind>),
 }

@@ -3,45 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::assignment::{Assignment, is_flushed};
+use super::assignment::Assignment;
 use super::clock::Now;
-use super::commit::Committer;
-use super::context::Context;
-use super::copy::Copier;
+use super::condition::PartitionStatus;
+use super::context::{Context, Purpose};
+use super::delivery::Delivery;
 use super::events::{Event, Observer, Rebalance};
-use super::fetch::Fetcher;
-use super::io::{Input, Output, RequestId, Side};
-use super::metadata::{self, LeaderFinder};
-use super::probe::{self, Prober};
-use super::process::Scheduler;
-use super::produce::{self, Permit};
+use super::io::{ClusterSide, Input, Output, RequestId};
 use super::producer::Producer;
-use super::report::{self, Surroundings};
-use super::requests::Purpose;
-use super::resume::Resumer;
-use super::start;
-use super::stop::PartitionStatus;
-use super::task::{State, Tasks};
-use super::transaction::Transaction;
+use super::requests::ends::EndFinder;
+use super::requests::fetch::Fetcher;
+use super::requests::lookback::PageFetcher;
+use super::requests::metadata::LeaderFinder;
+use super::requests::{produce, start};
+use super::rewind::Rewind;
+use super::scheduler::Scheduler;
+use super::task::{Task, Tasks};
 use super::tuning::Tuning;
 use crate::avro::Subjects;
 use crate::batch::BatchReader;
 use crate::protocol::{
-    Call, Fetch, FindCoordinator, InitProducerId, KafkaError, ListOffsets, Metadata, OffsetCommit,
-    Produce, Response,
+    Call, Fetch, FindCoordinator, InitProducerId, KafkaError, ListOffsets, Metadata, Produce,
+    Response,
 };
 use crate::record::Partition;
-
-/// How positions are committed.
-enum Delivery {
-    AtLeastOnce(Committer),
-    ExactlyOnce(Box<Transaction>),
-}
 
 enum Life {
     Working,
     /// With why something that was done could not be committed.
-    Stopping(Result<(), KafkaError>),
+    Stopping(Result<(), Rewind>),
     Stopped,
 }
 
@@ -51,13 +41,12 @@ pub(crate) struct Engine {
     assignment: Assignment,
     reader: BatchReader,
     leader_finders: [LeaderFinder; 2],
-    prober: Prober,
+    end_finder: EndFinder,
     fetcher: Fetcher,
-    resumer: Resumer,
+    page_fetcher: PageFetcher,
     scheduler: Scheduler,
     producer: Producer,
     delivery: Delivery,
-    copier: Copier,
     /// The group waits for [`Output::Released`].
     owes_release: bool,
     life: Life,
@@ -76,18 +65,13 @@ impl Engine {
             tasks: Tasks::new(),
             assignment: Assignment::new(subjects),
             reader: BatchReader::new(context.tuning.client.checks_checksums),
-            leader_finders: [Side::Source, Side::Target].map(LeaderFinder::new),
-            prober: Prober::default(),
+            leader_finders: [ClusterSide::Source, ClusterSide::Target].map(LeaderFinder::new),
+            end_finder: EndFinder::default(),
             fetcher: Fetcher::default(),
-            resumer: Resumer::default(),
+            page_fetcher: PageFetcher::default(),
             scheduler: Scheduler::new(&context.tuning),
             producer: Producer::new(&mut context, unique_name),
-            delivery: if context.tuning.mode.is_transactional() {
-                Delivery::ExactlyOnce(Box::default())
-            } else {
-                Delivery::AtLeastOnce(Committer::default())
-            },
-            copier: Copier::default(),
+            delivery: Delivery::new(context.tuning.mode),
             owes_release: false,
             life: Life::Working,
             context,
@@ -122,12 +106,12 @@ impl Engine {
                 self.owes_release = true;
             }
             Input::Lost(named) => self.on_lost(&self.assignment.sources_of(named)),
-            Input::Stop if matches!(self.life, Life::Working) => {
+            Input::Shutdown if matches!(self.life, Life::Working) => {
                 let all: Vec<_> = tasks.keys().cloned().collect();
                 self.assignment.begin_leaving(context, tasks, &all);
                 self.life = Life::Stopping(Ok(()));
             }
-            Input::Stop => {}
+            Input::Shutdown => {}
         }
         self.abort_if_failed();
     }
@@ -153,9 +137,9 @@ impl Engine {
         self.write_and_commit();
 
         let (context, tasks) = (&mut self.context, &mut self.tasks);
-        self.resumer.ask(context, tasks);
+        self.page_fetcher.ask(context, tasks);
         self.fetcher.ask(context, tasks);
-        self.prober.ask(context, tasks);
+        self.end_finder.ask(context, tasks);
         for finder in &mut self.leader_finders {
             finder.ask(context, tasks);
         }
@@ -177,92 +161,62 @@ impl Engine {
     }
 
     pub fn statuses(&mut self) -> Vec<PartitionStatus> {
-        let (has_lease, commit_error) = match &self.delivery {
-            Delivery::AtLeastOnce(committer) => {
-                (committer.lease_until() > self.context.clock.elapsed(), committer.last_error())
-            }
-            Delivery::ExactlyOnce(transaction) => (
-                self.context.membership.is_some(),
-                transaction.last_error().or(self.copier.last_error()),
-            ),
-        };
-        let around = Surroundings {
-            context: &self.context,
-            producer: &self.producer,
-            has_lease,
-            commit_error,
-        };
-        let mut statuses: Vec<_> =
-            self.tasks.values_mut().map(|task| report::status(task, &around)).collect();
+        self.tasks.values_mut().for_each(|task| task.track_lag(&self.context));
+        let health = self.delivery.health(&self.context, &self.producer);
+        let mut statuses =
+            self.tasks.values().map(|task| task.status(&self.context, &health)).collect();
         if self.context.tuning.mode.keeps_positions_on_target() {
-            report::match_sources(&mut statuses, self.assignment.view());
+            self.assignment.match_sources(&mut statuses);
         }
         statuses
     }
 
     fn on_response(&mut self, id: RequestId, response: Result<Response, KafkaError>) {
-        let (context, tasks) = (&mut self.context, &mut self.tasks);
+        let Self { context, tasks, reader, producer, delivery, .. } = self;
         let Some(purpose) = context.requests.finish(id) else { return };
-        match (purpose, &mut self.delivery) {
-            (Purpose::Metadata(side), _) => {
-                self.leader_finders[side as usize].on_answer(
-                    context,
-                    tasks,
-                    response.map(Metadata::answer),
-                );
+        match purpose {
+            Purpose::Metadata(side) => {
+                let answer = response.map(Metadata::answer);
+                self.leader_finders[side as usize].on_answer(context, tasks, answer);
             }
-            (Purpose::FindCoordinator(role), _) => {
-                context.on_coordinator(role, id, response.map(FindCoordinator::answer))
+            Purpose::FindCoordinator(role) => {
+                context.on_coordinator(role, id, response.map(FindCoordinator::answer));
             }
-            (Purpose::Start, _) => start::on_answer(context, tasks, id, response),
-            (Purpose::Probe, _) => {
-                probe::on_answer(context, tasks, id, &response.map(ListOffsets::answer))
+            Purpose::Start => start::on_answer(context, tasks, id, response),
+            Purpose::SourceEnds => {
+                let answers = response.map(ListOffsets::answer);
+                for task in tasks.values_mut() {
+                    task.on_end(&context.clock, id, &answers);
+                }
             }
-            (Purpose::Lookback, _) => {
-                self.resumer.on_answer(
-                    context,
-                    &mut self.reader,
-                    tasks,
-                    id,
-                    &response.map(Fetch::answer),
-                );
+            Purpose::Lookback => {
+                let answers = response.map(Fetch::answer);
+                self.page_fetcher.on_answer(context, reader, tasks, id, &answers);
             }
-            (Purpose::Fetch, _) => {
-                self.fetcher.on_answer(
-                    context,
-                    &mut self.reader,
-                    tasks,
-                    id,
-                    &response.map(Fetch::answer),
-                );
+            Purpose::Fetch => {
+                self.fetcher.on_answer(context, reader, tasks, id, &response.map(Fetch::answer));
             }
-            (Purpose::InitProducer, _) => {
-                self.producer.on_initialized(context, response.map(InitProducerId::answer))
+            Purpose::InitProducer => {
+                producer.on_initialized(context, response.map(InitProducerId::answer))
             }
-            (Purpose::Produce, delivery) => {
-                let serial = match delivery {
-                    Delivery::ExactlyOnce(transaction) => Some(transaction.serial()),
-                    Delivery::AtLeastOnce(_) => None,
-                };
-                produce::on_answer(context, tasks, id, &response.map(Produce::answer), serial);
+            Purpose::Produce => {
+                let answers = response.map(Produce::answer);
+                for task in tasks.values_mut() {
+                    task.on_written(context, id, &answers, delivery.transaction());
+                }
             }
-            (Purpose::Copy, _) => {
-                self.copier.on_answer(context, tasks, &response.map(OffsetCommit::answer))
-            }
-            (Purpose::Commit | Purpose::Transaction, Delivery::AtLeastOnce(committer)) => {
-                committer.on_answer(context, tasks, &response.map(OffsetCommit::answer));
-            }
-            (Purpose::Commit | Purpose::Transaction, Delivery::ExactlyOnce(transaction)) => {
-                transaction.on_answer(context, &mut self.producer, tasks, id, response);
-            }
+            Purpose::Commit => delivery.on_commit_answer(context, producer, tasks, id, response),
+            Purpose::Copy => delivery.on_copy_answer(context, tasks, response),
         }
     }
 
     fn expire_requests(&mut self) {
-        for slow in self.context.requests.take_overdue(&self.context.clock) {
-            metadata::doubt(&mut self.tasks, slow);
+        for slow in self.context.requests.take_overdue(&mut self.context.clock) {
+            for task in self.tasks.values_mut() {
+                task.doubt_leaders(slow);
+            }
         }
-        for (id, endpoint) in self.context.requests.expire(&self.context.clock) {
+        for (id, endpoint) in self.context.requests.expire(&mut self.context.clock) {
             let error =
                 KafkaError::no_answer(format_args!("{} did not answer in time", endpoint.to));
             self.on_response(id, Err(error));
@@ -270,59 +224,29 @@ impl Engine {
     }
 
     fn write_and_commit(&mut self) {
-        let (context, tasks) = (&mut self.context, &mut self.tasks);
-        let ends_backfill = context.tuning.stop_at.is_some()
-            && tasks.values().all(|task| match &task.state {
-                State::Running(pipe) => pipe.intake.is_finished() && pipe.outflow.is_empty(),
-                State::Halted { .. } => true,
-                State::Starting(_) => false,
-            });
+        let Self { context, tasks, producer, delivery, .. } = self;
+        let ends_backfill =
+            context.tuning.stop_at.is_some() && tasks.values().all(Task::has_ended_backfill);
         let is_urgent = ends_backfill || self.assignment.has_leaving();
-        match &mut self.delivery {
-            Delivery::AtLeastOnce(committer) => {
-                produce::send(
-                    context,
-                    &mut self.producer,
-                    tasks,
-                    Permit::Lease(committer.lease_until()),
-                );
-                committer.commit(context, tasks, is_urgent);
-            }
-            Delivery::ExactlyOnce(transaction) => {
-                produce::send(context, &mut self.producer, tasks, Permit::Transaction(transaction));
-                transaction.advance(context, &mut self.producer, tasks, is_urgent);
-            }
-        }
-        if context.tuning.mode.keeps_positions_on_target() {
-            self.copier.copy(context, tasks, is_urgent);
-        }
+        produce::send(context, producer, tasks, delivery.permit());
+        delivery.commit(context, producer, tasks, is_urgent);
     }
 
     fn abort_if_failed(&mut self) {
-        if let Delivery::ExactlyOnce(transaction) = &mut self.delivery
-            && let Some(why) = self.producer.take_failure()
-        {
-            transaction.abort(&mut self.context, &mut self.producer, &mut self.tasks, &why);
-            self.context.clock.wake_at_once();
-        }
+        self.delivery.abort_if_failed(&mut self.context, &mut self.producer, &mut self.tasks);
     }
 
     fn on_lost(&mut self, partitions: &[Partition]) {
         self.context.observer.event(Event::Rebalance(Rebalance::Lost, partitions));
         self.assignment.note_lost(partitions);
-        if let Delivery::AtLeastOnce(committer) = &mut self.delivery {
-            committer.end_lease();
-        }
-        self.remove(partitions, &KafkaError::no_answer("the group has taken partitions away"));
+        self.delivery.on_partitions_lost();
+        self.remove(partitions, &Rewind::PartitionsLost);
     }
 
     fn release_finished(&mut self) {
         let finished =
             self.assignment.take_finished(&mut self.context, &mut self.producer, &mut self.tasks);
-        self.remove(
-            &finished,
-            &KafkaError::no_answer("the last commit did not get through in time"),
-        );
+        self.remove(&finished, &Rewind::Uncommitted);
         if self.assignment.has_leaving() {
             return;
         }
@@ -336,24 +260,16 @@ impl Engine {
     }
 
     /// `why` is the failure for whatever the partitions leave undone.
-    fn remove(&mut self, partitions: &[Partition], why: &KafkaError) {
+    fn remove(&mut self, partitions: &[Partition], why: &Rewind) {
         for partition in partitions {
             let Some(mut task) = self.tasks.remove(partition) else { continue };
             if let Life::Stopping(result) = &mut self.life
-                && !is_flushed(&self.context, &task)
+                && !task.is_flushed(&self.context)
             {
                 *result = Err(why.clone());
             }
             task.rewind(&mut self.context, &mut self.producer, why);
-            self.copier.forget(partition);
-            match &mut self.delivery {
-                Delivery::AtLeastOnce(committer) => committer.forget(partition),
-                // A broker would accept the offset of a partition that is no longer ours.
-                Delivery::ExactlyOnce(_) if task.progress.to_commit().is_some() => {
-                    self.producer.fail(why)
-                }
-                Delivery::ExactlyOnce(_) => {}
-            }
+            self.delivery.forget(&mut self.producer, &task, why);
         }
     }
 }

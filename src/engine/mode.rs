@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::io::CoordinatorRole;
 use crate::mirror::Guarantee;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,28 @@ impl Mode {
 
     pub fn is_transactional(self) -> bool {
         matches!(self, Self::ExactlyOnce | Self::ExactlyOnceAcrossClusters)
+    }
+
+    /// Without transactions, a crash leaves records past the committed position. A commit then says
+    /// where in each output those can begin, so that a new owner can look back at them.
+    pub(super) fn keeps_floors(self) -> bool {
+        !self.is_transactional()
+    }
+
+    /// Without a transaction, a dead letter must be there before any later record is on the mirror,
+    /// where a new owner would take that record as a sign. In a transaction the mirror goes first, so
+    /// that a rejection there leaves nothing to abort.
+    pub(super) fn writes_mirror_first(self) -> bool {
+        self.is_transactional()
+    }
+
+    /// The group that the workers are members of, and commit to.
+    pub(super) fn own_group(self) -> CoordinatorRole {
+        if self.keeps_positions_on_target() {
+            CoordinatorRole::PositionsGroup
+        } else {
+            CoordinatorRole::SourceGroup
+        }
     }
 
     /// The workers then join a group on the target, and the source's group gets only a copy.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::Backoff;
-use super::context::Context;
+use super::context::{Context, Purpose};
 use super::events::Event;
-use super::io::{Endpoint, RequestId, Side};
-use super::requests::{Purpose, Role};
+use super::io::{ClusterSide, CoordinatorRole, Endpoint, RequestId};
+use super::rewind::Rewind;
 use crate::batch::{ProducerId, Stamp};
 use crate::protocol::{Code, FindCoordinator, InitProducerId, KafkaError, TransactionalProducer};
 use crate::record::Partition;
@@ -42,7 +42,7 @@ pub(super) struct Producer {
     stuck_since: Option<Duration>,
     last_error: Option<KafkaError>,
     /// Set when the open transaction can no longer be committed.
-    failure: Option<KafkaError>,
+    failure: Option<Rewind>,
 }
 
 impl Producer {
@@ -71,7 +71,8 @@ impl Producer {
     }
 
     pub fn why_not_ready(&self, context: &Context) -> String {
-        match context.why_no_coordinator(Role::Transaction).or(self.last_error.as_ref()) {
+        match context.why_no_coordinator(CoordinatorRole::Transaction).or(self.last_error.as_ref())
+        {
             Some(error) => format!("cannot start the producer: {error}"),
             None => "starting the producer".into(),
         }
@@ -87,12 +88,15 @@ impl Producer {
     }
 
     pub fn initialize(&mut self, context: &mut Context) {
-        if self.id.is_some() || self.request.is_some() || !self.backoff.is_over(&context.clock) {
+        if self.id.is_some()
+            || self.request.is_some()
+            || !self.backoff.is_over_or_wake(&mut context.clock)
+        {
             return;
         }
         let endpoint = match self.transactional_id {
-            Some(_) => context.coordinator(Role::Transaction),
-            None => Some(Endpoint::any(Side::Target)),
+            Some(_) => context.find_coordinator(CoordinatorRole::Transaction),
+            None => Some(Endpoint::any(ClusterSide::Target)),
         };
         if let Some(endpoint) = endpoint {
             let request = InitProducerId {
@@ -119,7 +123,7 @@ impl Producer {
             }
             Err(error) => error,
         };
-        context.note_coordinator_error(Role::Transaction, &error);
+        context.note_coordinator_error(CoordinatorRole::Transaction, &error);
         self.backoff.fail(&context.clock);
         if !error.is_retriable() || self.backoff.is_lasting() {
             context.observer.event(Event::Retrying("start the producer", &error));
@@ -167,11 +171,11 @@ impl Producer {
 
     /// Gives up a claim whose batch may have been written. Its sequence numbers must never serve
     /// other records, since a broker would acknowledge those as duplicates and drop them.
-    pub fn abandon(&mut self, context: &mut Context, claim: &Claim, why: &KafkaError) {
+    pub fn abandon(&mut self, context: &mut Context, claim: &Claim, why: &Rewind) {
         if self.transactional_id.is_some() {
             return self.fail(why);
         }
-        context.observer.event(Event::Abort(&why.clone().about(&claim.partition)));
+        context.observer.event(Event::Abort(&format_args!("{}: {why}", claim.partition)));
         // Outside transactions a broker keeps the epoch for each partition, and takes a higher one
         // on trust. That also fences the old batch if it is still on its way.
         let ProducerId { id, epoch } = claim.stamp.producer;
@@ -188,14 +192,14 @@ impl Producer {
     }
 
     /// Dooms the open transaction.
-    pub fn fail(&mut self, why: &KafkaError) {
+    pub fn fail(&mut self, why: &Rewind) {
         if self.id.is_some() {
             self.failure.get_or_insert_with(|| why.clone());
         }
     }
 
     /// After a failure the producer starts anew, which aborts its transaction.
-    pub fn take_failure(&mut self) -> Option<KafkaError> {
+    pub fn take_failure(&mut self) -> Option<Rewind> {
         let failure = self.failure.take()?;
         self.id = None;
         self.sequences.clear();
@@ -204,7 +208,10 @@ impl Producer {
 
     fn rename(&mut self, context: &mut Context) {
         let id: Arc<str> = format!("{}-{}", self.unique_name, self.renames).into();
-        context.seek_coordinator(Role::Transaction, FindCoordinator::Transaction(Arc::clone(&id)));
+        context.set_coordinator_key(
+            CoordinatorRole::Transaction,
+            FindCoordinator::Transaction(Arc::clone(&id)),
+        );
         self.transactional_id = Some(id);
         self.renames += 1;
         self.stuck_since = None;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::brakes::Breaker;
+use super::breaker::Breaker;
 use super::mode::Mode;
 use crate::batch::Codec;
 use crate::mirror::StartAt;

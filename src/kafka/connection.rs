@@ -56,18 +56,18 @@ impl<R: Wire, F: FnOnce(Result<R::Output, KafkaError>) + Send> Exchange for Awai
     }
 }
 
-struct Job {
+struct QueuedRequest {
     exchange: Box<dyn Exchange>,
     not_after: Option<Instant>,
     _unanswered: Arc<()>,
 }
 
-type InFlight = Mutex<VecDeque<(Job, Sent)>>;
+type InFlight = Mutex<VecDeque<(QueuedRequest, Sent)>>;
 
 /// Dropping it closes the socket at once, and the unanswered requests are never answered.
 pub(super) struct Connection {
     address: Address,
-    jobs: mpsc::UnboundedSender<Job>,
+    waiting: mpsc::UnboundedSender<QueuedRequest>,
     /// Each job holds a clone, so the count tells whether any is left.
     unanswered: Arc<()>,
     task: JoinHandle<()>,
@@ -76,9 +76,9 @@ pub(super) struct Connection {
 impl Connection {
     /// Returns at once. Requests wait in order until the connection is up.
     pub fn open(runtime: &Handle, network: &Arc<Network>, address: Address) -> Self {
-        let (jobs, queue) = mpsc::unbounded_channel();
+        let (waiting, queue) = mpsc::unbounded_channel();
         let task = runtime.spawn(run(Arc::clone(network), address.clone(), queue));
-        Self { address, jobs, unanswered: Arc::default(), task }
+        Self { address, waiting, unanswered: Arc::default(), task }
     }
 
     /// A request whose `not_after` has passed when its turn comes fails without being written.
@@ -89,9 +89,11 @@ impl Connection {
         deliver: impl FnOnce(Result<R::Output, KafkaError>) + Send + 'static,
     ) {
         let exchange = Box::new(Awaited { request, deliver });
-        let job = Job { exchange, not_after, _unanswered: Arc::clone(&self.unanswered) };
-        if let Err(mpsc::error::SendError(job)) = self.jobs.send(job) {
-            job.exchange
+        let queued =
+            QueuedRequest { exchange, not_after, _unanswered: Arc::clone(&self.unanswered) };
+        if let Err(mpsc::error::SendError(queued)) = self.waiting.send(queued) {
+            queued
+                .exchange
                 .fail(KafkaError::not_sent("the connection is closed").about(&self.address));
         }
     }
@@ -101,7 +103,7 @@ impl Connection {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.jobs.is_closed()
+        self.waiting.is_closed()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -115,17 +117,21 @@ impl Drop for Connection {
     }
 }
 
-async fn run(network: Arc<Network>, address: Address, mut queue: mpsc::UnboundedReceiver<Job>) {
+async fn run(
+    network: Arc<Network>,
+    address: Address,
+    mut queue: mpsc::UnboundedReceiver<QueuedRequest>,
+) {
     let in_flight = InFlight::default();
     let Err(error) = serve(&network, &address, &mut queue, &in_flight).await;
     let error = error.about(&address);
     tracing::debug!("closed the connection to {error}");
     queue.close();
-    for (job, _) in in_flight.into_inner() {
-        job.exchange.fail(KafkaError::new(ErrorKind::NoAnswer, &error));
+    for (queued, _) in in_flight.into_inner() {
+        queued.exchange.fail(KafkaError::new(ErrorKind::NoAnswer, &error));
     }
-    while let Some(job) = queue.recv().await {
-        job.exchange.fail(error.clone());
+    while let Some(queued) = queue.recv().await {
+        queued.exchange.fail(error.clone());
     }
 }
 
@@ -133,7 +139,7 @@ async fn run(network: Arc<Network>, address: Address, mut queue: mpsc::Unbounded
 async fn serve(
     network: &Network,
     address: &Address,
-    queue: &mut mpsc::UnboundedReceiver<Job>,
+    queue: &mut mpsc::UnboundedReceiver<QueuedRequest>,
     in_flight: &InFlight,
 ) -> Result<std::convert::Infallible, KafkaError> {
     let mut session = Session::open(network, address).await?;
@@ -142,12 +148,12 @@ async fn serve(
         let drained = Notify::new();
         let write_until_renewal = async {
             let mut correlation_id = 0_i32;
-            while let Some(job) = next_job(queue, session.renew_at).await {
+            while let Some(queued) = next_job(queue, session.renew_at).await {
                 correlation_id = correlation_id.wrapping_add(1);
                 let client_id = network.settings.client_id();
-                match job.exchange.encode(&session.versions, correlation_id, client_id) {
-                    Ok(encoded) => write(&mut writer, job, encoded, in_flight).await?,
-                    Err(error) => job.exchange.fail(error.about(address)),
+                match queued.exchange.encode(&session.versions, correlation_id, client_id) {
+                    Ok(encoded) => write(&mut writer, queued, encoded, in_flight).await?,
+                    Err(error) => queued.exchange.fail(error.about(address)),
                 }
             }
             while !in_flight.lock().is_empty() {
@@ -167,12 +173,12 @@ async fn serve(
 
 /// `None` once it is time to authenticate again.
 async fn next_job(
-    queue: &mut mpsc::UnboundedReceiver<Job>,
+    queue: &mut mpsc::UnboundedReceiver<QueuedRequest>,
     renew_at: Option<tokio::time::Instant>,
-) -> Option<Job> {
+) -> Option<QueuedRequest> {
     let next = async {
         match queue.recv().await {
-            Some(job) => job,
+            Some(queued) => queued,
             // The handle is gone, and has asked for this task's end.
             None => std::future::pending().await,
         }
@@ -186,16 +192,16 @@ async fn next_job(
 
 async fn write(
     writer: &mut (impl AsyncWrite + Unpin),
-    job: Job,
+    queued: QueuedRequest,
     (frame, sent): (Frame, Sent),
     in_flight: &InFlight,
 ) -> Result<(), KafkaError> {
     // Checked this late so that a process that was frozen writes nothing when it wakes up.
-    if job.not_after.is_some_and(|deadline| Instant::now() >= deadline) {
-        job.exchange.fail(KafkaError::not_sent("the request waited past its deadline"));
+    if queued.not_after.is_some_and(|deadline| Instant::now() >= deadline) {
+        queued.exchange.fail(KafkaError::not_sent("the request waited past its deadline"));
         return Ok(());
     }
-    in_flight.lock().push_back((job, sent));
+    in_flight.lock().push_back((queued, sent));
     frame.write_to(writer).await.map_err(KafkaError::not_sent)
 }
 
@@ -215,8 +221,8 @@ async fn read_answers(
         if !in_flight.front().is_some_and(|(_, sent)| sent.is_answered_by(&frame)) {
             return KafkaError::not_sent("the broker answered something that was not asked");
         }
-        let (job, sent) = in_flight.pop_front().expect("it was just looked at");
-        job.exchange.answer(sent, frame, &network.directory);
+        let (queued, sent) = in_flight.pop_front().expect("it was just looked at");
+        queued.exchange.answer(sent, frame, &network.directory);
         if in_flight.is_empty() {
             drained.notify_one();
         }

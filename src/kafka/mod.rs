@@ -32,7 +32,7 @@ pub(crate) use self::group::{GroupEvent, GroupMember, librdkafka_version};
 pub(crate) use self::log::{KafkaLog, OUTPUT_END};
 pub(crate) use self::network::Network;
 pub(crate) use self::pool::Pool;
-pub(crate) use self::producer::{Delivery, Producer};
+pub(crate) use self::producer::{DeliveryEnd, Producer};
 pub(crate) use self::properties::{check_property, has_no_effect, is_about_security, path_in};
 pub(crate) use self::scanner::Scanner;
 pub(crate) use self::settings::ClusterSettings;

@@ -13,7 +13,7 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 const REPLICATION_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
+pub(crate) enum DeliveryEnd {
     Acknowledged,
     /// An attempt was not allowed. An earlier one may have been written.
     GivenUp,
@@ -48,7 +48,7 @@ impl Producer {
         is_allowed: &dyn Fn() -> bool,
         records: &[Record],
         codec: Codec,
-    ) -> Result<Delivery, KafkaError> {
+    ) -> Result<DeliveryEnd, KafkaError> {
         let mut writers = BTreeMap::<Partition, BatchWriter>::new();
         for record in records {
             let partition = Partition::new(&*record.topic, record.partition);
@@ -57,14 +57,14 @@ impl Producer {
         for (partition, writer) in writers {
             let batch = writer.finish(codec, &mut self.compressor);
             let sent = self.send(is_allowed, partition, &batch);
-            if sent != Ok(Delivery::Acknowledged) {
+            if sent != Ok(DeliveryEnd::Acknowledged) {
                 // The batch may have been written, so its sequence must not serve other records.
                 self.first_stamp = None;
                 self.next_stamps.clear();
                 return sent;
             }
         }
-        Ok(Delivery::Acknowledged)
+        Ok(DeliveryEnd::Acknowledged)
     }
 
     fn send(
@@ -72,7 +72,7 @@ impl Producer {
         is_allowed: &dyn Fn() -> bool,
         partition: Partition,
         batch: &RecordBatch,
-    ) -> Result<Delivery, KafkaError> {
+    ) -> Result<DeliveryEnd, KafkaError> {
         let first_stamp = self.first_stamp()?;
         let stamp = self.next_stamps.get(&partition).copied().unwrap_or(first_stamp);
         let request = Produce {
@@ -83,12 +83,12 @@ impl Producer {
         let delivery = self.client.retry(DELIVERY_TIMEOUT, |attempt| {
             let leader = Destination::Broker(attempt.leaders(&[&partition])?[0].broker);
             if !is_allowed() {
-                return Ok(Delivery::GivenUp);
+                return Ok(DeliveryEnd::GivenUp);
             }
             let answers = attempt.call_slowly(leader, request.clone(), REPLICATION_TIMEOUT);
             match answer_for(&answers, &partition) {
                 Err(error) if error.code() != Some(Code::DuplicateSequenceNumber) => Err(error),
-                _ => Ok(Delivery::Acknowledged),
+                _ => Ok(DeliveryEnd::Acknowledged),
             }
         })?;
         self.next_stamps.insert(partition, stamp.after(batch.records()));

@@ -17,7 +17,7 @@ pub(super) fn is_off(job: &Job, error: &KafkaError) -> bool {
     job.target.is_some() && error.code().is_none() && error.is_retriable()
 }
 
-pub(super) struct Absent {
+pub(super) struct AbsentSources {
     /// Those that have a mirror.
     pub topics: Vec<SourceTopic>,
     /// Not in the view, and yet not known to be deleted, as for lack of the ACL Describe.
@@ -31,7 +31,7 @@ pub(super) fn find(
     view: Option<&ClusterView>,
     decisions: &Decisions,
     choice: &TopicChoice,
-) -> Result<Absent> {
+) -> Result<AbsentSources> {
     let mut names = choice.names.clone();
     names
         .extend(job.topology.listed_topics().chain(decisions.promoted_topics()).map(str::to_owned));
@@ -49,7 +49,7 @@ pub(super) fn find(
         }
     }
     let source = if view.is_some() { Source::Deleted } else { Source::Unreachable };
-    Ok(Absent { topics: with_outputs(job, &clusters.target, &names, &source)?, hidden })
+    Ok(AbsentSources { topics: with_outputs(job, &clusters.target, &names, &source)?, hidden })
 }
 
 fn with_outputs(

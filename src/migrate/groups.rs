@@ -19,7 +19,7 @@ use crate::record::Position;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", const_into_str)]
-pub(crate) enum Place {
+pub(crate) enum GroupPlace {
     Both,
     Source,
     Mirror,
@@ -83,19 +83,19 @@ impl GroupOnTopic {
         self.on(side).exists() && !self.has_left(side)
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> GroupPlace {
         match (self.is_on(Side::Source), self.is_on(Side::Mirror)) {
-            (true, true) => Place::Both,
-            (false, true) => Place::Mirror,
-            (_, false) => Place::Source,
+            (true, true) => GroupPlace::Both,
+            (false, true) => GroupPlace::Mirror,
+            (_, false) => GroupPlace::Source,
         }
     }
 }
 
 impl ConsumerGroup {
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> GroupPlace {
         let places: BTreeSet<_> = self.topics.values().map(GroupOnTopic::place).collect();
-        if places.len() == 1 { *places.first().expect("there is one") } else { Place::Both }
+        if places.len() == 1 { *places.first().expect("there is one") } else { GroupPlace::Both }
     }
 }
 

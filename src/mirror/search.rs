@@ -49,7 +49,8 @@ impl<L: Log> Logs<L> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mirror::testing::{Topics, Untidiness, seeds, untidy_topics};
+    use crate::mirror::testing::{Topics, Untidiness, untidy_topics};
+    use crate::seeds::seeds;
 
     const SEEDS: u64 = seeds(600);
 

@@ -5,6 +5,7 @@ use prometheus::{Counter, GaugeVec, IntCounterVec, Registry, TextEncoder};
 use super::Watched;
 use super::metrics::{add, opts};
 use crate::clock::now_ms;
+use crate::engine::Halt;
 use crate::version::{COMMIT, VERSION};
 
 /// The process collector's own version of this moves in whole seconds, too coarse for a rate.
@@ -68,10 +69,11 @@ impl Watched {
                 lag_records.with_label_values(&labels).set(lag.records as f64);
                 lag_seconds.with_label_values(&labels).set(lag.seconds);
             }
-            let Some(stop) = &status.stop else { continue };
-            let family = if stop.cause.is_halt() { &halted } else { &paused };
-            family.with_label_values(&[labels[0], labels[1], stop.cause.as_str()]).set(1.0);
-            if let Some(lost) = &stop.lost {
+            let Some((cause, _)) = status.condition.explanation() else { continue };
+            let halt = status.condition.halt();
+            let family = if halt.is_some() { &halted } else { &paused };
+            family.with_label_values(&[labels[0], labels[1], cause]).set(1.0);
+            if let Some(lost) = halt.and_then(Halt::lost) {
                 gap_start.with_label_values(&labels).set(lost.start.next_offset() as f64);
                 gap_records.with_label_values(&labels).set(lost.start.distance_to(lost.end) as f64);
             }
@@ -83,8 +85,7 @@ impl Watched {
             &["topic", "cause"],
         )?;
         for (topic, why) in &view.unavailable {
-            let stop = crate::engine::Stop::from(why);
-            missing.with_label_values(&[&**topic, stop.cause.as_str()]).set(1.0);
+            missing.with_label_values(&[&**topic, Halt::from(why).cause().into_str()]).set(1.0);
         }
         let retention = gauge(
             "source_retention_seconds",

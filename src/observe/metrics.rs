@@ -21,7 +21,8 @@ pub(super) const OUTCOMES: [&str; 3] = ["mirrored", "filtered", "dead_letter"];
 pub(crate) struct Metrics {
     pub(super) registry: Registry,
     /// Succeeded and failed.
-    pub(super) commits: [IntCounter; 2],
+    pub(super) commits: IntCounter,
+    pub(super) failed_commits: IntCounter,
     pub(super) aborts: IntCounter,
     /// Indexed by [`crate::engine::Rebalance`].
     pub(super) rebalances: [IntCounter; 3],
@@ -145,7 +146,8 @@ impl Metrics {
             "Times that writes were given up and their records were read again.",
         );
         Ok(Self {
-            commits: ["ok", "failed"].map(|result| commits.with_label_values(&[result])),
+            failed_commits: commits.with_label_values(&["failed"]),
+            commits: commits.with_label_values(&["ok"]),
             aborts: add(&registry, IntCounter::with_opts(aborts)?)?,
             rebalances: ["assigned", "revoked", "lost"]
                 .map(|kind| rebalances.with_label_values(&[kind])),

@@ -5,7 +5,7 @@ use strum::VariantArray;
 
 use super::Watched;
 use super::metrics::{add, opts};
-use crate::migrate::groups::Place;
+use crate::migrate::groups::GroupPlace;
 use crate::migrate::watch::SyncState;
 
 impl Watched {
@@ -46,7 +46,7 @@ impl Watched {
                 }
             }
             if let Some(all) = migration.groups.as_ref().filter(|_| migration.has_all_groups) {
-                for place in [Place::Source, Place::Both, Place::Mirror] {
+                for place in [GroupPlace::Source, GroupPlace::Both, GroupPlace::Mirror] {
                     let number = all.iter().filter(|group| group.place == place).count();
                     groups.with_label_values(&[place.into_str()]).set(number as f64);
                 }

@@ -7,7 +7,7 @@ use prometheus::IntCounter;
 
 use super::metrics::{Metrics, RecentDeadLetter, TopicMetrics};
 use crate::clock::now_ms;
-use crate::engine::{Event, Now, Observer, Rebalance, Tally};
+use crate::engine::{Event, Now, Observer, Rebalance, RecordCounts};
 use crate::mirror::TimeDoubt;
 use crate::record::{Defect, Partition, Record};
 use crate::throttle::warn_throttled;
@@ -63,14 +63,14 @@ impl Recorder {
 }
 
 impl Observer for Recorder {
-    fn settled(&mut self, topic: &str, tally: &Tally, now: Now) {
+    fn settled(&mut self, topic: &str, counts: &RecordCounts, now: Now) {
         let series = self.series(topic);
         let mut latencies = series.latencies.lock();
-        let in_process = now.elapsed.saturating_sub(tally.consumed_at);
-        latencies.mirror.observe(in_process.as_secs_f64(), tally.mirrored);
+        let in_process = now.elapsed.saturating_sub(counts.consumed_at);
+        latencies.mirror.observe(in_process.as_secs_f64(), counts.mirrored);
         let age = |at_ms: i64| now.epoch_micros as f64 / 1e6 - at_ms as f64 / 1e3;
         let mut skewed = 0;
-        for run in &tally.receptions {
+        for run in &counts.receptions {
             let (seconds, records) = (age(run.at_ms), u64::from(run.records));
             if seconds < 0.0 {
                 skewed += records;
@@ -81,18 +81,18 @@ impl Observer for Recorder {
             }
         }
         drop(latencies);
-        if let Some(last) = tally.receptions.last() {
+        if let Some(last) = counts.receptions.last() {
             series.skew.set((-age(last.at_ms)).max(0.0));
         }
-        add(&series.dead_letters, &tally.dead_letters);
-        add(&series.id_sources, &tally.id_sources);
-        add(&series.disagreements, &tally.disagreements);
-        add(&series.bytes, &[tally.bytes_in, tally.bytes_out]);
+        add(&series.dead_letters, &counts.dead_letters);
+        add(&series.id_sources, &counts.id_sources);
+        add(&series.disagreements, &counts.disagreements);
+        add(&series.bytes, &[counts.bytes_in, counts.bytes_out]);
         add(
             [&series.guessed, &series.backfilled, &series.saved_writes, &series.skewed],
-            &[tally.guessed_schemas, tally.backfilled, tally.saved_writes, skewed],
+            &[counts.guessed_schemas, counts.backfilled, counts.saved_writes, skewed],
         );
-        add(&series.records, &[tally.mirrored, tally.filtered, tally.dead_letters.iter().sum()]);
+        add(&series.records, &[counts.mirrored, counts.filtered, counts.dead_letters.iter().sum()]);
     }
 
     fn event(&mut self, event: Event) {
@@ -110,9 +110,9 @@ impl Observer for Recorder {
             }
             Event::DeadLetter(record, defect) => self.dead_letter(record, defect),
             Event::DoubtfulTime(record, doubt) => self.doubtful_time(record, doubt),
-            Event::Commit(Ok(())) => self.metrics.commits[0].inc(),
-            Event::Commit(Err(error)) => {
-                self.metrics.commits[1].inc();
+            Event::Committed => self.metrics.commits.inc(),
+            Event::CommitFailed(error) => {
+                self.metrics.failed_commits.inc();
                 warn_throttled!(
                     "worker",
                     "commit",
@@ -127,10 +127,10 @@ impl Observer for Recorder {
                     "giving up writes and reading their records again: {error}"
                 );
             }
-            Event::Stopped(partition, stop) if stop.cause.is_halt() => {
-                let (topic, cause) = (&*partition.topic, stop.cause.as_str());
+            Event::Halted(partition, halt) => {
+                let (topic, cause) = (&*partition.topic, halt.cause().into_str());
                 // A lost range is particular to its partition, so none may be suppressed.
-                let subject = if stop.lost.is_some() { &partition.to_string() } else { topic };
+                let subject = if halt.lost().is_some() { &partition.to_string() } else { topic };
                 if let Some(suppressed) = crate::throttle::allow(subject, cause) {
                     let suppressed = (suppressed > 0).then_some(suppressed);
                     tracing::error!(
@@ -139,11 +139,10 @@ impl Observer for Recorder {
                         cause,
                         suppressed,
                         "halted: {}",
-                        stop.detail
+                        halt.detail()
                     );
                 }
             }
-            Event::Stopped(..) => {}
             Event::Retrying(what, error) => {
                 warn_throttled!("worker", what, "cannot {what}, retrying: {error}")
             }

@@ -11,6 +11,7 @@ use super::latency::BUCKETS;
 use super::recent::{self, Recent};
 use super::{Metrics, Totals, Watched};
 use crate::clock::now_ms;
+use crate::engine::{Condition, Halt};
 use crate::migrate::status::MigrationStatus;
 use crate::record::Reason;
 use crate::secret::scrub;
@@ -26,7 +27,7 @@ pub(crate) struct ExampleRecord {
 
 /// Rates for each second, and latencies as the upper bounds of their buckets, in seconds.
 #[derive(Serialize)]
-struct Sample {
+struct RateSample {
     at_ms: i64,
     mirrored: f64,
     filtered: f64,
@@ -39,7 +40,7 @@ struct Sample {
 
 /// The last five minutes, so that the page has plots as soon as it opens.
 pub(super) struct History {
-    samples: VecDeque<Sample>,
+    samples: VecDeque<RateSample>,
     previous: (Instant, Totals),
     recent: Recent,
     started_at_ms: i64,
@@ -64,7 +65,7 @@ impl History {
         if self.samples.len() == SAMPLES {
             self.samples.pop_front();
         }
-        self.samples.push_back(Sample {
+        self.samples.push_back(RateSample {
             at_ms: now_ms(),
             mirrored: rate(now.mirrored, before.mirrored),
             filtered: rate(now.filtered, before.filtered),
@@ -87,8 +88,8 @@ impl Watched {
         };
         let view = self.status.view();
         let unavailable = view.unavailable.iter().map(|(topic, why)| {
-            let stop = crate::engine::Stop::from(why);
-            json!({"topic": &**topic, "cause": stop.cause.as_str(), "detail": scrub(&stop.detail)})
+            let halt = Halt::from(why);
+            json!({"topic": &**topic, "cause": halt.cause().into_str(), "detail": scrub(halt.detail())})
         });
         let mut letters = self.metrics.recent_dead_letters();
         letters.iter_mut().for_each(|letter| letter.message = scrub(&letter.message));
@@ -155,19 +156,19 @@ impl Watched {
     fn partitions_to_json(&self) -> Vec<Value> {
         let mut partitions = Vec::new();
         for status in self.status.partitions() {
-            let (lag, stop) = (status.lag(now_ms()), status.stop.as_ref());
-            let state = match stop {
-                None => "running",
-                Some(stop) if stop.cause.is_halt() => "halted",
-                Some(_) => "paused",
+            let (lag, explanation) = (status.lag(now_ms()), status.condition.explanation());
+            let state = match status.condition {
+                Condition::Flowing => "running",
+                Condition::Paused(..) => "paused",
+                Condition::Halted(_) => "halted",
             };
             partitions.push(json!({
                 "topic": &*status.partition.topic,
                 "partition": status.partition.number,
                 "state": state,
-                "cause": stop.map(|stop| stop.cause.as_str()),
-                "detail": stop.map(|stop| scrub(&stop.detail)),
-                "accept_gaps": stop.and_then(|stop| stop.accept_token.as_ref()),
+                "cause": explanation.map(|(cause, _)| cause),
+                "detail": explanation.map(|(_, detail)| scrub(detail)),
+                "accept_gaps": status.condition.halt().and_then(Halt::accept_token),
                 "offset": status.settled,
                 "lag_records": lag.as_ref().map(|lag| lag.records),
                 "lag_seconds": lag.as_ref().map(|lag| lag.seconds),

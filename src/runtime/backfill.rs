@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::status::Status;
-use crate::engine::{Cause, Stop};
+use crate::engine::{Condition, PauseCause};
 use crate::job::{Clusters, Job};
 use crate::mirror::ClusterView;
 use crate::protocol::{KafkaError, Lookup};
@@ -18,12 +18,12 @@ pub(super) struct Backfill {
 }
 
 /// How far a backfill is, in offsets.
-pub(crate) struct Progress {
+pub(crate) struct BackfillProgress {
     pub done: u64,
     pub total: u64,
     /// Every partition is committed up to its end, or is among `halted`.
     pub is_over: bool,
-    pub halted: Vec<(Partition, Stop)>,
+    pub halted: Vec<(Partition, Condition)>,
 }
 
 impl Backfill {
@@ -61,12 +61,13 @@ impl Backfill {
         job: &Job,
         clusters: &Clusters,
         status: &Status,
-    ) -> Result<Progress, KafkaError> {
+    ) -> Result<BackfillProgress, KafkaError> {
         // Offsets that are at the end already prove nothing until a worker has checked them.
         let has_joined = status.readiness().is_ok();
         let (view, statuses) = (status.view(), status.partitions());
         let committed = clusters.source.checkpoints(job.name(), &view.partitions())?;
-        let mut progress = Progress { done: 0, total: 0, is_over: true, halted: Vec::new() };
+        let mut progress =
+            BackfillProgress { done: 0, total: 0, is_over: true, halted: Vec::new() };
         for (partition, Range { start, end }) in &self.ranges {
             let own = statuses.binary_search_by(|status| status.partition.cmp(partition));
             let own = own.ok().map(|at| &statuses[at]);
@@ -75,21 +76,19 @@ impl Backfill {
             progress.total += start.distance_to(*end);
             progress.done += start.distance_to(reached.min(*end));
 
-            let unavailable = view.unavailable.get(&partition.topic).map(Stop::from);
-            let stop = own.and_then(|own| own.stop.as_ref()).or(unavailable.as_ref());
-            // A subject that is not there after the grace period will not appear by itself.
-            let needs_a_person = |stop: &&Stop| {
-                stop.cause.is_halt()
-                    || (stop.cause == Cause::Schema
-                        && job.missing_subject(&view, partition).is_some())
+            let condition = match (own, view.unavailable.get(&partition.topic)) {
+                (Some(own), _) if !own.condition.is_flowing() => own.condition.clone(),
+                (_, Some(why)) => Condition::Halted(why.into()),
+                _ => Condition::Flowing,
             };
-            match stop.filter(needs_a_person) {
-                Some(stop) => progress.halted.push((partition.clone(), stop.clone())),
-                None => {
-                    let is_settled =
-                        own.is_none_or(|own| own.is_checked && own.settled >= Some(*end));
-                    progress.is_over &= has_joined && is_settled && committed >= Some(*end);
-                }
+            // A subject that is not there after the grace period will not appear by itself.
+            let lacks_subject = condition.is_paused_by(PauseCause::Schema)
+                && job.missing_subject(&view, partition).is_some();
+            if condition.halt().is_some() || lacks_subject {
+                progress.halted.push((partition.clone(), condition));
+            } else {
+                let is_settled = own.is_none_or(|own| own.is_checked && own.settled >= Some(*end));
+                progress.is_over &= has_joined && is_settled && committed >= Some(*end);
             }
         }
         progress.halted.sort_by(|a, b| a.0.cmp(&b.0));

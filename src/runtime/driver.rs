@@ -8,11 +8,12 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::history::HistoryReader;
 use super::status::Status;
-use crate::engine::{Cause, Engine, Input, Lane, Now, Observer, Output, RequestId, Tuning};
+use crate::engine::{
+    Condition, Engine, Input, Lane, Now, Observer, Output, PauseCause, RequestId, Rewind, Tuning,
+};
 use crate::job::{Clusters, Job};
 use crate::kafka::{GroupEvent, GroupMember, Pool};
 use crate::mirror::HistoryQuestion;
-use crate::protocol::KafkaError;
 
 /// A report costs a turn and something for each partition, so long ones are made less often.
 const STATUS_INTERVAL_PER_PARTITION: Duration = Duration::from_micros(500);
@@ -71,12 +72,8 @@ impl Worker {
         self.mailbox.clone()
     }
 
-    /// Runs until [`Input::Stop`], and leaves the group. The inner error is why a last commit failed.
-    pub fn run(
-        self,
-        tuning: Tuning,
-        observer: Box<dyn Observer>,
-    ) -> Result<Result<(), KafkaError>> {
+    /// Runs until [`Input::Shutdown`], and leaves the group. The inner error is why a last commit failed.
+    pub fn run(self, tuning: Tuning, observer: Box<dyn Observer>) -> Result<Result<(), Rewind>> {
         keep_freed_memory(tuning.memory_budget / 2);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -110,7 +107,7 @@ fn keep_freed_memory(bytes: usize) {
 struct Driver {
     worker: Worker,
     engine: Engine,
-    /// By [`crate::engine::Side`].
+    /// By the `ClusterSide` of an endpoint.
     pools: [Pool<Lane>; 2],
     began: Instant,
     /// The group waits for as long as these are held.
@@ -120,7 +117,7 @@ struct Driver {
 }
 
 impl Driver {
-    async fn drive(&mut self) -> Result<Result<(), KafkaError>> {
+    async fn drive(&mut self) -> Result<Result<(), Rewind>> {
         let longest = MAX_STATUS_INTERVAL.min(self.worker.job.settings.liveness_timeout / 4);
         // A report rides on the first turn after it is due, and gets a turn of its own when it is late.
         let (mut status_due, mut status_late) = (Duration::ZERO, Duration::ZERO);
@@ -179,7 +176,7 @@ impl Driver {
     }
 
     /// Gives the outcome of the last commit once the engine has stopped.
-    fn carry_out(&mut self, output: Output) -> Result<Option<Result<(), KafkaError>>> {
+    fn carry_out(&mut self, output: Output) -> Result<Option<Result<(), Rewind>>> {
         match output {
             Output::Send { id, endpoint, request, not_after } => {
                 let mailbox = self.worker.mailbox();
@@ -233,10 +230,10 @@ impl Driver {
         let mut statuses = self.engine.statuses();
         // The engine knows only that a reader is not ready.
         for partition in &mut statuses {
-            if let Some(stop) = partition.stop.as_mut().filter(|stop| stop.cause == Cause::Schema)
+            if let Condition::Paused(PauseCause::Schema, detail) = &mut partition.condition
                 && let Some(why) = job.missing_subject(&status.view(), &partition.partition)
             {
-                stop.detail = why;
+                *detail = why;
             }
         }
         let partitions = statuses.len();

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::backfill::{Backfill, Progress};
+use super::backfill::{Backfill, BackfillProgress};
 use super::driver::{Mailbox, Worker};
 use super::status::Status;
 use crate::discovery::{Forecast, Provisioner, findings};
-use crate::engine::{Input, Observer, Stop};
+use crate::engine::{Halt, Input, Observer, Rewind};
 use crate::job::{Clusters, Job};
 use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
@@ -37,7 +37,7 @@ pub(crate) struct Supervisor {
     workers: Vec<(Mailbox, WorkerThread)>,
 }
 
-type WorkerThread = JoinHandle<Result<Result<(), KafkaError>>>;
+type WorkerThread = JoinHandle<Result<Result<(), Rewind>>>;
 
 impl Supervisor {
     pub fn new(job: Arc<Job>) -> Result<Self, KafkaError> {
@@ -118,7 +118,7 @@ impl Supervisor {
     }
 
     /// Only after `plan_backfill`.
-    pub fn progress(&self) -> Result<Progress, KafkaError> {
+    pub fn progress(&self) -> Result<BackfillProgress, KafkaError> {
         let backfill = self.backfill.as_ref().expect("only a backfill has an end");
         backfill.progress(&self.job, &self.clusters, &self.status)
     }
@@ -130,11 +130,11 @@ impl Supervisor {
 
     /// Stops intake, and waits for the workers to drain, commit and leave. Returns why a last commit
     /// failed, if one did; its records will be read again.
-    pub fn stop(self) -> Result<Result<(), KafkaError>> {
+    pub fn stop(self) -> Result<Result<(), String>> {
         let failed = self.refreshing.filter(JoinHandle::is_finished);
         self.status.stop();
         for (mailbox, _) in &self.workers {
-            mailbox.send(Input::Stop);
+            mailbox.send(Input::Shutdown);
         }
         let began = Instant::now();
         while !self.workers.iter().all(|(_, thread)| thread.is_finished())
@@ -148,10 +148,10 @@ impl Supervisor {
         let mut committed = Ok(());
         for (_, thread) in self.workers {
             if thread.is_finished() {
-                committed = committed.and(thread.join().map_err(|_| anyhow!("a worker crashed"))??);
+                let own = thread.join().map_err(|_| anyhow!("a worker crashed"))??;
+                committed = committed.and(own.map_err(|why| why.to_string()));
             } else {
-                let message = format!("a worker did not finish in {SHUTDOWN_DEADLINE:?}");
-                committed = Err(KafkaError::no_answer(message));
+                committed = Err(format!("a worker did not finish in {SHUTDOWN_DEADLINE:?}"));
             }
         }
         Ok(committed)
@@ -198,8 +198,8 @@ impl Refreshing {
 
     fn log(&mut self, view: &ClusterView) {
         for (topic, why) in &view.unavailable {
-            let stop = Stop::from(why);
-            warn_throttled!(topic, stop.cause.as_str(), topic = &**topic, "{}", stop.detail);
+            let halt = Halt::from(why);
+            warn_throttled!(topic, halt.cause().into_str(), topic = &**topic, "{}", halt.detail());
         }
         for (name, topic) in &view.topics {
             if self.reviewed.insert(Arc::clone(name)) {

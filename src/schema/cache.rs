@@ -50,7 +50,7 @@ impl Registry {
             name: name.to_owned(),
             client: Arc::clone(&self.client),
             listed: tokio::sync::Mutex::new(false),
-            state: Mutex::new(State {
+            state: Mutex::new(SubjectState {
                 known: Arc::new(KnownSchemas {
                     subject: name.to_owned(),
                     ..KnownSchemas::default()
@@ -95,16 +95,16 @@ struct CachedSubject {
     client: Arc<Client>,
     /// Held while listing. True once the subject has been listed.
     listed: tokio::sync::Mutex<bool>,
-    state: Mutex<State>,
+    state: Mutex<SubjectState>,
 }
 
-struct State {
+struct SubjectState {
     known: Arc<KnownSchemas>,
-    searches: HashMap<Wanted, Progress>,
+    searches: HashMap<Wanted, SearchState>,
     grace_ran_out: Option<Instant>,
 }
 
-enum Progress {
+enum SearchState {
     Searching,
     /// A miss first serves only the record that waited for it, so a lone record always gets a
     /// fresh answer. While more keep coming its lifetime grows, so a flood costs few requests.
@@ -129,8 +129,8 @@ impl Subject for CachedSubject {
         let may_doubt = state.grace_ran_out.is_none_or(|at| at.elapsed() > GRACE_COOLDOWN)
             && (!matches!(wanted, Wanted::Newer | Wanted::Candidate) || seen.versions.is_empty());
         let (grace, lifetime) = match state.searches.get_mut(&wanted) {
-            Some(Progress::Searching) => return Search::Pending,
-            Some(Progress::Missed { at, lifetime, claimed }) => {
+            Some(SearchState::Searching) => return Search::Pending,
+            Some(SearchState::Missed { at, lifetime, claimed }) => {
                 let age = at.elapsed();
                 if age < *lifetime || (!std::mem::replace(claimed, true) && age < MAX_MISS_LIFETIME)
                 {
@@ -151,9 +151,9 @@ impl Subject for CachedSubject {
             None => (Duration::ZERO, Duration::ZERO),
         };
         if state.searches.len() >= MAX_MISSES {
-            state.searches.retain(|_, progress| matches!(progress, Progress::Searching));
+            state.searches.retain(|_, progress| matches!(progress, SearchState::Searching));
         }
-        state.searches.insert(wanted, Progress::Searching);
+        state.searches.insert(wanted, SearchState::Searching);
         if let Some(this) = self.this.upgrade() {
             runtime().spawn(this.pursue(wanted, grace, lifetime));
         }
@@ -175,7 +175,7 @@ impl CachedSubject {
         if found {
             state.searches.remove(&wanted);
         } else {
-            state.searches.insert(wanted, Progress::Missed { at, lifetime, claimed: false });
+            state.searches.insert(wanted, SearchState::Missed { at, lifetime, claimed: false });
             state.grace_ran_out = if grace.is_zero() { state.grace_ran_out } else { Some(at) };
         }
     }

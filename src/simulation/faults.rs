@@ -90,7 +90,7 @@ impl World {
                 }
             }
             Fault::CrashWorker => self.crash(number),
-            Fault::StopWorker => worker.inputs.push_back(Input::Stop),
+            Fault::StopWorker => worker.inputs.push_back(Input::Shutdown),
             Fault::FreezeWorker => _ = worker.frozen.get_or_insert(self.now..self.now + freeze),
             Fault::FreezeWorkerBeforeWrite => worker.freeze_before_write = Some(freeze),
             Fault::ToggleRegistry => _ = self.is_registry_down.fetch_not(Ordering::Relaxed),

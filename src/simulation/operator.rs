@@ -76,7 +76,7 @@ impl World {
     /// The old workers and the new one overlap, as in a rollout.
     pub fn restart_workers(&mut self) {
         for worker in self.workers.values_mut() {
-            worker.inputs.push_back(Input::Stop);
+            worker.inputs.push_back(Input::Shutdown);
         }
         self.start_worker();
     }

@@ -9,7 +9,8 @@ use super::marks::{Mark, Marks};
 use super::scenario::NAME;
 use crate::avro::SchemaList;
 use crate::engine::{
-    Cause, Endpoint, Engine, Event, Input, Now, Observer, Output, Tally, Tuning, positions_group,
+    Endpoint, Engine, Event, HaltCause, Input, Now, Observer, Output, RecordCounts, Tuning,
+    positions_group,
 };
 use crate::record::Partition;
 
@@ -19,8 +20,8 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 struct MarkObserver(Marks);
 
 impl Observer for MarkObserver {
-    fn settled(&mut self, _: &str, tally: &Tally, _: Now) {
-        if tally.saved_writes > 0 {
+    fn settled(&mut self, _: &str, counts: &RecordCounts, _: Now) {
+        if counts.saved_writes > 0 {
             self.0.reach(Mark::NewOwnerSavedWrites);
         }
     }
@@ -103,14 +104,14 @@ impl Worker {
         }
         self.status_due_at = now + STATUS_INTERVAL;
         self.wanted_tokens.clear();
-        for stop in self.engine.statuses().into_iter().filter_map(|status| status.stop) {
-            match stop.cause {
-                Cause::Gap => self.marks.reach(Mark::HaltedAtGap),
-                Cause::SourceRecreated => self.marks.reach(Mark::HaltedAtRecreation),
-                Cause::SourceTruncated => self.marks.reach(Mark::HaltedAtTruncation),
+        for halt in self.engine.statuses().iter().filter_map(|status| status.condition.halt()) {
+            match halt.cause() {
+                HaltCause::Gap => self.marks.reach(Mark::HaltedAtGap),
+                HaltCause::SourceRecreated => self.marks.reach(Mark::HaltedAtRecreation),
+                HaltCause::SourceTruncated => self.marks.reach(Mark::HaltedAtTruncation),
                 _ => {}
             }
-            self.wanted_tokens.extend(stop.accept_token);
+            self.wanted_tokens.extend(halt.accept_token().map(str::to_owned));
         }
     }
 

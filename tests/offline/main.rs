@@ -1,6 +1,7 @@
 //! The real executable and the public API, where no broker is needed. `tests/system` has the rest.
 
 mod inputs;
+mod layers;
 mod library;
 mod preview;
 mod topology_files;

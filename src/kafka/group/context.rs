@@ -29,12 +29,12 @@ pub(super) type Listener = Arc<dyn Fn(GroupEvent) + Send + Sync>;
 
 pub(super) struct MemberContext {
     listener: Listener,
-    state: Mutex<State>,
+    state: Mutex<MemberState>,
     has_failed: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct MemberState {
     membership: Option<Membership>,
     owned: Vec<Partition>,
     /// The member id under which `owned` was assigned.

@@ -41,7 +41,7 @@ impl GroupMember {
         worker: usize,
         listener: impl Fn(GroupEvent) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let identity = Identity {
+        let identity = MemberSettings {
             network: Arc::clone(network),
             group: group.to_owned(),
             worker,
@@ -73,7 +73,7 @@ impl GroupMember {
 }
 
 /// What outlasts one librdkafka client.
-struct Identity {
+struct MemberSettings {
     network: Arc<Network>,
     group: String,
     worker: usize,
@@ -90,7 +90,7 @@ struct Incarnation {
     credentials_due: Instant,
 }
 
-impl Identity {
+impl MemberSettings {
     fn incarnate(&self) -> Result<Incarnation, KafkaError> {
         let settings = &self.network.settings;
         let material = Material::read(settings).ok();

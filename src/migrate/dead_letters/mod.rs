@@ -1,8 +1,8 @@
 //! Lists, exports, replays and dismisses dead letters.
 
-mod attempt;
 mod ended;
 mod mended;
+mod outcome;
 mod replayer;
 mod selection;
 mod summary;
@@ -11,9 +11,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use self::attempt::Attempt;
 use self::ended::Ended;
 pub(crate) use self::mended::Mended;
+use self::outcome::ReplayOutcome;
 pub(crate) use self::replayer::ReplayOptions;
 use self::replayer::{POINTER_IS_VOID, Tried, try_letters};
 pub(crate) use self::selection::Selection;
@@ -84,10 +84,10 @@ pub(crate) fn dismiss(
         lock = Some(Lock::acquire(migration.state_topic_mut())?);
     }
     let (mut summary, mut dismissed) = (LetterSummary::default(), Ended::default());
-    let outcome = if is_dry_run { "would_dismiss" } else { "dismissed" };
+    let verb = if is_dry_run { "would_dismiss" } else { "dismissed" };
     each_open(migration, selection, |tried| {
         let letter = tried.letter;
-        summary.add(letter.source, Some(outcome), letter.reason, letter.message);
+        summary.add(letter.source, Some(verb), letter.reason, letter.message);
         dismissed.add(&tried);
         Ok(())
     })?;
@@ -111,21 +111,23 @@ pub(crate) fn replay(
     let (mut delivered, mut filtered) = (Ended::default(), Ended::default());
     let mut unmet: BTreeSet<_> = options.mended.iter().flat_map(Mended::keys).cloned().collect();
     try_letters(migration, selection, options, lock.as_ref(), |tried| {
-        let Tried { letter, attempt, topic, endings, .. } = &tried;
+        let Tried { letter, outcome, topic, endings, .. } = &tried;
         let done = topics.partition_point(|other| other.route.source < topic.route.source);
         progress(done as u64, topics.len() as u64);
-        let (reason, message) = match attempt {
-            Attempt::StillFailing { reason, message } => (&**reason, &**message),
+        let (reason, message) = match outcome {
+            ReplayOutcome::StillFailing { reason, message } => (&**reason, &**message),
             _ => (letter.reason, ""),
         };
-        summary.add(letter.source, Some(attempt.into_str()), reason, message);
-        if attempt.is_stuck() {
+        summary.add(letter.source, Some(outcome.into_str()), reason, message);
+        if outcome.is_stuck() {
             summary.note_failure();
         }
         let (offset, timestamp) = (letter.source.offset, letter.source_timestamp());
-        if attempt.is_delivered() && !endings.delivered.contains(offset, timestamp) {
+        if outcome.is_delivered() && !endings.delivered.contains(offset, timestamp) {
             delivered.add(&tried);
-        } else if *attempt == Attempt::Filtered && !endings.filtered.contains(offset, timestamp) {
+        } else if *outcome == ReplayOutcome::Filtered
+            && !endings.filtered.contains(offset, timestamp)
+        {
             filtered.add(&tried);
         }
         if let Some(edit) = tried.edit {
@@ -159,7 +161,7 @@ fn each_open(
 ) -> Result<()> {
     let options = ReplayOptions { is_dry_run: true, ..ReplayOptions::default() };
     try_letters(migration, selection, &options, None, |tried| {
-        if tried.attempt.is_open() { visit(tried) } else { Ok(()) }
+        if tried.outcome.is_open() { visit(tried) } else { Ok(()) }
     })
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::clock::now_ms;
-use crate::mirror::{Described, Run, SourceTopic, is_same_topic};
+use crate::mirror::{Described, LetterRun, SourceTopic, is_same_topic};
 use crate::record::Position;
 
 /// It rises only for a change that an older reader would misread. New fields and kinds need none.
@@ -12,7 +12,7 @@ const FORMAT: u32 = 1;
 const RUNS_PER_ENDING: usize = 5000;
 
 /// Pairs of a partition's number and a position in it.
-pub(crate) type Positions = Vec<(i32, Position)>;
+pub(crate) type PartitionPositions = Vec<(i32, Position)>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -57,7 +57,7 @@ pub(crate) struct GroupMove {
     pub mirror_group: String,
     pub to: Side,
     /// The offsets that it left behind. They mean nothing for as long as they stay the same.
-    pub left: Positions,
+    pub left: PartitionPositions,
 }
 
 /// Some dead letters of one source partition have come to an end.
@@ -126,8 +126,13 @@ impl Entry {
         }
     }
 
-    pub fn endings(topic: &SourceTopic, partition: i32, runs: &[Run], end: &End) -> Vec<Self> {
-        let ending = |runs: &[Run]| Ending {
+    pub fn endings(
+        topic: &SourceTopic,
+        partition: i32,
+        runs: &[LetterRun],
+        end: &End,
+    ) -> Vec<Self> {
+        let ending = |runs: &[LetterRun]| Ending {
             topic: topic.route.source.to_string(),
             at_ms: now_ms(),
             source_id: stored_id(topic.source.described()),
@@ -141,12 +146,12 @@ impl Entry {
 }
 
 impl Ending {
-    pub(super) fn runs(&self) -> Vec<Run> {
+    pub(super) fn runs(&self) -> Vec<LetterRun> {
         let mut runs = Vec::new();
         for (index, (from, to)) in self.offsets.iter().copied().enumerate() {
             let (oldest, newest) =
                 self.timestamps.get(index).copied().unwrap_or((i64::MIN, i64::MAX));
-            runs.push(Run { offsets: from..to, timestamps: oldest..=newest });
+            runs.push(LetterRun { offsets: from..to, timestamps: oldest..=newest });
         }
         runs
     }

@@ -18,7 +18,7 @@ pub(crate) use self::model::{GroupStatus, MigrationStatus, MigrationSummary, Sta
 use self::movement::{Movement, Snapshot};
 use self::stage::TopicEvidence;
 use super::absent_sources;
-use super::groups::{ConsumerGroup, GroupListing, Place};
+use super::groups::{ConsumerGroup, GroupListing, GroupPlace};
 use super::state::{Decisions, Side, StateTopic};
 use super::topic_choice::TopicChoice;
 use crate::clock::now_ms;
@@ -221,8 +221,10 @@ impl StatusReader {
             let mut lag = None;
             for (name, on_topic) in &consumer.topics {
                 let (offsets, topic, ends) = match on_topic.place() {
-                    Place::Mirror => (&on_topic.mirror, &topics[name].route.mirror, &mirror_ends),
-                    Place::Source | Place::Both => (&on_topic.source, name, source_ends?),
+                    GroupPlace::Mirror => {
+                        (&on_topic.mirror, &topics[name].route.mirror, &mirror_ends)
+                    }
+                    GroupPlace::Source | GroupPlace::Both => (&on_topic.source, name, source_ends?),
                 };
                 for (number, position) in &offsets.positions {
                     let end = ends.get(&Partition::new(Arc::clone(topic), *number))?;
@@ -258,7 +260,7 @@ fn count_by_topic(consumers: &[ConsumerGroup]) -> HashMap<&str, (usize, usize)> 
     for (topic, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {
         let (all, moved) = counts.entry(topic).or_default();
         *all += 1;
-        *moved += usize::from(on_topic.place() == Place::Mirror);
+        *moved += usize::from(on_topic.place() == GroupPlace::Mirror);
     }
     counts
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use strum::VariantArray;
 
-use crate::migrate::groups::Place;
+use crate::migrate::groups::GroupPlace;
 
 #[derive(
     Clone,
@@ -91,7 +91,7 @@ pub(crate) struct GroupStatus {
     pub group: String,
     /// Its name on the mirrors.
     pub to_group: String,
-    pub place: Place,
+    pub place: GroupPlace,
     pub members: Option<usize>,
     pub lag: Option<u64>,
     /// Whether `groups.sync` keeps offsets for it on the mirrors.

@@ -37,7 +37,7 @@ pub(crate) struct VerifyOptions {
     pub as_promoted: bool,
 }
 
-type Positions = HashMap<Partition, Position>;
+type ByPartition = HashMap<Partition, Position>;
 
 pub(crate) fn run(
     migration: &Migration,
@@ -111,7 +111,7 @@ pub(crate) fn run(
 }
 
 /// Where the topology starts each partition when it has no offset.
-fn first_positions(migration: &Migration) -> Result<Positions> {
+fn first_positions(migration: &Migration) -> Result<ByPartition> {
     let job = migration.job();
     let mut firsts = job.first_positions(migration.clusters(), &migration.source_partitions())?;
     if job.settings.tuning.start_at == StartAt::Latest {
@@ -126,13 +126,13 @@ fn first_positions(migration: &Migration) -> Result<Positions> {
 
 fn windows(
     migration: &Migration,
-    firsts: &Positions,
+    firsts: &ByPartition,
     options: VerifyOptions,
 ) -> Result<HashMap<Partition, Range<Position>>> {
     let partitions = migration.source_partitions();
     let at = |time: Option<i64>| match time {
         Some(millis) => migration.clusters().source.positions(&partitions, Lookup::Time(millis)),
-        None => Ok(Positions::new()),
+        None => Ok(ByPartition::new()),
     };
     let (since, until) = (at(options.since)?, at(options.until)?);
     let mut windows = HashMap::new();
@@ -161,7 +161,7 @@ fn committed_by_now(
 /// Comes last, so that it includes what was written during the audit.
 fn count_pending(
     migration: &Migration,
-    firsts: &Positions,
+    firsts: &ByPartition,
     report: &mut AuditReport,
 ) -> Result<()> {
     let (source, partitions) = (&migration.clusters().source, migration.source_partitions());

@@ -10,10 +10,11 @@ use crate::mirror::log::Log;
 use crate::mirror::promise::Guarantee;
 use crate::mirror::recent_ids::RecentIds;
 use crate::mirror::testing::{
-    COMPACTED, NOW_MS, Topics, Untidiness, order, processor, seeds, untidy_topics,
+    COMPACTED, NOW_MS, Topics, Untidiness, order, processor, untidy_topics,
 };
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Header, Position, Record};
+use crate::seeds::seeds;
 use crate::topology::Outcome;
 
 const MIRRORS: u64 = seeds(10_000);
@@ -144,6 +145,8 @@ impl Case {
         let [earlier, later] = &mut self.topics.logs.mirror.records[index..index + 2] else {
             unreachable!()
         };
+        // A tombstone's first copy may have been cleaned, so a late one counts as a duplicate.
+        earlier.value.as_ref()?;
         std::mem::swap(earlier, later);
         std::mem::swap(&mut earlier.offset, &mut later.offset);
         Some((Kind::Reordered, Some(offset)))

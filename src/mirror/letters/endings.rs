@@ -14,7 +14,7 @@ const NO_TIMESTAMP: i64 = -1;
 /// An offset can get another dead letter after the source is created again or cut back. The
 /// timestamps keep that one from passing for ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
+pub(crate) struct LetterRun {
     pub offsets: Range<i64>,
     /// Of the source records.
     pub timestamps: RangeInclusive<i64>,
@@ -23,7 +23,7 @@ pub(crate) struct Run {
 /// Joins dead letters into runs, in the order of their source offsets.
 #[derive(Default)]
 pub(crate) struct RunBuilder {
-    runs: Vec<Run>,
+    runs: Vec<LetterRun>,
     may_extend_last: bool,
 }
 
@@ -40,13 +40,13 @@ impl RunBuilder {
             }
             _ => {
                 let timestamps = timestamp..=timestamp;
-                self.runs.push(Run { offsets: offset..offset + 1, timestamps });
+                self.runs.push(LetterRun { offsets: offset..offset + 1, timestamps });
             }
         }
         self.may_extend_last = !shares_offset;
     }
 
-    pub fn runs(&self) -> &[Run] {
+    pub fn runs(&self) -> &[LetterRun] {
         &self.runs
     }
 }
@@ -56,7 +56,7 @@ impl RunBuilder {
 pub(crate) struct RunSet(RangeMap<i64, Vec<RangeInclusive<i64>>>);
 
 impl RunSet {
-    pub fn insert(&mut self, Run { offsets, timestamps }: Run) {
+    pub fn insert(&mut self, LetterRun { offsets, timestamps }: LetterRun) {
         if offsets.is_empty() {
             return;
         }
@@ -116,7 +116,7 @@ mod tests {
 
         let mut set = RunSet::default();
         builder.runs().iter().for_each(|run| set.insert(run.clone()));
-        set.insert(Run { offsets: 0..2, timestamps: 500..=500 });
+        set.insert(LetterRun { offsets: 0..2, timestamps: 500..=500 });
         for (offset, timestamp) in [(1, 10), (1, 500), (2, 90), (3, 12)] {
             assert!(set.contains(offset, Some(timestamp)));
         }

@@ -15,7 +15,7 @@ use anyhow::Result;
 use rangemap::RangeSet;
 
 use self::endings::RunSet;
-pub(crate) use self::endings::{Endings, Run, RunBuilder};
+pub(crate) use self::endings::{Endings, LetterRun, RunBuilder};
 pub(crate) use self::letter::LetterState;
 use self::letter::{Horizon, KeyHistory, Letter};
 use super::identity::Fingerprint;

@@ -10,8 +10,8 @@ fn keyed(key: &str, serial: i64) -> Record<'static> {
     order(serial).with_key(key).with_timestamp(1000 + serial)
 }
 
-fn run_of(offset: i64, timestamp: i64) -> Run {
-    Run { offsets: only(offset), timestamps: timestamp..=timestamp }
+fn run_of(offset: i64, timestamp: i64) -> LetterRun {
+    LetterRun { offsets: only(offset), timestamps: timestamp..=timestamp }
 }
 
 #[test]

@@ -7,9 +7,10 @@ use rangemap::RangeSet;
 use super::{Translated, Translator};
 use crate::mirror::log::Log;
 use crate::mirror::testing::{
-    COMPACTED, DROP_HEADER, MemoryLog, Topics, Untidiness, order, processor, seeds, untidy_topics,
+    COMPACTED, DROP_HEADER, MemoryLog, Topics, Untidiness, order, processor, untidy_topics,
 };
 use crate::record::{Position, Record};
+use crate::seeds::seeds;
 
 const SEEDS: u64 = seeds(400);
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use self::send::Sender;
-use super::attempt::Attempt;
 use super::mended::Mended;
+use super::outcome::ReplayOutcome;
 use super::selection::Selection;
 use crate::batch::Codec;
 use crate::clock::now_ms;
@@ -36,7 +36,7 @@ pub(super) const POINTER_IS_VOID: &str =
 #[derive(Default)]
 pub(crate) struct ReplayOptions {
     pub is_dry_run: bool,
-    /// Also send those whose outcome would be [`Attempt::Unknown`].
+    /// Also send those whose outcome would be [`ReplayOutcome::Unknown`].
     pub sends_unknown: bool,
     pub sends_dismissed: bool,
     /// Only the dead letters of these are sent.
@@ -54,7 +54,7 @@ pub(super) struct Tried<'a> {
     pub shares_offset: bool,
     /// What the state topic knew about its partition beforehand.
     pub endings: &'a Endings,
-    pub attempt: Attempt,
+    pub outcome: ReplayOutcome,
 }
 
 /// A dead letter that was chosen.
@@ -157,7 +157,7 @@ impl<'m> Replayer<'m> {
             self.read_uncommitted(&mut turn, &chosen)?;
             for (id, chosen) in &chosen {
                 let letter = DeadLetter::read(&chosen.record).expect("it was read before");
-                let attempt = self.try_letter(&mut turn, *id, &letter, chosen)?;
+                let outcome = self.try_letter(&mut turn, *id, &letter, chosen)?;
                 visit(Tried {
                     topic,
                     letter: &letter,
@@ -165,7 +165,7 @@ impl<'m> Replayer<'m> {
                     edit: chosen.edit,
                     shares_offset: turn.letters.count_at(id.offset()) > 1,
                     endings: turn.letters.endings(),
-                    attempt,
+                    outcome,
                 })?;
             }
         }
@@ -193,40 +193,42 @@ impl<'m> Replayer<'m> {
         id: LetterId,
         letter: &DeadLetter,
         chosen: &Chosen,
-    ) -> Result<Attempt> {
-        if let Some(attempt) = self.why_not_to_send(turn, id) {
-            return Ok(attempt);
+    ) -> Result<ReplayOutcome> {
+        if let Some(outcome) = self.why_not_to_send(turn, id) {
+            return Ok(outcome);
         }
         let mirrored = match self.normalize(turn, letter, chosen)? {
             Ok(mirrored) => mirrored,
-            Err(attempt) => return Ok(attempt),
+            Err(outcome) => return Ok(outcome),
         };
         if self.options.is_dry_run {
-            return Ok(Attempt::WouldReplay);
+            return Ok(ReplayOutcome::WouldReplay);
         }
         if !turn.topic.is_table() {
             return self.sender.deliver(turn.topic, &mirrored);
         }
         turn.letters.catch_up(&mut self.logs, &mut turn.processor)?;
-        if let Some(attempt) = self.why_not_to_send(turn, id) {
-            return Ok(attempt);
+        if let Some(outcome) = self.why_not_to_send(turn, id) {
+            return Ok(outcome);
         }
         self.sender.deliver_to_table(turn.topic, &mirrored, &mut self.logs, turn.letters)
     }
 
-    fn why_not_to_send(&self, turn: &Turn, id: LetterId) -> Option<Attempt> {
+    fn why_not_to_send(&self, turn: &Turn, id: LetterId) -> Option<ReplayOutcome> {
         match turn.letters.state(id) {
-            LetterState::Delivered => return Some(Attempt::AlreadyMirrored),
-            LetterState::Superseded => return Some(Attempt::Superseded),
-            LetterState::Dismissed => return Some(Attempt::Dismissed),
-            LetterState::Filtered => return Some(Attempt::Filtered),
-            LetterState::Unknown if !self.options.sends_unknown => return Some(Attempt::Unknown),
+            LetterState::Delivered => return Some(ReplayOutcome::AlreadyMirrored),
+            LetterState::Superseded => return Some(ReplayOutcome::Superseded),
+            LetterState::Dismissed => return Some(ReplayOutcome::Dismissed),
+            LetterState::Filtered => return Some(ReplayOutcome::Filtered),
+            LetterState::Unknown if !self.options.sends_unknown => {
+                return Some(ReplayOutcome::Unknown);
+            }
             LetterState::Open | LetterState::Unknown => {}
         }
         let may_be_read_again = turn.topic.source.is_present()
             && !turn.committed.has_passed(id.offset())
             && !turn.letters.is_of_earlier_source(id);
-        may_be_read_again.then_some(Attempt::NotCommitted)
+        may_be_read_again.then_some(ReplayOutcome::NotCommitted)
     }
 
     /// The mirror record that today's topology makes of a dead letter, or why there is none.
@@ -235,9 +237,12 @@ impl<'m> Replayer<'m> {
         Turn { topic, processor, .. }: &mut Turn,
         letter: &DeadLetter,
         Chosen { record, edit }: &Chosen,
-    ) -> Result<Result<Record<'static>, Attempt>> {
+    ) -> Result<Result<Record<'static>, ReplayOutcome>> {
         let failing = |message: &str| {
-            Ok(Err(Attempt::StillFailing { reason: letter.reason.into(), message: message.into() }))
+            Ok(Err(ReplayOutcome::StillFailing {
+                reason: letter.reason.into(),
+                message: message.into(),
+            }))
         };
         let original = original_of(letter, topic, &mut self.pointed_to)?;
         let edit = edit.filter(|edit| Some(*edit) != original.as_ref());
@@ -246,17 +251,17 @@ impl<'m> Replayer<'m> {
         if topic.is_table() && key.is_some() && key != source.key.as_ref() {
             return failing("the topic is compacted, so a mended record must keep its key");
         }
-        let processed = processor.process(source, |outcome| match outcome {
+        let processed = processor.process(source, |processed| match processed {
             Outcome::Mirror(mirrored, facts) => Ok((mirrored.into_owned(), facts)),
             Outcome::DeadLetter(defect) => Err(defect.into()),
-            Outcome::Filtered(_) => Err(Attempt::Filtered),
+            Outcome::Filtered(_) => Err(ReplayOutcome::Filtered),
         })?;
         let (mut mirrored, facts) = match processed {
             Ok(processed) => processed,
-            Err(Attempt::Filtered) if edit.is_some() => {
+            Err(ReplayOutcome::Filtered) if edit.is_some() => {
                 return failing("the topology filters the mended record out; dismiss it instead");
             }
-            Err(attempt) => return Ok(Err(attempt)),
+            Err(outcome) => return Ok(Err(outcome)),
         };
         mirrored.headers.push(Header::named(REPLAY_HEADER, Provenance::of(record).to_bytes()));
         mirrored.headers.extend(edit.map(|_| Header::new(MENDED_HEADER, "true")));

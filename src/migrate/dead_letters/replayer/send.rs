@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail};
 
 use crate::batch::Codec;
-use crate::kafka::{Delivery, KafkaLog, Producer};
-use crate::migrate::dead_letters::attempt::Attempt;
+use crate::kafka::{DeliveryEnd, KafkaLog, Producer};
+use crate::migrate::dead_letters::outcome::ReplayOutcome;
 use crate::migrate::migration::Migration;
 use crate::migrate::state::Lock;
 use crate::mirror::{Letters, Log, Logs, SourceTopic};
@@ -27,7 +27,7 @@ impl<'a> Sender<'a> {
     }
 
     /// One at a time, so that a rejection is known to be this record's and takes no other with it.
-    pub fn deliver(&mut self, topic: &SourceTopic, record: &Record) -> Result<Attempt> {
+    pub fn deliver(&mut self, topic: &SourceTopic, record: &Record) -> Result<ReplayOutcome> {
         let cannot_write = |why: &dyn std::fmt::Display| {
             let mirror = &topic.route.mirror;
             format!("cannot write to `{mirror}`: {why}. It is safe to run the replay again")
@@ -36,8 +36,8 @@ impl<'a> Sender<'a> {
         for codec in self.codecs(topic) {
             let is_allowed = || self.lock.is_none_or(Lock::is_held);
             match self.producer.deliver_while(&is_allowed, std::slice::from_ref(record), codec) {
-                Ok(Delivery::Acknowledged) => return Ok(Attempt::Replayed),
-                Ok(Delivery::GivenUp) => bail!(cannot_write(&Lock::why_lapsed())),
+                Ok(DeliveryEnd::Acknowledged) => return Ok(ReplayOutcome::Replayed),
+                Ok(DeliveryEnd::GivenUp) => bail!(cannot_write(&Lock::why_lapsed())),
                 Err(error) => reason = error.rejection().with_context(|| cannot_write(&error))?,
             }
             if reason != Reason::RecordTooLarge {
@@ -55,8 +55,8 @@ impl<'a> Sender<'a> {
         record: &Record,
         logs: &mut Logs<KafkaLog>,
         letters: &mut Letters,
-    ) -> Result<Attempt> {
-        let attempt = self.deliver(topic, record)?;
+    ) -> Result<ReplayOutcome> {
+        let outcome = self.deliver(topic, record)?;
         let mut restored = None;
         while let Some(newer) = overwritten(logs, letters, record, restored.as_ref())? {
             let (mirror, offset) = (&topic.route.mirror, newer.offset);
@@ -64,12 +64,12 @@ impl<'a> Sender<'a> {
                 topic = &*topic.route.source,
                 "a newer value arrived at offset {offset} of `{mirror}` during a replay, and is written again after it"
             );
-            if let Attempt::StillFailing { message, .. } = self.deliver(topic, &newer)? {
+            if let ReplayOutcome::StillFailing { message, .. } = self.deliver(topic, &newer)? {
                 bail!("cannot restore offset {offset} of `{mirror}`: {message}");
             }
             restored = Some(newer);
         }
-        Ok(attempt)
+        Ok(outcome)
     }
 
     /// What to try in turn. A dead letter does not tell its source's codec, and a large record may

@@ -1,0 +1,185 @@
+//! Whether a task wants records, and what it does with a fetch's answer.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Task;
+use super::parts::intake::Intake;
+use super::parts::partitions::TopicRole;
+use super::parts::pipe::AfterDrain;
+use super::state::State;
+use crate::batch::{BatchReader, Visit};
+use crate::engine::clock::Clock;
+use crate::engine::condition::PauseCause;
+use crate::engine::context::Context;
+use crate::engine::io::RequestId;
+use crate::engine::memory::{Reservation, Traffic};
+use crate::protocol::{BrokerId, Code, FetchPartition, Fetched, KafkaError};
+use crate::record::Position;
+
+/// How long a partition that is starting is expected soon.
+const START_TIME: Duration = Duration::from_secs(1);
+
+pub enum FetchNeed {
+    Now(Traffic),
+    /// It will want records before a long wait at the broker would be over.
+    Soon,
+    None,
+}
+
+impl Task {
+    /// The leader, or the follower that the leader has named.
+    pub fn fetch_broker(&self, clock: &Clock) -> Option<BrokerId> {
+        let leader = self.partitions.leader(TopicRole::Source)?;
+        let follower = self.state.pipe().and_then(|pipe| pipe.intake.follower(clock));
+        Some(follower.unwrap_or(leader.broker))
+    }
+
+    /// Where it waits for a retry, it asks for a turn at that time.
+    pub fn fetch_need(&self, context: &mut Context) -> FetchNeed {
+        let pipe = match self.state.get() {
+            State::Running(pipe) => pipe,
+            State::Starting(starting) if context.clock.since(starting.since()) < START_TIME => {
+                return FetchNeed::Soon;
+            }
+            _ => return FetchNeed::None,
+        };
+        let intake = &pipe.intake;
+        if intake.is_finished() || intake.is_asked() || pipe.after_drain.is_some() {
+            return FetchNeed::None;
+        }
+        if !pipe.source_retry.is_due_or_wake(&mut context.clock) {
+            return FetchNeed::None;
+        }
+        if self.has_nowhere_to_write() {
+            // It still fetches once, to learn how old its backlog is.
+            let is_age_unknown =
+                self.next_timestamp.is_none() && self.end.is_past(intake.bookmark().position);
+            let may_fetch =
+                !intake.is_holding() && context.memory.has_room_to_fetch(Traffic::Backlog);
+            return if is_age_unknown && may_fetch {
+                FetchNeed::Now(intake.traffic())
+            } else {
+                FetchNeed::None
+            };
+        }
+        let is_failing = pipe.target_retry.is_failing() && !pipe.outflow.is_empty();
+        if is_failing || !pipe.target_retry.is_due_or_wake(&mut context.clock) {
+            return FetchNeed::None;
+        }
+        if intake.parked_since().is_some() && !intake.has_inbox() {
+            return FetchNeed::None;
+        }
+        let has_room = context.memory.has_room_to_fetch(intake.traffic());
+        if intake.is_holding() || !has_room || !self.positions.may_write(context) {
+            return FetchNeed::Soon;
+        }
+        FetchNeed::Now(intake.traffic())
+    }
+
+    /// When it last got records, or had some processed. Partitions take turns by it.
+    pub fn served_at(&self) -> Duration {
+        self.intake().served_at()
+    }
+
+    /// Whether the last fetch had no room for its first batch.
+    pub fn was_crowded_out(&self) -> bool {
+        self.intake().was_crowded_out()
+    }
+
+    pub fn avoids_followers(&self, clock: &Clock) -> bool {
+        self.intake().avoids_followers(clock)
+    }
+
+    /// What a fetch of about `max_bytes` would bring.
+    pub fn expected_bytes(&self, max_bytes: usize) -> usize {
+        self.intake().waiting_bytes().min(self.intake().fetch_bytes(max_bytes))
+    }
+
+    /// Gives its part of the request with this id.
+    pub fn begin_fetch(&mut self, id: RequestId, max_bytes: usize) -> FetchPartition {
+        let intake = &mut self.state.pipe_mut().expect("it wants records").intake;
+        intake.ask(id);
+        FetchPartition {
+            partition: self.partition.clone(),
+            topic_id: self
+                .partitions
+                .get(TopicRole::Source)
+                .and_then(|known| known.topic_id().cloned()),
+            leader_epoch: intake.leader_epoch(),
+            position: intake.bookmark().position,
+            max_bytes: intake.fetch_bytes(max_bytes),
+        }
+    }
+
+    /// Returns whether this fetch was its own. One from before a rewind is not.
+    pub fn end_fetch(&mut self, id: RequestId) -> bool {
+        self.state.pipe_mut().is_some_and(|pipe| pipe.intake.take_request(id))
+    }
+
+    /// A broker gives the partition that a request names first a batch, if it has one.
+    pub fn on_fetched(
+        &mut self,
+        context: &mut Context,
+        reader: &mut BatchReader,
+        fetched: Fetched,
+        memory: &Rc<Reservation>,
+        was_named_first: bool,
+    ) {
+        let has_nowhere_to_write = self.has_nowhere_to_write();
+        let Some(pipe) = self.state.pipe_mut() else { return };
+        let clock = &context.clock;
+        // A follower's end may be old, so the leader's is asked for instead.
+        if pipe.intake.follower(clock).is_none() && fetched.preferred_replica.is_none() {
+            self.end.see(clock, fetched.high_watermark);
+        }
+        self.end.see_stable_end(clock, fetched.stable_end, fetched.high_watermark);
+        if has_nowhere_to_write {
+            pipe.source_retry.clear();
+            let timestamp = self.first_timestamp(reader, fetched);
+            self.next_timestamp = timestamp.or(Some(clock.now().epoch_millis()));
+            return;
+        }
+        pipe.intake.receive(clock, fetched, memory);
+        if was_named_first && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none()
+        {
+            let position = pipe.intake.bookmark().position;
+            let what = format!("the leader gives no whole batch at offset {position}");
+            pipe.source_retry.note_setback(context, &self.partition, PauseCause::Source, &what);
+        } else if !pipe.source_retry.condition().is_paused_by(PauseCause::Schema) {
+            pipe.source_retry.clear();
+        }
+    }
+
+    pub fn on_fetch_failed(&mut self, context: &mut Context, error: &KafkaError) {
+        let Some(pipe) = self.state.pipe_mut() else { return };
+        if !pipe.intake.leave_follower(&context.clock) {
+            match error.code() {
+                Some(Code::OffsetOutOfRange) => {
+                    _ = pipe.after_drain.get_or_insert(AfterDrain::Restart)
+                }
+                Some(Code::ThrottlingQuotaExceeded) => {}
+                _ => {
+                    self.end.forget();
+                    self.partitions.forget_leader(TopicRole::Source);
+                }
+            }
+        }
+        pipe.source_retry.note_error(context, &self.partition, PauseCause::Source, error);
+    }
+
+    fn first_timestamp(&self, reader: &mut BatchReader, mut fetched: Fetched) -> Option<i64> {
+        let (mut bookmark, mut timestamp) = (self.intake().bookmark(), None);
+        let records = &mut fetched.records;
+        // A batch that cannot be read halts the partition once it is processed.
+        _ = reader.read(records, &self.partition, &mut bookmark, Position::MAX, |record, _| {
+            timestamp = record.timestamp;
+            Visit::Left
+        });
+        timestamp
+    }
+
+    fn intake(&self) -> &Intake {
+        &self.state.pipe().expect("only a running partition takes records in").intake
+    }
+}

@@ -1,0 +1,111 @@
+//! One assigned partition.
+//!
+//! A task sends nothing. Each file here answers the module that makes one kind of request for all
+//! tasks together: it says what the task wants, and takes in the answer. A record passes through
+//! `fetch`, `process`, `write` and `commit`.
+
+mod parts;
+mod state;
+
+mod lifecycle;
+
+mod commit;
+mod fetch;
+mod leaders;
+mod lookback;
+mod process;
+mod start;
+mod status;
+mod write;
+
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub(super) use self::commit::AbortedWhile;
+pub(super) use self::fetch::FetchNeed;
+pub(super) use self::leaders::END_REFRESH;
+use self::parts::build::BuildHistory;
+use self::parts::partitions::{Partitions, TopicRole};
+use self::parts::positions::Positions;
+use self::parts::retry::Retry;
+use self::parts::source_end::SourceEnd;
+pub(super) use self::parts::starting::Question;
+use self::parts::starting::Starting;
+pub(super) use self::start::{StartAnswer, StartRequest};
+use self::state::TaskState;
+pub(super) use self::status::WorkerHealth;
+use super::condition::Condition;
+use super::context::Context;
+use crate::mirror::SourceTopic;
+use crate::record::Partition;
+use crate::topology::Processor;
+
+/// By source partition.
+pub(super) type Tasks = BTreeMap<Partition, Task>;
+
+/// What the partitions of one source topic share.
+#[derive(Clone)]
+pub(super) struct SharedTopic {
+    pub topic: Rc<SourceTopic>,
+    pub processor: Rc<RefCell<Processor>>,
+}
+
+pub(super) struct Task {
+    partition: Partition,
+    state: TaskState,
+    /// `None` until a view has described the topic.
+    shared: Option<SharedTopic>,
+    partitions: Partitions,
+    /// What the last view of the topics says, whatever the records are.
+    in_view: Condition,
+    positions: Positions,
+    history: BuildHistory,
+    end: SourceEnd,
+    /// Transactions in a row that were aborted because its batches were not acknowledged.
+    late_transactions: u32,
+    /// The wait that follows such an abort. The next pipe takes it over.
+    next_target_retry: Retry,
+    /// The timestamp of the record that is next, or of one close before it.
+    next_timestamp: Option<i64>,
+    behind_since_ms: Option<i64>,
+}
+
+impl Task {
+    pub fn new(context: &Context, partition: Partition) -> Self {
+        Self {
+            partition,
+            state: TaskState::new(Starting::new(context, false)),
+            shared: None,
+            partitions: Partitions::default(),
+            in_view: Condition::Flowing,
+            positions: Positions::default(),
+            history: BuildHistory::default(),
+            end: SourceEnd::default(),
+            late_transactions: 0,
+            next_target_retry: Retry::default(),
+            next_timestamp: None,
+            behind_since_ms: None,
+        }
+    }
+
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    pub fn shared(&self) -> Option<&SharedTopic> {
+        self.shared.as_ref()
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.partitions.get(TopicRole::Source).is_some()
+    }
+
+    /// Whether it has batches that are built and not yet acknowledged.
+    pub fn is_busy(&self) -> bool {
+        self.state.pipe().is_some_and(|pipe| !pipe.outflow.is_empty())
+    }
+}

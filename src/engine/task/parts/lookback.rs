@@ -1,0 +1,243 @@
+//! What an earlier owner has already written for records that it did not get to commit.
+//!
+//! A record is skipped only if the very same record is found, so this can save a write but never
+//! lose one. Skipping up to the highest offset found would lose a record that was refused, and
+//! whose dead letter was still to come.
+
+use std::collections::VecDeque;
+
+use super::partitions::{KnownPartition, Partitions, TopicRole};
+use crate::batch::{BatchReader, Storage, Visit};
+use crate::engine::io::RequestId;
+use crate::mirror::{Fingerprint, Origin};
+use crate::protocol::{Fetched, Floors};
+use crate::record::dead_letter::DeadLetter;
+use crate::record::{Bookmark, Partition, Position, Reason, Record};
+
+const MIN_PAGE_ENTRIES: usize = 64;
+/// Others may have written much since the floor, as to a shared dead-letter topic. Past this much
+/// of that, a duplicate is cheaper than the wait.
+const MAX_FOREIGN_BYTES: usize = 64 << 20;
+
+/// An output record that names the source partition.
+#[derive(Clone, Copy)]
+pub struct Written {
+    pub source_offset: i64,
+    /// In the output.
+    pub position_after: Position,
+    /// Of a dead letter.
+    pub reason: Option<Reason>,
+    /// `None` for a dead letter that only points to its record.
+    fingerprint: Option<Fingerprint>,
+    /// `None` where the broker has replaced it.
+    timestamp: Option<Option<i64>>,
+}
+
+impl Written {
+    /// `record` is the mirror record, or for a dead letter the source record.
+    pub fn is_same_as(&self, record: &Record) -> bool {
+        self.fingerprint.is_none_or(|known| {
+            known == Fingerprint::of(record)
+                && self.timestamp.is_none_or(|at| at == record.timestamp)
+        })
+    }
+}
+
+pub enum Ahead {
+    /// The output must be read further first.
+    Unread,
+    Nothing,
+    Written(Written),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Paging {
+    Idle,
+    Wanted,
+    Asked(RequestId),
+    /// All that will be read has been.
+    Read,
+}
+
+pub struct Lookback {
+    output: TopicRole,
+    paging: Paging,
+    bookmark: Bookmark,
+    /// Fixed by the first page, which comes before this owner's first write.
+    end: Option<Position>,
+    entries: VecDeque<Written>,
+    is_table: bool,
+    foreign_bytes: usize,
+}
+
+impl Lookback {
+    /// Nothing is read until a record asks for it, so an idle partition costs nothing.
+    fn new(output: TopicRole, known: Option<&KnownPartition>, floor: Option<Position>) -> Self {
+        let is_possible = floor.is_some() && known.is_some_and(KnownPartition::may_read);
+        Self {
+            output,
+            paging: if is_possible { Paging::Idle } else { Paging::Read },
+            bookmark: Bookmark::at(floor.unwrap_or_default()),
+            end: None,
+            entries: VecDeque::new(),
+            is_table: known.is_some_and(|known| known.limits().is_compacted()),
+            foreign_bytes: 0,
+        }
+    }
+
+    /// Drops the entries before this source offset, and gives the first that is left. If the output
+    /// must be read further for that, a page is wanted from now on.
+    #[inline]
+    pub fn advance_to(&mut self, offset: i64) -> Ahead {
+        while self.entries.front().is_some_and(|entry| entry.source_offset < offset) {
+            self.entries.pop_front();
+        }
+        match (self.entries.front(), self.paging) {
+            (Some(entry), paging) if paging == Paging::Read || !self.is_table => {
+                Ahead::Written(*entry)
+            }
+            (_, Paging::Read) => Ahead::Nothing,
+            (_, Paging::Idle) => {
+                self.paging = Paging::Wanted;
+                Ahead::Unread
+            }
+            _ => Ahead::Unread,
+        }
+    }
+
+    /// Ends the comparison. Every record from here on is written.
+    #[inline]
+    pub fn end(&mut self) {
+        if self.paging != Paging::Read || self.entries.capacity() > 0 {
+            self.paging = Paging::Read;
+            self.entries = VecDeque::new();
+        }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.paging, Paging::Wanted | Paging::Asked(_))
+    }
+
+    /// Where the next page starts, if one is wanted.
+    pub fn wanted(&self) -> Option<Position> {
+        (self.paging == Paging::Wanted).then_some(self.bookmark.position)
+    }
+
+    pub fn ask(&mut self, id: RequestId) {
+        assert!(self.paging == Paging::Wanted, "only a page that is wanted is asked for");
+        self.paging = Paging::Asked(id);
+    }
+
+    /// Returns whether this request was its own. It is then wanted again until a page is given.
+    pub fn take_request(&mut self, id: RequestId) -> bool {
+        let is_own = self.paging == Paging::Asked(id);
+        if is_own {
+            self.paging = Paging::Wanted;
+        }
+        is_own
+    }
+
+    /// Keeps entries worth at most `max_bytes`. Returns whether the page brought anything.
+    pub fn read_page(
+        &mut self,
+        reader: &mut BatchReader,
+        (source, output): (&Partition, &Partition),
+        mut page: Fetched,
+        max_bytes: usize,
+    ) -> bool {
+        let max_entries = MIN_PAGE_ENTRIES.max(max_bytes / size_of::<Written>());
+        let end = *self.end.get_or_insert(page.stable_end);
+        let mut bookmark = self.bookmark;
+        let result =
+            reader.read(&mut page.records, output, &mut bookmark, end, |record, storage| {
+                if self.entries.len() >= max_entries {
+                    return Visit::Left;
+                }
+                match self.entry_of(record, storage, source) {
+                    Some(entry) => self.push(entry),
+                    None => self.foreign_bytes += record.size() + 100,
+                }
+                Visit::Taken
+            });
+        let has_moved = bookmark != self.bookmark;
+        self.bookmark = bookmark;
+        let is_table_too_long = self.is_table && self.entries.len() >= max_entries;
+        if bookmark.position >= end {
+            self.paging = Paging::Read;
+        } else if result.is_err() || is_table_too_long || self.foreign_bytes > MAX_FOREIGN_BYTES {
+            self.end();
+        } else if has_moved {
+            self.paging = Paging::Idle;
+        }
+        self.paging != Paging::Wanted
+    }
+
+    /// Whether it may still hold something for a record at or after `position`.
+    pub fn reaches(&self, position: Position) -> bool {
+        let is_ahead = |entry: &Written| !position.has_passed(entry.source_offset);
+        self.paging != Paging::Read || self.entries.back().is_some_and(is_ahead)
+    }
+
+    fn push(&mut self, entry: Written) {
+        // The letter of a record that the mirror refused comes after those of later records.
+        if self.output == TopicRole::DeadLetters {
+            let at =
+                self.entries.partition_point(|other| other.source_offset <= entry.source_offset);
+            return self.entries.insert(at, entry);
+        }
+        let is_superseded = |last: &Written| last.source_offset >= entry.source_offset;
+        // In a table the last copy counts. Whatever a late copy may have overwritten must be written
+        // again, which is why a table is read to its end before anything is skipped.
+        while self.is_table && self.entries.back().is_some_and(is_superseded) {
+            self.entries.pop_back();
+        }
+        if !self.entries.back().is_some_and(is_superseded) {
+            self.entries.push_back(entry);
+        }
+    }
+
+    /// `None` for a replay, and for a record of another source.
+    fn entry_of(&self, record: &Record, storage: Storage, source: &Partition) -> Option<Written> {
+        let entry = |source_offset, compared: Option<&Record>| Written {
+            source_offset,
+            position_after: Position::after(record.offset),
+            reason: None,
+            fingerprint: compared.map(Fingerprint::of),
+            timestamp: compared.filter(|_| !storage.has_append_time).map(|found| found.timestamp),
+        };
+        if self.output == TopicRole::DeadLetters {
+            let letter = DeadLetter::read(record)?;
+            let reason = Reason::named(letter.reason)?;
+            let found = entry(letter.source.offset_in(source)?, letter.original().as_ref());
+            return Some(Written { reason: Some(reason), ..found });
+        }
+        let origin = Origin::of(record, source).filter(|origin| !origin.is_replay())?;
+        Some(entry(origin.offset(), Some(record)))
+    }
+}
+
+pub struct Lookbacks {
+    pub mirror: Lookback,
+    pub dead_letters: Lookback,
+}
+
+impl Lookbacks {
+    pub fn new(partitions: &Partitions, floors: Floors) -> Self {
+        let from = |output, floor| Lookback::new(output, partitions.get(output), floor);
+        Self {
+            mirror: from(TopicRole::Mirror, floors.mirror),
+            dead_letters: from(TopicRole::DeadLetters, floors.dead_letters),
+        }
+    }
+
+    pub fn of(&mut self, output: TopicRole) -> &mut Lookback {
+        if output == TopicRole::Mirror { &mut self.mirror } else { &mut self.dead_letters }
+    }
+
+    pub fn awaited(&self) -> Option<TopicRole> {
+        [&self.mirror, &self.dead_letters]
+            .into_iter()
+            .find(|one| one.is_awaited())
+            .map(|one| one.output)
+    }
+}

@@ -1,0 +1,160 @@
+//! How far a partition has got, and how much of that its group knows.
+//!
+//! Why nothing is lost: only [`Positions::current`] is ever committed, and it moves past a record
+//! only in [`Positions::advance`], once all that was made of the record is acknowledged.
+
+use std::collections::VecDeque;
+
+use crate::engine::context::Context;
+use crate::engine::events::RecordCounts;
+use crate::engine::memory::Reservation;
+use crate::protocol::{Checkpoint, Floors, MirrorUse};
+use crate::record::{Bookmark, Partition, Position};
+
+#[derive(Default)]
+pub struct Positions {
+    /// `None` while it must be read from the group.
+    current: Option<Checkpoint>,
+    /// What the worker's own group holds, if that is known.
+    committed: Option<Checkpoint>,
+    /// What the source's group holds of it, where the positions are kept on the target.
+    copied: Option<Checkpoint>,
+    /// A new owner compares from the committed floors on, and a crash must not go back to an
+    /// offset from before an accepted gap. So a starting point is committed before any write.
+    must_commit_first: bool,
+    /// Under exactly-once, what is acknowledged and not yet committed.
+    uncommitted: VecDeque<(Position, RecordCounts, Reservation)>,
+}
+
+/// A run of records whose outputs are all acknowledged.
+pub struct Acknowledged {
+    pub end: Bookmark,
+    pub counts: RecordCounts,
+    pub memory: Reservation,
+    /// For each output that holds some of the records, the position after the last.
+    pub floors: Floors,
+    pub has_used_mirror: bool,
+    /// Whether anything was written, rather than found to be there already.
+    pub has_written: bool,
+}
+
+impl Positions {
+    pub fn current(&self) -> Option<&Checkpoint> {
+        self.current.as_ref()
+    }
+
+    pub fn committed(&self) -> Option<&Checkpoint> {
+        self.committed.as_ref()
+    }
+
+    /// Before the first record that readers of the outputs cannot rely on yet.
+    pub fn settled(&self, context: &Context) -> Option<Position> {
+        let committed = self.committed.as_ref().filter(|_| context.tuning.mode.is_transactional());
+        Some(committed.or(self.current.as_ref())?.position)
+    }
+
+    pub fn oldest_timestamp(&self) -> Option<i64> {
+        self.uncommitted.iter().find_map(|(_, counts, _)| counts.first_timestamp)
+    }
+
+    pub fn to_commit(&self) -> Option<&Checkpoint> {
+        self.current.as_ref().filter(|_| self.current != self.committed)
+    }
+
+    pub fn to_copy(&self) -> Option<&Checkpoint> {
+        self.committed.as_ref().filter(|_| self.committed != self.copied)
+    }
+
+    pub fn must_commit_first(&self) -> bool {
+        self.must_commit_first
+    }
+
+    pub fn has_been_copied(&self) -> bool {
+        self.copied.is_some()
+    }
+
+    /// The first copy tells replicas of the other guarantee where the true position is.
+    pub fn may_write(&self, context: &Context) -> bool {
+        !self.must_commit_first
+            && (self.has_been_copied() || !context.tuning.mode.keeps_positions_on_target())
+    }
+
+    /// Takes in what the groups hold. That also tells how a transaction in doubt has ended.
+    pub fn load(&mut self, context: &mut Context, partition: &Partition, found: GroupCheckpoints) {
+        let position = found.committed.as_ref().map(|checkpoint| checkpoint.position);
+        self.settle_before(context, partition, position.unwrap_or_default());
+        let GroupCheckpoints { current, committed, copied } = found;
+        *self = Self { current, committed, copied, ..Self::default() };
+    }
+
+    pub fn start_at(&mut self, checkpoint: Checkpoint) {
+        self.current = Some(checkpoint);
+        self.must_commit_first = self.current != self.committed;
+    }
+
+    pub fn advance(&mut self, context: &mut Context, partition: &Partition, done: Acknowledged) {
+        let current = self.current.as_mut().expect("a running partition has a position");
+        assert!(done.end.position >= current.position, "records are acknowledged in order");
+        current.position = done.end.position;
+        current.leader_epoch = done.end.leader_epoch;
+        if done.has_used_mirror {
+            current.topics.mirror_use = MirrorUse::Used;
+        }
+        current.floors.mirror = done.floors.mirror.or(current.floors.mirror);
+        current.floors.dead_letters = done.floors.dead_letters.or(current.floors.dead_letters);
+        if !context.tuning.mode.is_transactional() {
+            context.observer.settled(&partition.topic, &done.counts, context.clock.now());
+            return;
+        }
+        // A transaction leaves nothing behind for a new owner to compare with.
+        if done.has_written {
+            current.floors = Floors::default();
+        }
+        self.uncommitted.push_back((done.end.position, done.counts, done.memory));
+    }
+
+    pub fn note_committed(
+        &mut self,
+        context: &mut Context,
+        partition: &Partition,
+        checkpoint: Checkpoint,
+    ) {
+        self.settle_before(context, partition, checkpoint.position);
+        self.committed = Some(checkpoint);
+        self.must_commit_first &= self.current != self.committed;
+    }
+
+    pub fn note_copied(&mut self, checkpoint: Checkpoint) {
+        self.copied = Some(checkpoint);
+    }
+
+    /// After a transaction that is known to be aborted.
+    pub fn roll_back(&mut self) {
+        self.current.clone_from(&self.committed);
+        self.must_commit_first = false;
+        self.uncommitted.clear();
+    }
+
+    /// Only the groups can tell from now on.
+    pub fn forget(&mut self) {
+        *self = Self { uncommitted: std::mem::take(&mut self.uncommitted), ..Self::default() };
+    }
+
+    fn settle_before(&mut self, context: &mut Context, partition: &Partition, position: Position) {
+        let count = self.uncommitted.partition_point(|(end, ..)| *end <= position);
+        for (_, counts, _) in self.uncommitted.drain(..count) {
+            context.observer.settled(&partition.topic, &counts, context.clock.now());
+        }
+        if self.uncommitted.is_empty() {
+            self.uncommitted.shrink_to_fit();
+        }
+    }
+}
+
+/// What the groups hold for a partition.
+pub struct GroupCheckpoints {
+    /// The true position.
+    pub current: Option<Checkpoint>,
+    pub committed: Option<Checkpoint>,
+    pub copied: Option<Checkpoint>,
+}

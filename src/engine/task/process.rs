@@ -1,0 +1,87 @@
+//! Runs what a task has fetched through the topology.
+
+use super::Task;
+use super::parts::build::{Allowance, Interruption, SegmentBuilder};
+use super::parts::partitions::TopicRole;
+use super::parts::pipe::AfterDrain;
+use crate::batch::{BatchReader, Compressor};
+use crate::engine::condition::{Halt, HaltCause};
+use crate::engine::context::Context;
+use crate::engine::memory::Traffic;
+
+/// How much of the source a segment has taken.
+pub struct Processed {
+    pub records: usize,
+    pub bytes: u64,
+}
+
+impl Task {
+    /// `Some` if it can process records now. Where a reader waits, it asks for a turn to try again.
+    pub fn processing_need(&self, context: &mut Context) -> Option<Traffic> {
+        let pipe = self.state.pipe().filter(|pipe| pipe.intake.is_holding())?;
+        let is_ready = !pipe.outflow.has_unsent()
+            && pipe.lookbacks.awaited().is_none()
+            && !self.are_outputs_unfit()
+            && TopicRole::OUTPUTS.iter().all(|output| self.partitions.get(*output).is_some())
+            && self.positions.may_write(context)
+            && pipe.intake.has_work_or_wake(&mut context.clock);
+        is_ready.then(|| pipe.intake.traffic())
+    }
+
+    /// Builds at most one segment.
+    pub fn process(
+        &mut self,
+        context: &mut Context,
+        reader: &mut BatchReader,
+        compressor: &mut Compressor,
+        max_records: usize,
+    ) -> Processed {
+        let (Some(pipe), Some(shared)) = (self.state.pipe_mut(), &self.shared) else {
+            unreachable!("only a running partition has records");
+        };
+        let outputs =
+            TopicRole::OUTPUTS.map(|output| self.partitions.get(output).expect("it is ready"));
+        let (start, now) = (pipe.intake.bookmark(), context.clock.elapsed());
+        let consumed_at = pipe.intake.arrived_at().unwrap_or(now);
+        let allowance = Allowance {
+            records: max_records.min(self.history.rejections.max_records_from(start.position)),
+            expected_bytes: pipe.intake.inbox_bytes(),
+        };
+        let codec = shared.topic.route.codec(context.tuning.client.codec);
+        let (history, lookbacks) = (&mut self.history, &mut pipe.lookbacks);
+        let mut builder =
+            SegmentBuilder::new(context, history, lookbacks, outputs, codec, allowance);
+        let mut processor = shared.processor.borrow_mut();
+        let read = pipe.intake.read(now, reader, &self.partition, |record, storage| {
+            builder.add(&mut processor, record, storage)
+        });
+        drop(processor);
+        let built = builder.finish(compressor, pipe.intake.bookmark(), consumed_at);
+
+        let processed = Processed { records: built.records, bytes: built.segment.counts.bytes_in };
+        self.next_timestamp = built.last_timestamp.or(self.next_timestamp);
+        if built.segment.end != start {
+            pipe.outflow.push(&context.clock, built.segment);
+            pipe.source_retry.clear();
+        }
+        let halt = match (built.interruption, read) {
+            (Some(Interruption::ReaderNotReady(record, storage)), _) => {
+                pipe.intake.park(&context.clock, record, storage);
+                None
+            }
+            (Some(Interruption::Halt(halt)), _) => Some(halt),
+            (None, Err(error)) => Some(Halt::new(HaltCause::SourceUnreadable, error)),
+            (None, Ok(())) => None,
+        };
+        if let Some(halt) = halt {
+            pipe.intake.drop_fetched();
+            pipe.after_drain.get_or_insert(AfterDrain::Halt(halt));
+        }
+        if pipe.intake.is_holding() || pipe.after_drain.is_some() {
+            context.clock.wake_at_once();
+        }
+        // A segment with nothing to write is done already.
+        self.advance_past_written(context);
+        processed
+    }
+}

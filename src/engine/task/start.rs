@@ -1,0 +1,214 @@
+//! The questions of a starting task, and what it makes of the answers.
+
+use std::time::Duration;
+
+use super::Task;
+use super::parts::intake::Intake;
+use super::parts::partitions::TopicRole;
+use super::parts::pipe::Pipe;
+use super::parts::rejection::Rejections;
+use super::parts::starting::{Question, Starting, Step};
+use super::state::State;
+use crate::engine::condition::PauseCause;
+use crate::engine::context::Context;
+use crate::engine::io::{Endpoint, Lane, RequestId};
+use crate::mirror::{HistoryQuestion, MirrorHistory};
+use crate::protocol::{Checkpoint, EpochEnd, EpochQuestion, KafkaError, Lookup};
+use crate::record::{Partition, Position};
+
+const OTHER_GUARANTEE_BACKOFF: Duration = Duration::from_secs(1);
+
+pub enum StartRequest {
+    History(Box<HistoryQuestion>),
+    Broker { question: Question, endpoint: Endpoint, partition: Partition, epochs: EpochQuestion },
+}
+
+/// There is one for each kind of [`Question`].
+pub enum StartAnswer {
+    HasMembers(bool),
+    Checkpoint(Option<Checkpoint>),
+    Offset(Option<Position>),
+    EpochEnd(Option<EpochEnd>),
+    History(MirrorHistory),
+}
+
+impl Task {
+    /// Gives the next question, if one is due. Once all are answered, the task runs or halts.
+    pub fn advance_start(&mut self, context: &mut Context) -> Option<StartRequest> {
+        let starting = self.state.starting_mut()?;
+        if starting.asked().is_some() || !starting.retry().is_due_or_wake(&mut context.clock) {
+            return None;
+        }
+        let (topic, source) =
+            (&self.shared.as_ref()?.topic, self.partitions.get(TopicRole::Source)?);
+        if context.tuning.mode.keeps_positions_on_target()
+            && self.partitions.get(TopicRole::Mirror).is_none()
+        {
+            return None;
+        }
+        if let Some(leader) = source.leader() {
+            starting.follow_leader(leader.epoch);
+        }
+        match starting.next_step(context, topic, &self.partitions, self.positions.current()) {
+            Step::Ask(Question::History) => {
+                let [source, mirror] = [TopicRole::Source, TopicRole::Mirror].map(|role| {
+                    starting.span(role, &self.partitions).expect("both logs have been measured")
+                });
+                let topic = (**topic).clone();
+                return Some(StartRequest::History(Box::new(HistoryQuestion {
+                    topic,
+                    source,
+                    mirror,
+                })));
+            }
+            Step::Ask(question) => return self.request_for(context, question),
+            Step::AwaitLeader(role) => {
+                self.partitions.forget_leader(role);
+                let why = self
+                    .partitions
+                    .get(role)
+                    .map(|known| known.why_unwritable())
+                    .unwrap_or_default();
+                starting.retry_mut().note_setback(context, &self.partition, pause_for(role), &why);
+                context.clock.wake_at(starting.retry().due_at());
+            }
+            Step::Decide => self.run_or_halt(context),
+        }
+        None
+    }
+
+    pub fn note_question_asked(&mut self, id: RequestId, question: Question) {
+        self.starting().ask(id, question);
+    }
+
+    /// What it has asked in this request, and under which name.
+    pub fn question_in(&self, id: RequestId) -> Option<(Question, Partition)> {
+        let (_, question) = self.state.starting()?.asked().filter(|(asked, _)| *asked == id)?;
+        Some((question, self.named_partition(question)))
+    }
+
+    pub fn on_start_answer(
+        &mut self,
+        context: &mut Context,
+        answer: Result<StartAnswer, KafkaError>,
+    ) {
+        let question = self.starting().take_question().expect("it has asked");
+        // A dead-letter partition that is away must not keep the mirror waiting.
+        let answer = match (question, answer) {
+            (Question::Offset(TopicRole::DeadLetters, _), Err(_)) => StartAnswer::Offset(None),
+            (_, Ok(answer)) => answer,
+            (_, Err(error)) => return self.on_start_error(context, question, &error),
+        };
+        let starting = self.state.starting_mut().expect("it has asked");
+        starting.retry_mut().clear();
+        match (question, answer) {
+            (_, StartAnswer::HasMembers(false)) => starting.note_other_group_empty(),
+            (Question::Members(role), StartAnswer::HasMembers(true)) => {
+                let why = format!(
+                    "replicas with the other guarantee are still in the group `{}`; this goes on when they have stopped",
+                    context.group_name(role)
+                );
+                let cause = PauseCause::OtherGuarantee;
+                starting.retry_mut().pause_for(&context.clock, OTHER_GUARANTEE_BACKOFF, cause, why);
+            }
+            (Question::Checkpoint(role), StartAnswer::Checkpoint(checkpoint)) => {
+                if let Some(found) = starting.note_checkpoint(context, role, checkpoint) {
+                    self.positions.load(context, &self.partition, found);
+                }
+            }
+            (Question::Offset(role, lookup), StartAnswer::Offset(position)) => {
+                if let (TopicRole::Source, Lookup::HighWatermark, Some(end)) =
+                    (role, lookup, position)
+                {
+                    self.end.see(&context.clock, end);
+                }
+                starting.note_offset(role, lookup, position);
+            }
+            (_, StartAnswer::EpochEnd(end)) => starting.note_epoch_end(end),
+            (_, StartAnswer::History(history)) => starting.note_history(history),
+            _ => unreachable!("an answer is of its question's kind"),
+        }
+    }
+
+    fn on_start_error(&mut self, context: &mut Context, question: Question, error: &KafkaError) {
+        let starting = self.state.starting_mut().expect("it has asked");
+        let cause = if let Question::Members(role) | Question::Checkpoint(role) = question {
+            context.note_coordinator_error(role, error);
+            starting.forget_group_answers();
+            PauseCause::Group
+        } else {
+            self.partitions.forget_leader(question.subject());
+            pause_for(question.subject())
+        };
+        starting.retry_mut().note_error(context, &self.partition, cause, error);
+    }
+
+    fn request_for(&self, context: &mut Context, question: Question) -> Option<StartRequest> {
+        let endpoint = match question {
+            Question::Members(role) | Question::Checkpoint(role) => {
+                context.find_coordinator(role)?
+            }
+            _ => self.partitions.get(question.subject())?.endpoint(Lane::Control)?,
+        };
+        let epochs = EpochQuestion {
+            current_epoch: self
+                .partitions
+                .leader(question.subject())
+                .and_then(|leader| leader.epoch),
+            earlier_epoch: self
+                .positions
+                .current()
+                .and_then(|found| found.leader_epoch)
+                .unwrap_or(0),
+        };
+        let partition = self.named_partition(question);
+        Some(StartRequest::Broker { question, endpoint, partition, epochs })
+    }
+
+    fn named_partition(&self, question: Question) -> Partition {
+        match (self.partitions.get(question.subject()), &self.shared) {
+            (Some(known), _) => known.partition().clone(),
+            (None, Some(shared)) if question.subject() == TopicRole::Mirror => {
+                Partition::new(shared.topic.route.mirror.clone(), self.partition.number)
+            }
+            (None, _) => self.partition.clone(),
+        }
+    }
+
+    fn run_or_halt(&mut self, context: &mut Context) {
+        let (Some(starting), Some(shared)) = (self.state.starting(), &self.shared) else { return };
+        let evidence =
+            starting.evidence(context, &shared.topic, &self.partitions, self.positions.current());
+        let end = evidence.log.to;
+        let checkpoint = match evidence.decide(&context.tuning) {
+            Ok(checkpoint) => checkpoint,
+            Err(halt) => return self.halt(context, halt),
+        };
+        // What was learnt about offsets means nothing once they may stand for other records.
+        if self.positions.current().is_none_or(|earlier| {
+            earlier.position != checkpoint.position
+                || earlier.topics.source_id != checkpoint.topics.source_id
+        }) {
+            self.history.rejections = Rejections::default();
+        }
+        self.history.live_from = Some(self.history.live_from.map_or(end, |from| from.min(end)));
+        let stop_at = match &context.tuning.stop_at {
+            Some(ends) => ends.get(&self.partition).copied().unwrap_or_default(),
+            None => Position::MAX,
+        };
+        let intake = Intake::new(checkpoint.bookmark(), stop_at, end, starting.leader_epoch());
+        let mut pipe =
+            Pipe::new(context.clock.elapsed(), intake, &self.partitions, checkpoint.floors);
+        pipe.target_retry = std::mem::take(&mut self.next_target_retry);
+        self.state.enter(State::Running(Box::new(pipe)));
+        self.positions.start_at(checkpoint);
+    }
+
+    fn starting(&mut self) -> &mut Starting {
+        self.state.starting_mut().expect("only a starting partition has questions")
+    }
+}
+
+fn pause_for(role: TopicRole) -> PauseCause {
+    if role == TopicRole::Source { PauseCause::Source } else { PauseCause::Target }
+}

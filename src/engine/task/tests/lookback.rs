@@ -1,0 +1,117 @@
+use super::{batch, context, partitions};
+use crate::batch::{BatchReader, ProducerId, RecordSet, Stamp};
+use crate::engine::io::RequestId;
+use crate::engine::mode::Mode;
+use crate::engine::task::parts::lookback::{Ahead, Lookback, Lookbacks};
+use crate::engine::task::parts::partitions::TopicRole::{self, Mirror};
+use crate::mirror::testing::{COMPACTED, Topics, order};
+use crate::protocol::{Fetched, Floors};
+use crate::record::{Partition, Position, Record};
+
+/// An output that an earlier owner has written to from its start.
+struct Bench {
+    lookback: Lookback,
+    written: Vec<Record<'static>>,
+    /// Where an open transaction starts.
+    stable_end: usize,
+    pages: usize,
+}
+
+impl Bench {
+    fn new(topics: &Topics, output: TopicRole) -> Self {
+        let partitions = partitions(&mut context(Mode::AtLeastOnce), &topics.topic);
+        let floor = Some(Position::default());
+        let both = Lookbacks::new(&partitions, Floors { mirror: floor, dead_letters: floor });
+        let (lookback, log) = match output {
+            Mirror => (both.mirror, &topics.logs.mirror),
+            _ => (both.dead_letters, &topics.dead_letters),
+        };
+        Self { lookback, written: log.records.clone(), stable_end: log.records.len(), pages: 0 }
+    }
+
+    /// The source offset of what comes next, after as many pages as that takes.
+    fn advance_to(&mut self, offset: i64) -> Option<i64> {
+        loop {
+            match self.lookback.advance_to(offset) {
+                Ahead::Written(written) => return Some(written.source_offset),
+                Ahead::Nothing => return None,
+                Ahead::Unread => assert!(self.give_page()),
+            }
+        }
+    }
+
+    /// A page has one record. Returns whether the lookback got on.
+    fn give_page(&mut self) -> bool {
+        let offset = self.lookback.wanted().unwrap().next_offset();
+        let mut bytes = Vec::new();
+        if let Some(record) = self.written[..self.stable_end].get(offset as usize) {
+            let batch = batch(std::slice::from_ref(record));
+            let stamp = Stamp {
+                producer: ProducerId { id: 1, epoch: 0 },
+                sequence: 0,
+                is_transactional: false,
+            };
+            bytes = [&batch.header(stamp)[..], batch.body()].concat();
+            bytes[..8].copy_from_slice(&offset.to_be_bytes());
+        }
+        let page = Fetched {
+            records: RecordSet::new(bytes.into(), Vec::new()),
+            high_watermark: Position::before(self.written.len() as i64),
+            stable_end: Position::before(self.stable_end as i64),
+            preferred_replica: None,
+        };
+        self.lookback.ask(RequestId(1));
+        assert!(self.lookback.take_request(RequestId(1)));
+        self.pages += 1;
+        let names = (&Partition::new("s", 0), &Partition::new("output", 0));
+        self.lookback.read_page(&mut BatchReader::new(true), names, page, 1 << 20)
+    }
+}
+
+fn source(offset: i64) -> Record<'static> {
+    Record { offset, ..order(offset).with_key("k").with_timestamp(50) }
+}
+
+fn mirror_of(settings: &[(&str, &str)], offsets: &[i64]) -> Topics {
+    let mut topics = Topics::new(settings, settings);
+    for offset in offsets {
+        topics.append_copy(&source(*offset));
+    }
+    topics
+}
+
+#[test]
+fn it_reads_no_further_than_a_record_asks() {
+    let mut bench = Bench::new(&mirror_of(&[], &[0, 1, 3]), Mirror);
+    assert!(!bench.lookback.is_awaited());
+    assert_eq!((bench.advance_to(0), bench.pages), (Some(0), 1));
+    assert_eq!([2, 3, 4].map(|offset| bench.advance_to(offset)), [Some(3), Some(3), None]);
+}
+
+#[test]
+fn only_the_very_same_record_saves_a_write() {
+    let topics = mirror_of(&[], &[0]);
+    let (copy, mut bench) = (&topics.logs.mirror.records[0], Bench::new(&topics, Mirror));
+    bench.advance_to(0);
+    let Ahead::Written(written) = bench.lookback.advance_to(0) else { panic!() };
+    assert!(written.is_same_as(copy));
+    assert!(!written.is_same_as(&copy.clone().with_key("other")));
+    assert!(!written.is_same_as(&copy.clone().with_timestamp(51)));
+}
+
+#[test]
+fn replays_and_other_producers_records_are_no_sign_of_progress() {
+    let mut topics = Topics::new(&[], &[]);
+    let letter = topics.set_aside(order(0));
+    topics.replay(&letter);
+    topics.logs.mirror.append(order(1));
+    assert_eq!(Bench::new(&topics, Mirror).advance_to(0), None);
+}
+
+#[test]
+fn in_a_table_what_a_late_copy_has_overwritten_is_written_again() {
+    for (settings, expected) in [(&[][..], Some(1)), (COMPACTED, None)] {
+        let mut bench = Bench::new(&mirror_of(settings, &[0, 1, 2, 0]), Mirror);
+        assert_eq!((bench.advance_to(0), bench.advance_to(1)), (Some(0), expected));
+    }
+}
