@@ -124,6 +124,7 @@ impl Engine {
         let share = self.context.memory.share_of(self.tasks.len());
         for task in self.tasks.values_mut() {
             task.review(&mut self.context, &mut self.producer, share);
+            task.track_lag(&self.context);
         }
         self.release_finished();
         self.abort_if_failed();
@@ -160,8 +161,7 @@ impl Engine {
             || (self.assignment.has_joined() && self.producer.is_ready())
     }
 
-    pub fn statuses(&mut self) -> Vec<PartitionStatus> {
-        self.tasks.values_mut().for_each(|task| task.track_lag(&self.context));
+    pub fn statuses(&self) -> Vec<PartitionStatus> {
         let health = self.delivery.health(&self.context, &self.producer);
         let mut statuses =
             self.tasks.values().map(|task| task.status(&self.context, &health)).collect();

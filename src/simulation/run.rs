@@ -110,7 +110,7 @@ impl World {
                 detail: sources[0].to_string(),
             });
         }
-        let statuses: Vec<_> = self.workers.values_mut().map(Worker::describe_statuses).collect();
+        let statuses: Vec<_> = self.workers.values().map(Worker::describe_statuses).collect();
         let detail = format!("beside {except:?}: {}", statuses.join(" "));
         Err(Failure { symptom: Symptom::Stuck, detail })
     }
@@ -157,12 +157,14 @@ impl World {
         let is_compacted = self.scenario.compacts(&source.topic);
         let may_write_late = self.had_at_least_once && !self.scenario.is_gentle;
         // A new owner must remember all that is uncommitted on a compacted mirror.
-        let may_forget = self.had_at_least_once
-            && is_compacted
-            && self.scenario.memory_budget == SMALL_MEMORY_BUDGET;
+        let may_forget = is_compacted && self.scenario.memory_budget == SMALL_MEMORY_BUDGET;
+        let may_overlook = self.had_at_least_once && (may_forget || self.was_lookback_cut_short);
         Promises {
             settled_before,
-            allows_duplicates: may_write_late || may_forget || self.was_reset || self.was_truncated,
+            allows_duplicates: may_write_late
+                || may_overlook
+                || self.was_reset
+                || self.was_truncated,
             must_be_halted: self.awaits_acceptance(source),
             has_last_values: has_ended && is_compacted && !may_write_late && !self.was_truncated,
         }

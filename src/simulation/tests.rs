@@ -38,13 +38,6 @@ const PLANTED_BUGS: [(Bug, Symptom, u64); 16] = [
     (Bug::AcceptsEveryGap, Symptom::RecreationIgnored, 20),
 ];
 
-/// The default seeds that show a fault which the engine still has. Each must fail in just this way.
-///
-/// Nothing fences the copy of a position in the source's group, so a late one can overwrite a newer
-/// one. An idle partition's owner does not copy its position again for up to ten minutes.
-const KNOWN_FAILURES: [(u64, Symptom); 2] =
-    [(1303, Symptom::StaleOffsetCopy), (1487, Symptom::StaleOffsetCopy)];
-
 fn number_from_env(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
@@ -61,17 +54,6 @@ fn run_seed(seed: u64) -> Outcome {
     let failure = world.run().err();
     let marks = Mark::ALL.into_iter().filter(|mark| world.marks.has(*mark)).collect();
     Outcome { seed, failure, hash: world.requests.digest(), marks }
-}
-
-/// Why this outcome fails the test, if it does.
-fn complaint(outcome: &Outcome) -> Option<String> {
-    let known = KNOWN_FAILURES.into_iter().find(|(seed, _)| *seed == outcome.seed);
-    match (&outcome.failure, known) {
-        (None, None) => None,
-        (None, Some((seed, _))) => Some(format!("seed {seed} passes; take it off KNOWN_FAILURES")),
-        (Some(failure), Some((_, symptom))) if failure.symptom == symptom => None,
-        (Some(failure), _) => Some(format!("{:?}: {failure}", Scenario::new(outcome.seed))),
-    }
 }
 
 /// Shares the seeds out among the cores, and gives the outcomes in the order of their seeds.
@@ -102,7 +84,8 @@ fn nothing_is_lost_and_all_that_can_flow_does() {
     let mut hashes = String::new();
     let mut runs_by_mark = BTreeMap::from(Mark::ALL.map(|mark| (mark, 0)));
     for outcome in run_seeds(seeds.clone()) {
-        failures.extend(complaint(&outcome));
+        let scenario = Scenario::new(outcome.seed);
+        failures.extend(outcome.failure.map(|failure| format!("{scenario:?}: {failure}")));
         writeln!(hashes, "{} {:016x}", outcome.seed, outcome.hash).unwrap();
         for mark in outcome.marks {
             *runs_by_mark.entry(mark).or_default() += 1;

@@ -116,7 +116,7 @@ impl Worker {
     }
 
     /// For the message of a run that is stuck.
-    pub fn describe_statuses(&mut self) -> String {
+    pub fn describe_statuses(&self) -> String {
         format!("{:?}", self.engine.statuses())
     }
 }

@@ -65,6 +65,8 @@ pub struct World {
     // What has happened that changes what the judge may ask for.
     pub had_at_least_once: bool,
     pub was_reset: bool,
+    /// A new owner has looked at an output, and an open transaction hid its end.
+    pub was_lookback_cut_short: bool,
     pub was_truncated: bool,
     pub recreation: Recreation,
 
@@ -96,6 +98,7 @@ impl World {
             is_registry_down,
             had_at_least_once: false,
             was_reset: false,
+            was_lookback_cut_short: false,
             was_truncated: false,
             recreation: Recreation::NotYet,
             ledger: Ledger::default(),
@@ -203,6 +206,14 @@ impl World {
         }
         if self.random.u32(..1000) < self.unreliability {
             response = Err(KafkaError::no_answer("the answer is lost"));
+        }
+        if let Ok(Response::Fetch(answers)) = &response {
+            let sources = self.scenario.source_partitions();
+            for (_, answer) in answers.iter().filter(|(partition, _)| !sources.contains(partition))
+            {
+                self.was_lookback_cut_short |=
+                    answer.as_ref().is_ok_and(|page| page.stable_end < page.high_watermark);
+            }
         }
         let mut at = self.arrival_time(worker, endpoint, Direction::Answer);
         if let (Request::Fetch(fetch), Ok(Response::Fetch(answers))) = (&request, &response)

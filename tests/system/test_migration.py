@@ -7,6 +7,7 @@ from confluent_kafka import Consumer
 
 from harness import eventually, hermes
 from harness.kafka import TABLE, Record, send
+from harness.product import lines_with
 
 
 def test_inspect_reports_what_topics_hold_and_changes_nothing(kafka, product, name, registry):
@@ -158,6 +159,40 @@ def test_dead_letters_are_listed_and_replayed_once(kafka, product, name):
     kafka.expire(f"{name}.mirror", before=3)
     assert replay("--reason", "missing_id", status=1) == {"unknown": 2}
     assert replay("--offset", 0, "--include-unknown", status=0) == {"replayed": 1}
+
+
+def test_what_an_earlier_source_left_at_an_offset_ends_no_letter_and_counts_as_no_read(kafka, product, name):
+    def bare(number):
+        return Record(b'{"n":%d}' % number, timestamp=hermes.now() - 100 + number)
+
+    def letters(*arguments, status=0):
+        groups = product.json("dead-letters", *arguments, status=status)["groups"]
+        return {group.get("outcome", "open"): group["count"] for group in groups}
+
+    strict = [{"from": name, "on_missing_id": "dead_letter"}]
+    kafka.produce(kafka.create(name), [bare(0), *hermes.orders(9, start=1)])
+    product.backfill(product.topology(kafka.address, strict))
+    kafka.delete(name)
+    kafka.produce(kafka.create(name), [bare(10), bare(11), *hermes.orders(5, start=12)])
+    topology = product.topology(kafka.address, strict, accept_gaps=[name])
+    product.backfill(topology)
+
+    # The group has read the nine records of the earlier source, and the one at offset 2 of today's.
+    kafka.commit(f"{name}-app", f"{name}.mirror", {0: 10})
+    product.plan(topology, f"{name}-app", "--reverse", "--apply")
+    assert kafka.committed(f"{name}-app", name) == {0: 3}
+
+    assert letters("list", topology, "--open") == {"open": 3}
+    assert letters("replay", topology, status=1) == {"still_failing": 3}
+    exported = product.folder / "letters.jsonl"
+    product.call("dead-letters", "export", topology, exported)
+    lenient = product.topology(kafka.address, [{"from": name}], accept_gaps=[name])
+    exported.write_text(lines_with(r"\"n\":10}", exported.read_text())[0])
+    assert letters("replay", lenient, "--from", exported) == {"replayed": 1}
+    assert product.json("status", lenient)["topics"][0]["open_dead_letters"] == 2
+    assert letters("replay", lenient) == {"already_mirrored": 1, "replayed": 2}
+    assert [json.loads(record.value)["n"] for record in kafka.read(f"{name}.mirror")[-3:]] == [10, 0, 11]
+    assert product.json("status", lenient)["topics"][0]["open_dead_letters"] == 0
 
 
 @pytest.mark.parametrize("newer", ["mirrored", "pending", "native", "cleaned tombstone"])

@@ -13,8 +13,9 @@ use crate::protocol::{Answers, Checkpoint, Code, KafkaError, OffsetCommit, answe
 use crate::record::Partition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// The group has no members, so a broker expires each offset that is not committed again.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(600);
+/// The group has no members. So nothing fences the late copy of an earlier owner, which would stay
+/// on an idle partition, and a broker expires each offset that is not committed again.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Copier {

@@ -134,7 +134,16 @@ impl Task {
             {
                 done.floors.dead_letters = None;
             }
+            let (end, has_written) = (done.end.position, done.has_written);
             self.positions.advance(context, &self.partition, done);
+            for output in TopicRole::OUTPUTS {
+                if has_written
+                    && !context.tuning.mode.keeps_floors()
+                    && !pipe.lookbacks.of(output).reaches(end)
+                {
+                    self.positions.drop_floor(output);
+                }
+            }
         }
         if let Some(settled) = self.positions.settled(context) {
             self.history.rejections.forget_before(settled);

@@ -66,6 +66,7 @@ pub struct Lookback {
     /// Fixed by the first page, which comes before this owner's first write.
     end: Option<Position>,
     entries: VecDeque<Written>,
+    max_entries: usize,
     is_table: bool,
     foreign_bytes: usize,
 }
@@ -81,6 +82,7 @@ impl Lookback {
             end: None,
             entries: VecDeque::new(),
             is_table: known.is_some_and(|known| known.limits().is_compacted()),
+            max_entries: MIN_PAGE_ENTRIES,
             foreign_bytes: 0,
         }
     }
@@ -92,17 +94,15 @@ impl Lookback {
         while self.entries.front().is_some_and(|entry| entry.source_offset < offset) {
             self.entries.pop_front();
         }
-        match (self.entries.front(), self.paging) {
-            (Some(entry), paging) if paging == Paging::Read || !self.is_table => {
-                Ahead::Written(*entry)
-            }
-            (_, Paging::Read) => Ahead::Nothing,
-            (_, Paging::Idle) => {
-                self.paging = Paging::Wanted;
-                Ahead::Unread
-            }
-            _ => Ahead::Unread,
+        match self.entries.front() {
+            Some(entry) if self.is_final(entry, offset) => return Ahead::Written(*entry),
+            None if self.paging == Paging::Read => return Ahead::Nothing,
+            _ => {}
         }
+        if self.paging == Paging::Idle {
+            self.paging = Paging::Wanted;
+        }
+        Ahead::Unread
     }
 
     /// Ends the comparison. Every record from here on is written.
@@ -145,12 +145,12 @@ impl Lookback {
         mut page: Fetched,
         max_bytes: usize,
     ) -> bool {
-        let max_entries = MIN_PAGE_ENTRIES.max(max_bytes / size_of::<Written>());
+        self.max_entries = MIN_PAGE_ENTRIES.max(max_bytes / size_of::<Written>());
         let end = *self.end.get_or_insert(page.stable_end);
         let mut bookmark = self.bookmark;
         let result =
             reader.read(&mut page.records, output, &mut bookmark, end, |record, storage| {
-                if self.entries.len() >= max_entries {
+                if self.is_full() {
                     return Visit::Left;
                 }
                 match self.entry_of(record, storage, source) {
@@ -161,7 +161,7 @@ impl Lookback {
             });
         let has_moved = bookmark != self.bookmark;
         self.bookmark = bookmark;
-        let is_table_too_long = self.is_table && self.entries.len() >= max_entries;
+        let is_table_too_long = self.is_table && self.is_full();
         if bookmark.position >= end {
             self.paging = Paging::Read;
         } else if result.is_err() || is_table_too_long || self.foreign_bytes > MAX_FOREIGN_BYTES {
@@ -176,6 +176,22 @@ impl Lookback {
     pub fn reaches(&self, position: Position) -> bool {
         let is_ahead = |entry: &Written| !position.has_passed(entry.source_offset);
         self.paging != Paging::Read || self.entries.back().is_some_and(is_ahead)
+    }
+
+    /// Whether no further page could change that `first` is what comes next for this source offset.
+    #[inline]
+    fn is_final(&self, first: &Written, offset: i64) -> bool {
+        match self.output {
+            _ if self.paging == Paging::Read => true,
+            _ if self.is_table => false,
+            // The letter of a refused record lies behind those of later records, as far as memory allows.
+            TopicRole::DeadLetters => first.source_offset == offset || self.is_full(),
+            _ => true,
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries.len() >= self.max_entries
     }
 
     fn push(&mut self, entry: Written) {

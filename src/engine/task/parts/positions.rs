@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use super::partitions::TopicRole;
 use crate::engine::context::Context;
 use crate::engine::events::RecordCounts;
 use crate::engine::memory::Reservation;
@@ -106,11 +107,17 @@ impl Positions {
             context.observer.settled(&partition.topic, &done.counts, context.clock.now());
             return;
         }
-        // A transaction leaves nothing behind for a new owner to compare with.
-        if done.has_written {
-            current.floors = Floors::default();
-        }
         self.uncommitted.push_back((done.end.position, done.counts, done.memory));
+    }
+
+    /// A transaction leaves nothing behind for a new owner to compare with. So a floor that
+    /// at-least-once has left is dropped, once nothing that lies above it is still to come.
+    pub fn drop_floor(&mut self, output: TopicRole) {
+        let floors = &mut self.current.as_mut().expect("a running partition has a position").floors;
+        match output {
+            TopicRole::DeadLetters => floors.dead_letters = None,
+            _ => floors.mirror = None,
+        }
     }
 
     pub fn note_committed(

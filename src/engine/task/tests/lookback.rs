@@ -3,7 +3,7 @@ use crate::batch::{BatchReader, ProducerId, RecordSet, Stamp};
 use crate::engine::io::RequestId;
 use crate::engine::mode::Mode;
 use crate::engine::task::parts::lookback::{Ahead, Lookback, Lookbacks};
-use crate::engine::task::parts::partitions::TopicRole::{self, Mirror};
+use crate::engine::task::parts::partitions::TopicRole::{self, DeadLetters, Mirror};
 use crate::mirror::testing::{COMPACTED, Topics, order};
 use crate::protocol::{Fetched, Floors};
 use crate::record::{Partition, Position, Record};
@@ -12,8 +12,6 @@ use crate::record::{Partition, Position, Record};
 struct Bench {
     lookback: Lookback,
     written: Vec<Record<'static>>,
-    /// Where an open transaction starts.
-    stable_end: usize,
     pages: usize,
 }
 
@@ -26,7 +24,7 @@ impl Bench {
             Mirror => (both.mirror, &topics.logs.mirror),
             _ => (both.dead_letters, &topics.dead_letters),
         };
-        Self { lookback, written: log.records.clone(), stable_end: log.records.len(), pages: 0 }
+        Self { lookback, written: log.records.clone(), pages: 0 }
     }
 
     /// The source offset of what comes next, after as many pages as that takes.
@@ -44,7 +42,7 @@ impl Bench {
     fn give_page(&mut self) -> bool {
         let offset = self.lookback.wanted().unwrap().next_offset();
         let mut bytes = Vec::new();
-        if let Some(record) = self.written[..self.stable_end].get(offset as usize) {
+        if let Some(record) = self.written.get(offset as usize) {
             let batch = batch(std::slice::from_ref(record));
             let stamp = Stamp {
                 producer: ProducerId { id: 1, epoch: 0 },
@@ -57,7 +55,7 @@ impl Bench {
         let page = Fetched {
             records: RecordSet::new(bytes.into(), Vec::new()),
             high_watermark: Position::before(self.written.len() as i64),
-            stable_end: Position::before(self.stable_end as i64),
+            stable_end: Position::before(self.written.len() as i64),
             preferred_replica: None,
         };
         self.lookback.ask(RequestId(1));
@@ -114,4 +112,14 @@ fn in_a_table_what_a_late_copy_has_overwritten_is_written_again() {
         let mut bench = Bench::new(&mirror_of(settings, &[0, 1, 2, 0]), Mirror);
         assert_eq!((bench.advance_to(0), bench.advance_to(1)), (Some(0), expected));
     }
+}
+
+#[test]
+fn a_letter_is_found_behind_those_of_later_records() {
+    let mut topics = Topics::new(&[], &[]);
+    topics.set_aside(order(0));
+    topics.set_aside(order(1));
+    topics.dead_letters.records.reverse();
+    let mut bench = Bench::new(&topics, DeadLetters);
+    assert_eq!([0, 1, 2].map(|offset| bench.advance_to(offset)), [Some(0), Some(1), None]);
 }
