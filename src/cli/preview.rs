@@ -11,7 +11,7 @@ use crate::config::{Loader, Purpose};
 use crate::mirror::TimeDoubt;
 use crate::reader::TimeUnit;
 use crate::record::Record;
-use crate::record::dead_letter::{self, Form};
+use crate::record::dead_letter::{self, Form, Owner};
 use crate::record::file::Line;
 use crate::throttle::warn_throttled;
 use crate::topology::{Outcome, WaitingProcessor};
@@ -107,7 +107,8 @@ fn result_line(source: &Record, outcome: Outcome, dead_letters: &str) -> Line {
             (Line::from(&mirrored), "mirrored", None)
         }
         Outcome::DeadLetter(defect) => {
-            let letter = dead_letter::write(source, &defect, Form::Whole, dead_letters);
+            let letter =
+                dead_letter::write(source, &defect, Form::Whole, dead_letters, Owner::default());
             (Line::from(&letter), "dead_letter", Some(defect.reason().to_string()))
         }
         Outcome::Filtered(_) => (Line::from(source), "filtered", None),

@@ -83,8 +83,8 @@ impl Loader {
         if purpose == Purpose::Run {
             schemas = schemas.waiting_for_subjects(settings.accept_missing_subjects.clone());
         }
-        let fingerprint = fingerprint(root);
-        Ok(Job { topology, source, target, schemas, settings, fingerprint })
+        let topology_hash = fingerprint(root);
+        Ok(Job { topology, source, target, schemas, settings, topology_hash })
     }
 }
 

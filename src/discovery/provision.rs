@@ -42,7 +42,7 @@ impl Provisioner {
 
     /// Asks the target to judge the changes that `run` would make. Changes nothing.
     pub fn forecast(&self, mut view: ClusterView) -> Result<(ClusterView, Forecast), KafkaError> {
-        self.note_replaced_mirrors(&mut view)?;
+        self.note_recreated_mirrors(&mut view)?;
         let mut forecast = self.plan(&mut view)?;
         self.submit(&mut forecast, Change::ValidateOnly)?;
         Ok((view, forecast))
@@ -143,12 +143,12 @@ impl Provisioner {
     }
 
     /// `run` finds this out for each partition as it starts.
-    fn note_replaced_mirrors(&self, view: &mut ClusterView) -> Result<(), KafkaError> {
+    fn note_recreated_mirrors(&self, view: &mut ClusterView) -> Result<(), KafkaError> {
         let committed = self.clusters.source.checkpoints(self.job.name(), &view.partitions())?;
         let accepted = self.job.accept_gaps();
         for (partition, checkpoint) in committed {
             if let Some(topic) = view.topics.get_mut(&partition.topic)
-                && let Some(deleted) = Break::mirror_replaced(topic, &checkpoint, None, accepted)
+                && let Some(deleted) = Break::mirror_recreated(topic, &checkpoint, None, accepted)
                 && !deleted.is_accepted()
             {
                 topic.problem.get_or_insert(deleted.to_string());

@@ -143,8 +143,8 @@ impl From<Break> for Halt {
         let cause = match broken.kind() {
             BreakKind::Expired => HaltCause::Gap,
             BreakKind::Truncated => HaltCause::SourceTruncated,
-            BreakKind::SourceReplaced => HaltCause::SourceRecreated,
-            BreakKind::MirrorReplaced => HaltCause::MirrorRecreated,
+            BreakKind::SourceRecreated => HaltCause::SourceRecreated,
+            BreakKind::MirrorRecreated => HaltCause::MirrorRecreated,
         };
         let accept_token = Some(broken.token().to_owned());
         Self { cause, detail: broken.to_string(), lost: broken.lost(), accept_token }

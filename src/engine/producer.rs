@@ -18,7 +18,7 @@ use crate::record::Partition;
 const STUCK_ID_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A batch's place in a partition's sequence.
-pub(super) struct Claim {
+pub(super) struct SequenceRange {
     pub partition: Partition,
     pub stamp: Stamp,
     _holder: Rc<()>,
@@ -144,7 +144,7 @@ impl Producer {
         partition: &Partition,
         records: i32,
         is_exclusive: bool,
-    ) -> Option<Claim> {
+    ) -> Option<SequenceRange> {
         let first = Stamp {
             producer: self.id.filter(|_| self.is_ready())?,
             sequence: 0,
@@ -159,11 +159,11 @@ impl Producer {
         sequence.holder = Rc::downgrade(&holder);
         let stamp = sequence.next;
         sequence.next = stamp.after(records);
-        Some(Claim { partition: partition.clone(), stamp, _holder: holder })
+        Some(SequenceRange { partition: partition.clone(), stamp, _holder: holder })
     }
 
     /// Gives back a claim and all later ones. No broker may have taken any of their batches.
-    pub fn give_back(&mut self, claim: &Claim) {
+    pub fn give_back(&mut self, claim: &SequenceRange) {
         if let Some(sequence) = self.sequences.get_mut(&claim.partition) {
             sequence.next = claim.stamp;
         }
@@ -171,7 +171,7 @@ impl Producer {
 
     /// Gives up a claim whose batch may have been written. Its sequence numbers must never serve
     /// other records, since a broker would acknowledge those as duplicates and drop them.
-    pub fn abandon(&mut self, context: &mut Context, claim: &Claim, why: &Rewind) {
+    pub fn abandon(&mut self, context: &mut Context, claim: &SequenceRange, why: &Rewind) {
         if self.transactional_id.is_some() {
             return self.fail(why);
         }

@@ -1,4 +1,4 @@
-//! Why writes are given up, so that their records are read again.
+//! Why writes, a transaction or a last commit are given up, so that their records are read again.
 
 use crate::protocol::KafkaError;
 
@@ -10,7 +10,7 @@ pub(crate) enum Rewind {
     #[error("an output topic has changed")]
     OutputChanged,
     #[error("the batch was not taken")]
-    NotTaken,
+    NotAppended,
     #[error("other partitions need the memory")]
     MemoryShort,
     #[error("the group has taken partitions away")]

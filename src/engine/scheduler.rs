@@ -29,7 +29,7 @@ impl Scheduler {
     pub fn process(&mut self, context: &mut Context, reader: &mut BatchReader, tasks: &mut Tasks) {
         let mut ready = Vec::new();
         for task in tasks.values_mut() {
-            if let Some(traffic) = task.processing_need(context) {
+            if let Some(traffic) = task.processing_need_or_wake(context) {
                 ready.push((traffic, task.served_at(), task));
             }
         }

@@ -24,7 +24,7 @@ pub(crate) struct Job {
     pub schemas: Schemas,
     pub settings: Settings,
     /// A hash of the topology file without its secrets.
-    pub fingerprint: String,
+    pub topology_hash: String,
 }
 
 impl Job {

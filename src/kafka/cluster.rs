@@ -11,8 +11,8 @@ use super::network::Network;
 use super::settings::ClusterSettings;
 use super::wire::{ApiVersions, ConfigResource, DescribeConfigs};
 use crate::protocol::{
-    BrokerId, ClusterMetadata, Destination, FindCoordinator, KafkaError, ListOffsets, Lookup, Span,
-    TopicConfig, Topics, answer_for,
+    BrokerId, ClusterMetadata, Destination, EpochEnd, EpochQuestion, FindCoordinator, KafkaError,
+    ListOffsets, Lookup, OffsetForLeaderEpoch, Span, TopicConfig, Topics, answer_for,
 };
 use crate::record::{Partition, Position};
 
@@ -176,6 +176,31 @@ impl Cluster {
             to: ends[partition],
         };
         Ok(partitions.iter().map(span).collect())
+    }
+
+    /// Where each leader's log leaves the given epoch. Those that a leader does not know are left out.
+    pub fn epoch_ends(
+        &self,
+        epochs: &HashMap<Partition, i32>,
+    ) -> Result<HashMap<Partition, EpochEnd>, KafkaError> {
+        let partitions: Vec<_> = epochs.keys().cloned().collect();
+        self.client.retry(TIMEOUT, |attempt| {
+            let mut ends = HashMap::new();
+            for (broker, led) in by_leader(attempt, &partitions)? {
+                let mut request = OffsetForLeaderEpoch { partitions: BTreeMap::new() };
+                for (partition, current_epoch) in led {
+                    let earlier_epoch = epochs[&partition];
+                    request
+                        .partitions
+                        .insert(partition, EpochQuestion { current_epoch, earlier_epoch });
+                }
+                let answers = attempt.call(Destination::Broker(broker), request.clone());
+                for partition in request.partitions.into_keys() {
+                    ends.extend(answer_for(&answers, &partition)?.map(|end| (partition, end)));
+                }
+            }
+            Ok(ends)
+        })
     }
 
     /// Fails without the ACL that a transactional id needs. It changes nothing.

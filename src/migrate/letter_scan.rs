@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 
 use super::migration::Migration;
 use crate::kafka::{KafkaLog, OUTPUT_END, Scanner};
-use crate::mirror::{LetterPlace, Letters, Log, SourceTopic, only};
+use crate::mirror::{LetterPlace, Letters, Log, SourceTopic, is_same_topic, only};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Record};
 use crate::topology::WaitingProcessor;
@@ -32,6 +32,7 @@ pub(super) fn each_letter<'m>(
         if let Some(letter) = DeadLetter::read(&record)
             && let Some(topic) = migration.topic(letter.source.topic)
             && *topic.route.dead_letters == *record.topic
+            && topic.owns(&letter)
         {
             visit(topic, &letter, &record)?;
         }
@@ -39,15 +40,17 @@ pub(super) fn each_letter<'m>(
     Ok(())
 }
 
-/// The source offsets that have a dead letter, by source partition.
+/// The offsets of today's sources that have a dead letter, by source partition.
 pub(super) fn letter_offsets(
     migration: &Migration,
     is_wanted: impl Fn(&SourceTopic) -> bool,
 ) -> Result<HashMap<Partition, RangeSet<i64>>> {
     let mut offsets = HashMap::<Partition, RangeSet<i64>>::new();
     each_letter(migration, is_wanted, |topic, letter, _| {
-        let partition = topic.partition(letter.source.partition);
-        offsets.entry(partition).or_default().insert(only(letter.source.offset));
+        if is_same_topic(letter.owner().source_id, topic.source.id()) {
+            let partition = topic.partition(letter.source.partition);
+            offsets.entry(partition).or_default().insert(only(letter.source.offset));
+        }
         Ok(())
     })?;
     Ok(offsets)
@@ -66,7 +69,7 @@ pub(super) fn load_letters<'m>(
             return Ok(());
         }
         let (processor, endings) = by_topic.entry(&topic.route.source).or_insert_with(|| {
-            let endings = migration.decisions().endings(topic, &job.fingerprint);
+            let endings = migration.decisions().endings(topic, &job.topology_hash);
             (WaitingProcessor::new(&topic.route, &job.schemas), endings)
         });
         let number = letter.source.partition;

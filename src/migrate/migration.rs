@@ -128,6 +128,10 @@ impl Migration {
         &mut self.state_topic
     }
 
+    pub(super) fn checkpoints(&self) -> &HashMap<Partition, Checkpoint> {
+        &self.committed
+    }
+
     pub(super) fn checkpoint(&self, partition: &Partition) -> Option<&Checkpoint> {
         self.committed.get(partition)
     }
@@ -150,7 +154,7 @@ impl Migration {
     ) -> anyhow::Result<HashMap<Partition, Checkpoint>> {
         let mut checkpoints = self.job.checkpoints(&self.clusters, partitions)?;
         checkpoints.retain(|partition, checkpoint| {
-            self.topic(&partition.topic).is_none_or(|topic| !topic.has_replaced(checkpoint))
+            self.topic(&partition.topic).is_none_or(|topic| !topic.is_recreated_since(checkpoint))
         });
         Ok(checkpoints)
     }

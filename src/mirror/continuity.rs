@@ -32,8 +32,8 @@ pub(crate) enum BreakKind {
     Expired,
     /// The source has lost records that were mirrored already.
     Truncated,
-    SourceReplaced,
-    MirrorReplaced,
+    SourceRecreated,
+    MirrorRecreated,
 }
 
 /// A reason not to go on without an operator's word. It displays as the sentence for that operator.
@@ -56,12 +56,12 @@ impl Continuity {
     ) -> Self {
         let (source, position) = (&bounds.source, checkpoint.position);
         if let Some(replaced) =
-            Break::mirror_replaced(topic, checkpoint, bounds.mirror_end, accept_gaps)
+            Break::mirror_recreated(topic, checkpoint, bounds.mirror_end, accept_gaps)
         {
             return Self::Broken(replaced);
         }
-        if topic.has_replaced(checkpoint) {
-            return Self::Broken(Break::source_replaced(topic, source, accept_gaps));
+        if topic.is_recreated_since(checkpoint) {
+            return Self::Broken(Break::source_recreated(topic, source, accept_gaps));
         }
         // The log may have grown past the position again, with other records than were read.
         if let Some(EpochEnd { epoch, end }) = bounds.epoch_end
@@ -94,11 +94,11 @@ impl Break {
         })
     }
 
-    pub fn source_replaced(topic: &SourceTopic, source: &Span, accept_gaps: &[String]) -> Self {
+    pub fn source_recreated(topic: &SourceTopic, source: &Span, accept_gaps: &[String]) -> Self {
         let id = topic.source.id().map_or("new", Arc::as_ref);
         let token = format!("{}@{id}", topic.route.source);
         Self {
-            kind: BreakKind::SourceReplaced,
+            kind: BreakKind::SourceRecreated,
             what: "the source topic was deleted and created again; what the old one held unread is lost".into(),
             is_accepted: accepts(accept_gaps, &token, source),
             token,
@@ -108,7 +108,7 @@ impl Break {
     }
 
     /// For a mirror that exists. `end` is its partition's, where that has been asked for.
-    pub fn mirror_replaced(
+    pub fn mirror_recreated(
         topic: &SourceTopic,
         checkpoint: &Checkpoint,
         end: Option<Position>,
@@ -170,6 +170,11 @@ impl Break {
         self.resume
     }
 
+    /// Whether it is accepted by its own token, and not merely by its source's name.
+    pub fn is_named_in(&self, accept_gaps: &[String]) -> bool {
+        accept_gaps.contains(&self.token)
+    }
+
     pub fn is_accepted(&self) -> bool {
         self.is_accepted
     }
@@ -196,7 +201,7 @@ impl Break {
         let id = checkpoint.topics.mirror_id.as_deref().unwrap_or("deleted");
         let token = format!("{mirror}@{id}");
         Self {
-            kind: BreakKind::MirrorReplaced,
+            kind: BreakKind::MirrorRecreated,
             what: format!(
                 "`{mirror}` lacks what was mirrored so far: it was deleted, or `to` was changed"
             ),
@@ -258,7 +263,7 @@ mod tests {
 
     #[test]
     fn each_break_has_its_token_and_its_place_to_go_on() {
-        use BreakKind::{Expired, MirrorReplaced, SourceReplaced, Truncated};
+        use BreakKind::{Expired, MirrorRecreated, SourceRecreated, Truncated};
         let at = |offset| checkpoint(offset, "s", "s.mirror");
         let cases = [
             (at(10), None, None),
@@ -269,9 +274,9 @@ mod tests {
             (at(15), Some((3, 12)), Some((Truncated, "s:0:15", Some(12)))),
             (at(15), Some((2, 12)), Some((Truncated, "s:0:15", Some(12)))),
             (at(15), Some((3, 4)), Some((Truncated, "s:0:15", Some(10)))),
-            (checkpoint(15, "old", "s.mirror"), None, Some((SourceReplaced, "s@s", Some(10)))),
-            (checkpoint(15, "s", "old"), None, Some((MirrorReplaced, "s.mirror@old", None))),
-            (checkpoint(2, "old", "old"), None, Some((MirrorReplaced, "s.mirror@old", None))),
+            (checkpoint(15, "old", "s.mirror"), None, Some((SourceRecreated, "s@s", Some(10)))),
+            (checkpoint(15, "s", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),
+            (checkpoint(2, "old", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),
         ];
         for (checkpoint, epoch_end, expected) in cases {
             let Continuity::Broken(found) = judge(&checkpoint, epoch_end, "other") else {
@@ -287,7 +292,7 @@ mod tests {
                 Continuity::Continues => panic!("accepting a break does not hide it"),
             };
             assert!(is_accepted_by(found.token()));
-            assert_eq!(is_accepted_by("s"), found.kind() != MirrorReplaced);
+            assert_eq!(is_accepted_by("s"), found.kind() != MirrorRecreated);
         }
     }
 
@@ -297,7 +302,7 @@ mod tests {
         let mut checkpoint = checkpoint(15, "s", "old");
         let is_broken = |topic: &_, checkpoint: &_, end, accept: &str| {
             let end = Some(Position::before(end));
-            Break::mirror_replaced(topic, checkpoint, end, &[accept.into()]).is_some()
+            Break::mirror_recreated(topic, checkpoint, end, &[accept.into()]).is_some()
         };
         checkpoint.topics.mirror_use = MirrorUse::Unused;
         assert!(!is_broken(&topic, &checkpoint, 0, ""));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::topics::SourceTopic;
-use crate::record::{DERIVED_HEADER, REPLAY_HEADER, Record, is_same_timestamp};
+use crate::record::{DERIVED_HEADER, Record, is_same_timestamp};
 use crate::topology::{Outcome, WaitingProcessor};
 
 /// A hash that stands for some bytes. It is held against few others, so 64 bits are plenty.
@@ -24,7 +24,7 @@ impl Fingerprint {
         };
         add(record.key.as_deref());
         add(record.value.as_deref());
-        for header in record.headers.iter().filter(|header| !header.is(REPLAY_HEADER)) {
+        for header in record.headers.iter().filter(|header| !header.is_added_by_replay()) {
             add(Some(&header.name));
             add(header.value.as_deref());
         }
@@ -130,6 +130,7 @@ fn message_id(topic: &SourceTopic, mirrored: &Record) -> Option<Fingerprint> {
 mod tests {
     use super::*;
     use crate::mirror::testing::{copy_of, order, processor, topic};
+    use crate::record::REPLAY_HEADER;
 
     #[test]
     fn a_copy_is_known_by_more_than_its_offset() {

@@ -21,7 +21,9 @@ pub(crate) use self::audit::{AuditOptions, AuditReport, AuditedPartition, Counts
 pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity};
 pub(crate) use self::history::{HistoryQuestion, MirrorHistory};
 pub(crate) use self::identity::Fingerprint;
-pub(crate) use self::letters::{Endings, LetterId, LetterRun, LetterState, Letters, RunBuilder};
+pub(crate) use self::letters::{
+    Endings, LetterId, LetterRun, LetterState, Letters, RunBuilder, overwritten,
+};
 pub(crate) use self::log::{Log, Logs, count, only};
 pub(crate) use self::origin::{LetterPlace, Origin, named_source};
 pub(crate) use self::payload::Decoders;

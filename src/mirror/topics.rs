@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::protocol::{Checkpoint, TopicConfig, TopicInfo};
 use crate::record::Partition;
+use crate::record::dead_letter::DeadLetter;
 use crate::topology::Route;
 
 /// One look at the clusters.
@@ -191,8 +192,13 @@ impl SourceTopic {
     }
 
     /// Whether the checkpoint is about an earlier source of the same name.
-    pub fn has_replaced(&self, checkpoint: &Checkpoint) -> bool {
+    pub fn is_recreated_since(&self, checkpoint: &Checkpoint) -> bool {
         !is_same_topic(checkpoint.topics.source_id.as_deref(), self.source.id())
+    }
+
+    /// Whether a dead letter that names this source and lies in its dead-letter topic is this topology's.
+    pub fn owns(&self, letter: &DeadLetter) -> bool {
+        letter.may_be_for(&self.route.mirror)
     }
 
     /// A new owner cannot see what these hold already.

@@ -15,6 +15,12 @@ const TIMESTAMP: &str = "metamirror.timestamp";
 /// Marks a dead letter that holds none of the source record's data.
 const POINTER: &str = "metamirror.pointer";
 
+/// The mirror that the record was meant for. Two clusters can have a topic of one name, and their
+/// topologies one dead-letter topic.
+const MIRROR: &str = "metamirror.mirror";
+/// The source's topic id, which tells it from a later topic of its name.
+const SOURCE_ID: &str = "metamirror.source-id";
+
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// How long a dead letter must stay after it is written, for a person to see and replay it.
 pub(crate) const MIN_LIFETIME_MS: i64 = 7 * 86_400_000;
@@ -126,12 +132,20 @@ pub(crate) enum Form {
     Pointer(i64),
 }
 
+/// Whose dead letter it is. Either is `None` where it is not known, or the letter does not say.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Owner<'a> {
+    pub mirror: Option<&'a str>,
+    pub source_id: Option<&'a str>,
+}
+
 /// The dead letter for `source`, addressed to `topic`.
 pub(crate) fn write<'a>(
     source: &'a Record,
     defect: &Defect,
     form: Form,
     topic: &'a str,
+    owner: Owner<'a>,
 ) -> Record<'a> {
     let mut letter =
         Record { topic: topic.into(), partition: source.partition, ..Record::default() };
@@ -148,6 +162,9 @@ pub(crate) fn write<'a>(
         Header::new(MESSAGE, defect.message.as_str()),
         Header::named(EXCEPTION, defect.reason.as_str().as_bytes()),
     ]);
+    for (name, value) in [(MIRROR, owner.mirror), (SOURCE_ID, owner.source_id)] {
+        letter.headers.extend(value.map(|value| Header::named(name, value.as_bytes())));
+    }
     letter.timestamp = match form {
         Form::Whole => source.timestamp,
         Form::Restamped(now) | Form::Pointer(now) => {
@@ -220,6 +237,17 @@ impl<'a> DeadLetter<'a> {
         Ok(found.filter(|found| found.timestamp == self.source_timestamp()))
     }
 
+    pub fn owner(&self) -> Owner<'a> {
+        let added = &self.letter.headers[self.own_headers..];
+        let text = |name| std::str::from_utf8(super::last_value(added, name)?).ok();
+        Owner { mirror: text(MIRROR), source_id: text(SOURCE_ID) }
+    }
+
+    /// A letter that names no mirror may be anybody's.
+    pub fn may_be_for(&self, mirror: &str) -> bool {
+        self.owner().mirror.is_none_or(|named| named == mirror)
+    }
+
     pub fn source_timestamp(&self) -> Option<i64> {
         match super::last_value(&self.letter.headers[self.own_headers..], TIMESTAMP) {
             Some(text) => {
@@ -238,16 +266,22 @@ mod tests {
     fn the_source_comes_back_whole_even_if_it_was_a_dead_letter_itself() {
         let defect = Defect::new(Reason::MissingId, "no id");
         let mut source = Record::new("a", "v").with_key("k").with_timestamp(5);
-        source = source.with_header(TOPIC, "older").with_header(POINTER, "true");
+        source = source
+            .with_header(TOPIC, "older")
+            .with_header(POINTER, "true")
+            .with_header(MIRROR, "older.mirror");
         source.offset = 17;
         for form in [Form::Whole, Form::Restamped(99)] {
-            let letter = write(&source, &defect, form, "a.dlq");
+            let letter = write(&source, &defect, form, "a.dlq", Owner::default());
             let read = DeadLetter::read(&letter).unwrap();
             assert_eq!((read.reason, read.message), ("missing_id", "no id"));
             assert_eq!(read.original().unwrap(), source);
+            assert!(read.may_be_for("any"));
         }
-        let pointer = write(&source, &defect, Form::Pointer(99), "a.dlq");
+        let owner = Owner { mirror: Some("a.mirror"), source_id: Some("id") };
+        let pointer = write(&source, &defect, Form::Pointer(99), "a.dlq", owner);
         let read = DeadLetter::read(&pointer).unwrap();
         assert_eq!((read.source.offset, read.original(), &pointer.value), (17, None, &None));
+        assert!(read.may_be_for("a.mirror") && !read.may_be_for("other"));
     }
 }

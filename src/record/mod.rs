@@ -38,6 +38,11 @@ impl<'a> Header<'a> {
         *self.name == *name.as_bytes()
     }
 
+    /// A source record may carry these too, passed on from some mirror. A replay sets them anew.
+    pub(crate) fn is_added_by_replay(&self) -> bool {
+        self.is(REPLAY_HEADER) || self.is(MENDED_HEADER)
+    }
+
     pub(crate) fn named(name: &'a str, value: impl Into<Cow<'a, [u8]>>) -> Self {
         Self { name: Cow::Borrowed(name.as_bytes()), value: Some(value.into()) }
     }

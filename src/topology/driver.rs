@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Outcome, Processor, Topology, TopologyError};
 use crate::avro::{Schema, SchemaList};
-use crate::record::dead_letter::{self, Form};
+use crate::record::dead_letter::{self, Form, Owner};
 use crate::record::{Defect, Record};
 
 /// Pipes records through the production code, synchronously.
@@ -93,7 +93,13 @@ impl TopologyTestDriver {
             Outcome::Mirror(mirrored, _) => (Piped::Mirrored, Some(mirrored.into_owned())),
             Outcome::Filtered(_) => (Piped::Filtered, None),
             Outcome::DeadLetter(defect) => {
-                let letter = dead_letter::write(&record, &defect, Form::Whole, &route.dead_letters);
+                let letter = dead_letter::write(
+                    &record,
+                    &defect,
+                    Form::Whole,
+                    &route.dead_letters,
+                    Owner::default(),
+                );
                 (Piped::DeadLetter(defect), Some(letter.into_owned()))
             }
         };

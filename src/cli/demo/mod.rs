@@ -45,7 +45,7 @@ impl Demo {
         let mut builder = Topology::builder();
         builder.stream(TOPICS);
         let job = Job {
-            fingerprint: String::new(),
+            topology_hash: String::new(),
             topology: builder.build()?,
             source: source.clone(),
             target: None,

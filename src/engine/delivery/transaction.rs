@@ -33,7 +33,7 @@ enum Phase {
     Draining,
     AddingOffsets,
     SendingOffsets,
-    AfterDrain,
+    Committing,
 }
 
 #[derive(Default)]
@@ -151,7 +151,7 @@ impl Transaction {
         match (self.positions.is_empty(), self.added.is_empty()) {
             (false, _) => self.enter(context, Phase::AddingOffsets),
             // No position has moved, so nothing was written either.
-            (true, false) => self.enter(context, Phase::AfterDrain),
+            (true, false) => self.enter(context, Phase::Committing),
             (true, true) => self.reset(context),
         }
     }
@@ -172,11 +172,11 @@ impl Transaction {
                 let checkpoints = self.positions.values().cloned().collect();
                 TxnOffsetCommit { owner, group, membership, checkpoints }.into()
             }
-            (Phase::AfterDrain, _) => EndTxn { owner }.into(),
+            (Phase::Committing, _) => EndTxn { owner }.into(),
             _ => return,
         };
         if let Some(endpoint) = context.find_coordinator(self.role(context)) {
-            self.has_asked_to_end |= self.phase == Phase::AfterDrain;
+            self.has_asked_to_end |= self.phase == Phase::Committing;
             self.request = Some(context.send(Purpose::Commit, endpoint, request));
         }
     }
@@ -212,8 +212,8 @@ impl Transaction {
         match self.phase {
             Phase::Open | Phase::Draining => self.waiting_since = None,
             Phase::AddingOffsets => self.phase = Phase::SendingOffsets,
-            Phase::SendingOffsets => self.phase = Phase::AfterDrain,
-            Phase::AfterDrain => self.on_committed(context, tasks),
+            Phase::SendingOffsets => self.phase = Phase::Committing,
+            Phase::Committing => self.on_committed(context, tasks),
         }
     }
 

@@ -56,7 +56,7 @@ impl Fetcher {
             if self.brokers.get(&broker).is_some_and(|fetch| fetch.request.is_some()) {
                 continue;
             }
-            match task.fetch_need(context) {
+            match task.fetch_need_or_wake(context) {
                 FetchNeed::Now(Traffic::Live) => candidates.live.push(task),
                 FetchNeed::Now(Traffic::Backlog) => candidates.backlogs.push(task),
                 FetchNeed::Soon => candidates.expects_more = true,

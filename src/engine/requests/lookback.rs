@@ -13,15 +13,15 @@ use crate::record::Partition;
 /// One request at a time, which bounds the memory.
 #[derive(Default)]
 pub struct PageFetcher {
-    /// With the partition that it names first, which is sure to get a batch if it has one.
-    request: Option<Partition>,
+    /// Set while a request is out. The partition named first is sure to get a batch if it has one.
+    first_partition: Option<Partition>,
     /// Brokers take turns, so that a dead one holds the others up only for its time-out.
     last_endpoint: Option<Endpoint>,
 }
 
 impl PageFetcher {
     pub fn ask(&mut self, context: &mut Context, tasks: &mut Tasks) {
-        if self.request.is_some() {
+        if self.first_partition.is_some() {
             return;
         }
         let mut wanted = BTreeMap::<Endpoint, Vec<_>>::new();
@@ -42,7 +42,7 @@ impl PageFetcher {
                 partitions.insert(page.partition.clone(), page);
             }
         }
-        self.request = partitions.keys().next().cloned();
+        self.first_partition = partitions.keys().next().cloned();
         self.last_endpoint = Some(endpoint);
         let request = Fetch {
             partitions: partitions.into_values().collect(),
@@ -62,7 +62,7 @@ impl PageFetcher {
         id: RequestId,
         answers: &Result<Answers<Fetched>, KafkaError>,
     ) {
-        let first = self.request.take();
+        let first = self.first_partition.take();
         let share = context.memory.share_of(tasks.len());
         for task in tasks.values_mut() {
             task.on_page(context, reader, (id, first.as_ref()), answers, share);

@@ -11,7 +11,7 @@ use crate::engine::rewind::Rewind;
 use crate::protocol::Checkpoint;
 use crate::record::Partition;
 
-/// The longest wait after transactions that it has held up, in steps of a transaction.
+/// The longest pause after it has made transactions time out, in multiples of `step_timeout`.
 const MAX_LATE_STEPS: u32 = 6;
 
 /// What a transaction was doing when it was given up.
@@ -73,8 +73,8 @@ impl Task {
         let awaits_copy = context.tuning.mode.keeps_positions_on_target()
             && self.positions.has_been_copied()
             && self.positions.to_copy().is_some();
-        let is_told = self.uncommitted().is_none() && !awaits_copy;
-        !self.is_busy() && (is_told || !self.has_source())
+        let is_committed = self.uncommitted().is_none() && !awaits_copy;
+        !self.is_busy() && (is_committed || !self.has_source())
     }
 
     pub fn on_committed(&mut self, context: &mut Context, checkpoint: Checkpoint) {
@@ -104,9 +104,9 @@ impl Task {
         }
         self.rewind(context, producer, why);
         // Until the first copy, the source's group may know better than our own.
-        let is_outranked =
+        let source_group_may_be_ahead =
             context.tuning.mode.keeps_positions_on_target() && !self.has_been_copied();
-        if aborted_while == AbortedWhile::Committing || is_outranked {
+        if aborted_while == AbortedWhile::Committing || source_group_may_be_ahead {
             self.positions.forget();
         } else {
             self.positions.roll_back();

@@ -30,13 +30,13 @@ pub enum FetchNeed {
 impl Task {
     /// The leader, or the follower that the leader has named.
     pub fn fetch_broker(&self, clock: &Clock) -> Option<BrokerId> {
-        let leader = self.partitions.leader(TopicRole::Source)?;
+        let leader = self.leaders.leader(TopicRole::Source)?;
         let follower = self.state.pipe().and_then(|pipe| pipe.intake.follower(clock));
         Some(follower.unwrap_or(leader.broker))
     }
 
     /// Where it waits for a retry, it asks for a turn at that time.
-    pub fn fetch_need(&self, context: &mut Context) -> FetchNeed {
+    pub fn fetch_need_or_wake(&self, context: &mut Context) -> FetchNeed {
         let pipe = match self.state.get() {
             State::Running(pipe) => pipe,
             State::Starting(starting) if context.clock.since(starting.since()) < START_TIME => {
@@ -103,7 +103,7 @@ impl Task {
         FetchPartition {
             partition: self.partition.clone(),
             topic_id: self
-                .partitions
+                .leaders
                 .get(TopicRole::Source)
                 .and_then(|known| known.topic_id().cloned()),
             leader_epoch: intake.leader_epoch(),
@@ -161,7 +161,7 @@ impl Task {
                 Some(Code::ThrottlingQuotaExceeded) => {}
                 _ => {
                     self.end.forget();
-                    self.partitions.forget_leader(TopicRole::Source);
+                    self.leaders.forget_leader(TopicRole::Source);
                 }
             }
         }

@@ -19,7 +19,7 @@ const END_REFRESH_WHILE_FETCHING: Duration = Duration::from_secs(2);
 impl Task {
     /// The topics on one cluster whose leader it lacks or doubts.
     pub fn topics_needing_metadata(&self, side: ClusterSide) -> impl Iterator<Item = &Arc<str>> {
-        let partitions = TopicRole::on(side).filter_map(|role| self.partitions.get(role));
+        let partitions = TopicRole::on(side).filter_map(|role| self.leaders.get(role));
         partitions.filter(|known| known.needs_metadata()).map(|known| &known.partition().topic)
     }
 
@@ -30,7 +30,7 @@ impl Task {
         metadata: &ClusterMetadata,
     ) {
         for role in TopicRole::on(side) {
-            if let Some(known) = self.partitions.get_mut(role)
+            if let Some(known) = self.leaders.get_mut(role)
                 && let Some(Ok(info)) = metadata.topics.get(&known.partition().topic)
             {
                 known.learn(context, info);
@@ -41,7 +41,7 @@ impl Task {
     /// Has the leaders checked that are reached through a connection that has gone quiet.
     pub fn doubt_leaders(&mut self, slow: Endpoint) {
         for role in TopicRole::ALL {
-            if let Some(known) = self.partitions.get_mut(role) {
+            if let Some(known) = self.leaders.get_mut(role) {
                 known.doubt(slow);
             }
         }
@@ -54,7 +54,7 @@ impl Task {
         let is_fresh =
             self.end.last_seen().is_some_and(|(_, at)| clock.since(at.elapsed) < lifetime);
         let known =
-            self.partitions.get(TopicRole::Source).filter(|_| !is_fresh && !self.end.is_asked())?;
+            self.leaders.get(TopicRole::Source).filter(|_| !is_fresh && !self.end.is_asked())?;
         Some((known.endpoint(Lane::Control)?, known.leader()?.epoch))
     }
 
@@ -76,7 +76,7 @@ impl Task {
             Ok(Some(end)) => self.end.see(clock, end),
             _ => {
                 self.end.forget();
-                self.partitions.forget_leader(TopicRole::Source);
+                self.leaders.forget_leader(TopicRole::Source);
             }
         }
     }

@@ -29,15 +29,17 @@ impl Task {
         context: &mut Context,
         producer: &mut Producer,
         shared: Option<SharedTopic>,
-        in_view: Condition,
+        topic_condition: Condition,
     ) {
         let topic = shared.as_ref().map(|shared| &*shared.topic);
-        let replaced = self.partitions.follow(context, topic, self.partition.number);
+        let replaced = self.leaders.follow(context, topic, self.partition.number);
         self.shared = shared.or(self.shared.take());
-        if let Some(halt) = in_view.halt().filter(|_| in_view != self.in_view) {
+        if let Some(halt) =
+            topic_condition.halt().filter(|_| topic_condition != self.topic_condition)
+        {
             context.observer.event(Event::Halted(&self.partition, halt));
         }
-        self.in_view = in_view;
+        self.topic_condition = topic_condition;
         if replaced.source || !self.has_source() {
             self.end.forget();
         }
@@ -71,7 +73,7 @@ impl Task {
             return self.start(context);
         }
         let Some(pipe) = self.state.pipe_mut() else { return };
-        let leader = self.partitions.leader(TopicRole::Source);
+        let leader = self.leaders.leader(TopicRole::Source);
         if leader.is_some_and(|now| now.epoch != pipe.intake.leader_epoch()) {
             pipe.after_drain.get_or_insert(AfterDrain::Restart);
         }
@@ -101,9 +103,9 @@ impl Task {
         let Some(pipe) = self.state.pipe_mut() else { return };
         let current = self.positions.current().expect("a running partition has a position");
         self.next_timestamp = pipe.outflow.oldest_timestamp().or(self.next_timestamp);
-        pipe.outflow.discard(context, producer, &mut self.history.rejections, why);
+        pipe.outflow.discard(context, producer, &mut self.build_state.rejections, why);
         pipe.intake.rewind_to(current.bookmark());
-        pipe.lookbacks = Lookbacks::new(&self.partitions, current.floors);
+        pipe.lookbacks = Lookbacks::new(&self.leaders, current.floors);
         // The record that it halts at lies ahead again.
         pipe.after_drain.take_if(|after_drain| matches!(after_drain, AfterDrain::Halt(_)));
     }
@@ -136,13 +138,13 @@ impl Task {
 
     /// Whether the view says that an output is absent, or must not be written as it is.
     pub(super) fn are_outputs_unfit(&self) -> bool {
-        self.in_view.halt().is_some_and(|halt| halt.cause() == HaltCause::TargetUnwritable)
+        self.topic_condition.halt().is_some_and(|halt| halt.cause() == HaltCause::TargetUnwritable)
     }
 
     /// Whether there is no place to write its records to, by the view or by the leaders.
     pub(super) fn has_nowhere_to_write(&self) -> bool {
-        !self.in_view.is_flowing()
-            || self.state.pipe().is_some_and(|pipe| pipe.unwritable(&self.partitions).is_some())
+        !self.topic_condition.is_flowing()
+            || self.state.pipe().is_some_and(|pipe| pipe.unwritable(&self.leaders).is_some())
     }
 
     /// Deals with a batch that was refused, and with one that is stuck while memory is short.
@@ -152,7 +154,7 @@ impl Task {
         if let Some((error, output, contents)) = pipe.outflow.refusal() {
             let now_ms = context.clock.now().epoch_millis();
             match error.rejection() {
-                Some(reason) => self.history.rejections.learn(output, contents, reason, now_ms),
+                Some(reason) => self.build_state.rejections.learn(output, contents, reason, now_ms),
                 None => pipe.target_retry.note_error(
                     context,
                     &self.partition,
@@ -164,7 +166,7 @@ impl Task {
         }
         // Left in place, a batch that keeps failing would hold its transaction up until that aborts.
         if context.tuning.mode.is_transactional() && pipe.outflow.has_failed_harmlessly() {
-            return self.rewind(context, producer, &Rewind::NotTaken);
+            return self.rewind(context, producer, &Rewind::NotAppended);
         }
         let since = pipe.outflow.waiting_since().or(pipe.intake.arrived_at()).unwrap_or_default();
         if (pipe.target_retry.is_failing() || has_nowhere_to_write)
@@ -181,7 +183,9 @@ impl Task {
         let Some(pipe) = self.state.pipe().filter(|pipe| pipe.outflow.is_empty()) else { return };
         match pipe.after_drain.clone() {
             // What was fetched of a source that has since gone is still worth mirroring.
-            Some(AfterDrain::Restart) if !pipe.intake.has_inbox() || !self.in_view.is_flowing() => {
+            Some(AfterDrain::Restart)
+                if !pipe.intake.has_inbox() || !self.topic_condition.is_flowing() =>
+            {
                 self.start(context)
             }
             Some(AfterDrain::Reload) if self.positions.to_commit().is_none() => {

@@ -19,8 +19,7 @@ impl Task {
         if !pipe.target_retry.is_due_or_wake(&mut context.clock) {
             return None;
         }
-        let Some(known) = self.partitions.get(output).filter(|known| known.leader().is_some())
-        else {
+        let Some(known) = self.leaders.get(output).filter(|known| known.leader().is_some()) else {
             pipe.blocked_on = Some(output);
             return None;
         };
@@ -28,7 +27,7 @@ impl Task {
             partition: known.partition().clone(),
             topic_id: known.topic_id().cloned(),
             leader_epoch: known.leader()?.epoch,
-            position: pipe.lookbacks.of(output).wanted()?,
+            position: pipe.lookbacks.get_mut(output).wanted()?,
             max_bytes: PAGE_BYTES,
         };
         Some((known.endpoint(Lane::Fetch)?, page))
@@ -37,7 +36,7 @@ impl Task {
     /// The page that it has planned goes in the request with this id.
     pub fn note_page_asked(&mut self, id: RequestId) {
         let lookbacks = &mut self.state.pipe_mut().expect("it has planned a page").lookbacks;
-        lookbacks.of(lookbacks.awaited().expect("it has planned a page")).ask(id);
+        lookbacks.get_mut(lookbacks.awaited().expect("it has planned a page")).ask(id);
     }
 
     /// `named_first` is sure to get a batch if it has one. `share` is the memory for what it keeps.
@@ -51,16 +50,16 @@ impl Task {
     ) {
         let Some(pipe) = self.state.pipe_mut() else { return };
         for output in TopicRole::OUTPUTS {
-            let lookback = pipe.lookbacks.of(output);
-            let (true, Some(known)) = (lookback.take_request(id), self.partitions.get_mut(output))
+            let lookback = pipe.lookbacks.get_mut(output);
+            let (true, Some(known)) = (lookback.take_request(id), self.leaders.get_mut(output))
             else {
                 continue;
             };
             match answer_for(answers, known.partition()) {
                 Ok(page) => {
                     let partitions = (&self.partition, known.partition());
-                    let has_moved = lookback.read_page(reader, partitions, page, share);
-                    if !has_moved && named_first == Some(known.partition()) {
+                    let is_answered = lookback.read_page(reader, partitions, page, share);
+                    if !is_answered && named_first == Some(known.partition()) {
                         lookback.end();
                     }
                     if pipe.outflow.is_empty() {

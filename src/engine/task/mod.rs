@@ -28,7 +28,7 @@ use std::rc::Rc;
 pub(super) use self::commit::AbortedWhile;
 pub(super) use self::fetch::FetchNeed;
 pub(super) use self::leaders::END_REFRESH;
-use self::parts::build::BuildHistory;
+use self::parts::build::BuildState;
 use self::parts::partitions::{Partitions, TopicRole};
 use self::parts::positions::Positions;
 use self::parts::retry::Retry;
@@ -59,11 +59,12 @@ pub(super) struct Task {
     state: TaskState,
     /// `None` until a view has described the topic.
     shared: Option<SharedTopic>,
-    partitions: Partitions,
-    /// What the last view of the topics says, whatever the records are.
-    in_view: Condition,
+    /// Its source, mirror and dead-letter partitions, each with its leader.
+    leaders: Partitions,
+    /// What the latest metadata of its topics says about it by itself.
+    topic_condition: Condition,
     positions: Positions,
-    history: BuildHistory,
+    build_state: BuildState,
     end: SourceEnd,
     /// Transactions in a row that were aborted because its batches were not acknowledged.
     late_transactions: u32,
@@ -80,10 +81,10 @@ impl Task {
             partition,
             state: TaskState::new(Starting::new(context, false)),
             shared: None,
-            partitions: Partitions::default(),
-            in_view: Condition::Flowing,
+            leaders: Partitions::default(),
+            topic_condition: Condition::Flowing,
             positions: Positions::default(),
-            history: BuildHistory::default(),
+            build_state: BuildState::default(),
             end: SourceEnd::default(),
             late_transactions: 0,
             next_target_retry: Retry::default(),
@@ -101,7 +102,7 @@ impl Task {
     }
 
     pub fn has_source(&self) -> bool {
-        self.partitions.get(TopicRole::Source).is_some()
+        self.leaders.get(TopicRole::Source).is_some()
     }
 
     /// Whether it has batches that are built and not yet acknowledged.

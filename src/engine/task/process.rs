@@ -17,12 +17,12 @@ pub struct Processed {
 
 impl Task {
     /// `Some` if it can process records now. Where a reader waits, it asks for a turn to try again.
-    pub fn processing_need(&self, context: &mut Context) -> Option<Traffic> {
+    pub fn processing_need_or_wake(&self, context: &mut Context) -> Option<Traffic> {
         let pipe = self.state.pipe().filter(|pipe| pipe.intake.is_holding())?;
         let is_ready = !pipe.outflow.has_unsent()
             && pipe.lookbacks.awaited().is_none()
             && !self.are_outputs_unfit()
-            && TopicRole::OUTPUTS.iter().all(|output| self.partitions.get(*output).is_some())
+            && TopicRole::OUTPUTS.iter().all(|output| self.leaders.get(*output).is_some())
             && self.positions.may_write(context)
             && pipe.intake.has_work_or_wake(&mut context.clock);
         is_ready.then(|| pipe.intake.traffic())
@@ -40,17 +40,27 @@ impl Task {
             unreachable!("only a running partition has records");
         };
         let outputs =
-            TopicRole::OUTPUTS.map(|output| self.partitions.get(output).expect("it is ready"));
+            TopicRole::OUTPUTS.map(|output| self.leaders.get(output).expect("it is ready"));
         let (start, now) = (pipe.intake.bookmark(), context.clock.elapsed());
         let consumed_at = pipe.intake.arrived_at().unwrap_or(now);
         let allowance = Allowance {
-            records: max_records.min(self.history.rejections.max_records_from(start.position)),
+            records: max_records.min(self.build_state.rejections.max_records_from(start.position)),
             expected_bytes: pipe.intake.inbox_bytes(),
         };
         let codec = shared.topic.route.codec(context.tuning.client.codec);
-        let (history, lookbacks) = (&mut self.history, &mut pipe.lookbacks);
-        let mut builder =
-            SegmentBuilder::new(context, history, lookbacks, outputs, codec, allowance);
+        // The view may show a new source already, while records of the old one are still here.
+        let source_id =
+            self.positions.current().and_then(|found| found.topics.source_id.as_deref());
+        let (build_state, lookbacks) = (&mut self.build_state, &mut pipe.lookbacks);
+        let mut builder = SegmentBuilder::new(
+            context,
+            build_state,
+            lookbacks,
+            outputs,
+            source_id,
+            codec,
+            allowance,
+        );
         let mut processor = shared.processor.borrow_mut();
         let read = pipe.intake.read(now, reader, &self.partition, |record, storage| {
             builder.add(&mut processor, record, storage)

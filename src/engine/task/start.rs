@@ -39,20 +39,19 @@ impl Task {
         if starting.asked().is_some() || !starting.retry().is_due_or_wake(&mut context.clock) {
             return None;
         }
-        let (topic, source) =
-            (&self.shared.as_ref()?.topic, self.partitions.get(TopicRole::Source)?);
+        let (topic, source) = (&self.shared.as_ref()?.topic, self.leaders.get(TopicRole::Source)?);
         if context.tuning.mode.keeps_positions_on_target()
-            && self.partitions.get(TopicRole::Mirror).is_none()
+            && self.leaders.get(TopicRole::Mirror).is_none()
         {
             return None;
         }
         if let Some(leader) = source.leader() {
             starting.follow_leader(leader.epoch);
         }
-        match starting.next_step(context, topic, &self.partitions, self.positions.current()) {
+        match starting.next_step_or_wake(context, topic, &self.leaders, self.positions.current()) {
             Step::Ask(Question::History) => {
                 let [source, mirror] = [TopicRole::Source, TopicRole::Mirror].map(|role| {
-                    starting.span(role, &self.partitions).expect("both logs have been measured")
+                    starting.span(role, &self.leaders).expect("both logs have been measured")
                 });
                 let topic = (**topic).clone();
                 return Some(StartRequest::History(Box::new(HistoryQuestion {
@@ -61,14 +60,11 @@ impl Task {
                     mirror,
                 })));
             }
-            Step::Ask(question) => return self.request_for(context, question),
+            Step::Ask(question) => return self.prepare_request(context, question),
             Step::AwaitLeader(role) => {
-                self.partitions.forget_leader(role);
-                let why = self
-                    .partitions
-                    .get(role)
-                    .map(|known| known.why_unwritable())
-                    .unwrap_or_default();
+                self.leaders.forget_leader(role);
+                let why =
+                    self.leaders.get(role).map(|known| known.why_unwritable()).unwrap_or_default();
                 starting.retry_mut().note_setback(context, &self.partition, pause_for(role), &why);
                 context.clock.wake_at(starting.retry().due_at());
             }
@@ -78,7 +74,7 @@ impl Task {
     }
 
     pub fn note_question_asked(&mut self, id: RequestId, question: Question) {
-        self.starting().ask(id, question);
+        self.starting_mut().ask(id, question);
     }
 
     /// What it has asked in this request, and under which name.
@@ -92,8 +88,8 @@ impl Task {
         context: &mut Context,
         answer: Result<StartAnswer, KafkaError>,
     ) {
-        let question = self.starting().take_question().expect("it has asked");
-        // A dead-letter partition that is away must not keep the mirror waiting.
+        let question = self.starting_mut().take_question().expect("it has asked");
+        // Without this offset there is no floor for the dead letters, which costs at most a duplicate.
         let answer = match (question, answer) {
             (Question::Offset(TopicRole::DeadLetters, _), Err(_)) => StartAnswer::Offset(None),
             (_, Ok(answer)) => answer,
@@ -137,24 +133,21 @@ impl Task {
             starting.forget_group_answers();
             PauseCause::Group
         } else {
-            self.partitions.forget_leader(question.subject());
+            self.leaders.forget_leader(question.subject());
             pause_for(question.subject())
         };
         starting.retry_mut().note_error(context, &self.partition, cause, error);
     }
 
-    fn request_for(&self, context: &mut Context, question: Question) -> Option<StartRequest> {
+    fn prepare_request(&self, context: &mut Context, question: Question) -> Option<StartRequest> {
         let endpoint = match question {
             Question::Members(role) | Question::Checkpoint(role) => {
                 context.find_coordinator(role)?
             }
-            _ => self.partitions.get(question.subject())?.endpoint(Lane::Control)?,
+            _ => self.leaders.get(question.subject())?.endpoint(Lane::Control)?,
         };
         let epochs = EpochQuestion {
-            current_epoch: self
-                .partitions
-                .leader(question.subject())
-                .and_then(|leader| leader.epoch),
+            current_epoch: self.leaders.leader(question.subject()).and_then(|leader| leader.epoch),
             earlier_epoch: self
                 .positions
                 .current()
@@ -166,7 +159,7 @@ impl Task {
     }
 
     fn named_partition(&self, question: Question) -> Partition {
-        match (self.partitions.get(question.subject()), &self.shared) {
+        match (self.leaders.get(question.subject()), &self.shared) {
             (Some(known), _) => known.partition().clone(),
             (None, Some(shared)) if question.subject() == TopicRole::Mirror => {
                 Partition::new(shared.topic.route.mirror.clone(), self.partition.number)
@@ -178,8 +171,8 @@ impl Task {
     fn run_or_halt(&mut self, context: &mut Context) {
         let (Some(starting), Some(shared)) = (self.state.starting(), &self.shared) else { return };
         let evidence =
-            starting.evidence(context, &shared.topic, &self.partitions, self.positions.current());
-        let end = evidence.log.to;
+            starting.evidence(context, &shared.topic, &self.leaders, self.positions.current());
+        let end = evidence.source.to;
         let checkpoint = match evidence.decide(&context.tuning) {
             Ok(checkpoint) => checkpoint,
             Err(halt) => return self.halt(context, halt),
@@ -189,22 +182,22 @@ impl Task {
             earlier.position != checkpoint.position
                 || earlier.topics.source_id != checkpoint.topics.source_id
         }) {
-            self.history.rejections = Rejections::default();
+            self.build_state.rejections = Rejections::default();
         }
-        self.history.live_from = Some(self.history.live_from.map_or(end, |from| from.min(end)));
+        self.build_state.live_from =
+            Some(self.build_state.live_from.map_or(end, |from| from.min(end)));
         let stop_at = match &context.tuning.stop_at {
             Some(ends) => ends.get(&self.partition).copied().unwrap_or_default(),
             None => Position::MAX,
         };
         let intake = Intake::new(checkpoint.bookmark(), stop_at, end, starting.leader_epoch());
-        let mut pipe =
-            Pipe::new(context.clock.elapsed(), intake, &self.partitions, checkpoint.floors);
+        let mut pipe = Pipe::new(context.clock.elapsed(), intake, &self.leaders, checkpoint.floors);
         pipe.target_retry = std::mem::take(&mut self.next_target_retry);
         self.state.enter(State::Running(Box::new(pipe)));
         self.positions.start_at(checkpoint);
     }
 
-    fn starting(&mut self) -> &mut Starting {
+    fn starting_mut(&mut self) -> &mut Starting {
         self.state.starting_mut().expect("only a starting partition has questions")
     }
 }

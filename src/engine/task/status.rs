@@ -75,7 +75,7 @@ impl Task {
     fn condition(&self, context: &Context, worker: &WorkerHealth) -> Condition {
         match self.state.get() {
             State::Halted(halt, _) => Condition::Halted(halt.clone()),
-            _ if !self.in_view.is_flowing() => self.in_view.clone(),
+            _ if !self.topic_condition.is_flowing() => self.topic_condition.clone(),
             State::Running(pipe) => self.condition_while_running(pipe, context, worker),
             State::Starting(starting) if starting.retry().is_failing() => {
                 starting.retry().condition().clone()
@@ -103,11 +103,11 @@ impl Task {
                 return retry.condition().clone();
             }
         }
-        if self.partitions.leader(TopicRole::Source).is_none() {
+        if self.leaders.leader(TopicRole::Source).is_none() {
             return Condition::paused(Source, "the partition has no leader that answers");
         }
         if let Some(known) =
-            pipe.unwritable(&self.partitions).and_then(|output| self.partitions.get(output))
+            pipe.unwritable(&self.leaders).and_then(|output| self.leaders.get(output))
         {
             return Condition::paused(Target, known.why_unwritable());
         }

@@ -15,7 +15,7 @@ use crate::record::{Partition, Position};
 pub struct NextWrite<'a> {
     segment: &'a mut Segment,
     index: usize,
-    partitions: &'a Partitions,
+    leaders: &'a Partitions,
 }
 
 impl NextWrite<'_> {
@@ -30,7 +30,7 @@ impl NextWrite<'_> {
     /// All that its segment writes to, if nothing of that segment has been sent yet.
     pub fn outputs_of_new_segment(&self) -> Option<impl Iterator<Item = &Partition>> {
         let partitions =
-            self.segment.writes.iter().filter_map(|write| self.partitions.get(write.output()));
+            self.segment.writes.iter().filter_map(|write| self.leaders.get(write.output()));
         (!self.segment.has_begun()).then(|| partitions.map(KnownPartition::partition))
     }
 
@@ -47,7 +47,7 @@ impl NextWrite<'_> {
     }
 
     fn known(&self) -> &KnownPartition {
-        self.partitions.get(self.segment.writes[self.index].output()).expect("it is writable")
+        self.leaders.get(self.segment.writes[self.index].output()).expect("it is writable")
     }
 }
 
@@ -63,17 +63,13 @@ impl Task {
         if pipe.outflow.is_empty() || !pipe.target_retry.is_due_or_wake(&mut context.clock) {
             return None;
         }
-        let mirror_leader = self.partitions.leader(TopicRole::Mirror).map(|leader| leader.broker);
+        let mirror_leader = self.leaders.leader(TopicRole::Mirror).map(|leader| leader.broker);
         let (segment, index) = pipe.outflow.next_to_send(context, mirror_leader, transaction)?;
         // A batch that holds a claim goes whatever becomes of the rest: others may wait for its partition.
         let last = if segment.writes[index].has_claim() { index } else { segment.writes.len() - 1 };
         let mut outputs = segment.writes[index..=last].iter().map(|write| write.output());
-        pipe.blocked_on = outputs.find(|output| !self.partitions.is_writable(*output));
-        pipe.blocked_on.is_none().then_some(NextWrite {
-            segment,
-            index,
-            partitions: &self.partitions,
-        })
+        pipe.blocked_on = outputs.find(|output| !self.leaders.is_writable(*output));
+        pipe.blocked_on.is_none().then_some(NextWrite { segment, index, leaders: &self.leaders })
     }
 
     /// Whether it has records or batches that have not been sent.
@@ -100,7 +96,7 @@ impl Task {
         if let Some(error) = pipe.outflow.on_answer(id, answer, transaction) {
             // The last transaction's markers are still being written, which says nothing of the leader.
             if error.code() != Some(Code::ConcurrentTransactions) {
-                self.partitions.forget_leader(output);
+                self.leaders.forget_leader(output);
             }
             pipe.target_retry.note_error(context, &self.partition, PauseCause::Target, &error);
         }
@@ -115,7 +111,7 @@ impl Task {
         error: &KafkaError,
     ) {
         let writes_there =
-            |role| self.partitions.get(role).is_some_and(|known| known.partition() == output);
+            |role| self.leaders.get(role).is_some_and(|known| known.partition() == output);
         if let Some(pipe) = self.state.pipe_mut()
             && pipe.outflow.has_unsent()
             && TopicRole::OUTPUTS.into_iter().any(writes_there)
@@ -129,7 +125,7 @@ impl Task {
         let Some(pipe) = self.state.pipe_mut() else { return };
         while let Some(mut done) = pipe.outflow.pop_acknowledged(&context.clock) {
             // Letters can be out of order, and the floor must stay below those of later records.
-            if self.history.rejections.has_written_letters_from(done.end.position)
+            if self.build_state.rejections.has_written_letters_from(done.end.position)
                 || pipe.lookbacks.dead_letters.reaches(done.end.position)
             {
                 done.floors.dead_letters = None;
@@ -139,14 +135,14 @@ impl Task {
             for output in TopicRole::OUTPUTS {
                 if has_written
                     && !context.tuning.mode.keeps_floors()
-                    && !pipe.lookbacks.of(output).reaches(end)
+                    && !pipe.lookbacks.get_mut(output).reaches(end)
                 {
                     self.positions.drop_floor(output);
                 }
             }
         }
         if let Some(settled) = self.positions.settled(context) {
-            self.history.rejections.forget_before(settled);
+            self.build_state.rejections.forget_before(settled);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Lists, exports, replays and dismisses dead letters.
 
-mod ended;
 mod mended;
+mod new_endings;
 mod outcome;
 mod replayer;
 mod selection;
@@ -11,17 +11,17 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use self::ended::Ended;
 pub(crate) use self::mended::Mended;
+use self::new_endings::NewEndings;
 use self::outcome::ReplayOutcome;
 pub(crate) use self::replayer::ReplayOptions;
-use self::replayer::{POINTER_IS_VOID, Tried, try_letters};
+use self::replayer::{POINTER_TARGET_GONE, Tried, try_letters};
 pub(crate) use self::selection::Selection;
 pub(crate) use self::summary::{LetterRow, LetterSummary};
 use super::OnProgress;
 use super::letter_scan::{each_letter, original_of};
 use super::migration::Migration;
-use super::state::{End, Lock, stored_id};
+use super::state::{EndingKind, Lock, stored_id};
 use crate::kafka::KafkaLog;
 use crate::protocol::KafkaError;
 use crate::record::dead_letter::DeadLetter;
@@ -62,7 +62,7 @@ pub(crate) fn export(
     let mut source = KafkaLog::for_sources(&migration.clusters().source);
     each_open(migration, selection, |Tried { topic, letter, .. }| {
         let Some(original) = original_of(letter, topic, &mut source)? else {
-            summary.add(letter.source, Some("not_exported"), letter.reason, POINTER_IS_VOID);
+            summary.add(letter.source, Some("not_exported"), letter.reason, POINTER_TARGET_GONE);
             summary.note_failure();
             return Ok(());
         };
@@ -83,7 +83,7 @@ pub(crate) fn dismiss(
         migration.state_topic().prepare_to_write(migration.topics())?;
         lock = Some(Lock::acquire(migration.state_topic_mut())?);
     }
-    let (mut summary, mut dismissed) = (LetterSummary::default(), Ended::default());
+    let (mut summary, mut dismissed) = (LetterSummary::default(), NewEndings::default());
     let verb = if is_dry_run { "would_dismiss" } else { "dismissed" };
     each_open(migration, selection, |tried| {
         let letter = tried.letter;
@@ -93,7 +93,8 @@ pub(crate) fn dismiss(
     })?;
     if let Some(lock) = lock {
         lock.check()?;
-        let entries = dismissed.entries(migration, |_| End::Dismissed { note: note.to_owned() });
+        let entries =
+            dismissed.entries(migration, |_| EndingKind::Dismissed { note: note.to_owned() });
         migration.state_topic().write(entries)?;
     }
     Ok(summary)
@@ -108,7 +109,7 @@ pub(crate) fn replay(
     let lock = if options.is_dry_run { None } else { lock_if_allowed(migration)? };
     let topics = migration.topics();
     let mut summary = LetterSummary::default();
-    let (mut delivered, mut filtered) = (Ended::default(), Ended::default());
+    let (mut delivered, mut filtered) = (NewEndings::default(), NewEndings::default());
     let mut unmet: BTreeSet<_> = options.mended.iter().flat_map(Mended::keys).cloned().collect();
     try_letters(migration, selection, options, lock.as_ref(), |tried| {
         let Tried { letter, outcome, topic, endings, .. } = &tried;
@@ -143,12 +144,13 @@ pub(crate) fn replay(
     }
     // These are recorded so that `status` need not search the mirrors.
     if lock.is_some() {
-        let topology = &migration.job().fingerprint;
-        let mut entries = delivered.entries(migration, |topic| End::Delivered {
+        let topology = &migration.job().topology_hash;
+        let mut entries = delivered.entries(migration, |topic| EndingKind::Delivered {
             mirror_id: stored_id(topic.mirror.as_ref()),
         });
-        entries
-            .extend(filtered.entries(migration, |_| End::Filtered { topology: topology.clone() }));
+        entries.extend(
+            filtered.entries(migration, |_| EndingKind::Filtered { topology: topology.clone() }),
+        );
         migration.state_topic().write(entries)?;
     }
     Ok(summary)

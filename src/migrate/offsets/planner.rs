@@ -9,12 +9,13 @@ use rangemap::RangeSet;
 use super::options::MoveOptions;
 use super::plan::{GroupState, Move, Plan};
 use crate::kafka::KafkaLog;
-use crate::migrate::OnProgress;
 use crate::migrate::groups::{ConsumerGroup, GroupOnTopic};
 use crate::migrate::letter_scan::letter_offsets;
 use crate::migrate::migration::Migration;
 use crate::migrate::state::Side;
-use crate::mirror::{Landing, Log, Logs, SourceTopic, Translated, Translator};
+use crate::migrate::{OnProgress, breaks};
+use crate::mirror::{Break, BreakKind, Landing, Log, Logs, SourceTopic, Translated, Translator};
+use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
 use crate::topology::WaitingProcessor;
 
@@ -57,6 +58,7 @@ pub(super) fn plan_moves(
         options,
         logs: Logs::connect(&migration.clusters().source, &migration.clusters().target),
     };
+    let truncations = truncations(migration, |topic| by_topic.contains_key(&topic.route.source))?;
     let mut changes = vec![0; open.len()];
     for (done, (name, indices)) in by_topic.iter().enumerate() {
         progress(done as u64, by_topic.len() as u64);
@@ -70,6 +72,13 @@ pub(super) fn plan_moves(
         if options.to == Side::Source && migration.decisions().promotion(topic).is_some() {
             for mover in movers {
                 mover.plan.refuse(format!("`{name}` is promoted, so new records go to its mirror alone. Move its producers back, and run `metamirror promote --undo` first"));
+            }
+            continue;
+        }
+        // The mirror then names offsets that now stand for other records.
+        if let Some((partition, broken)) = truncations.iter().find(|(at, _)| at.topic == *name) {
+            for mover in movers {
+                mover.plan.refuse(format!("{partition}: {broken}"));
             }
             continue;
         }
@@ -94,6 +103,20 @@ pub(super) fn plan_moves(
         }
     }
     Ok(())
+}
+
+fn truncations(
+    migration: &Migration,
+    is_wanted: impl Fn(&SourceTopic) -> bool,
+) -> Result<BTreeMap<Partition, Break>> {
+    let topics = migration.topics().iter().filter(|topic| is_wanted(topic));
+    let partitions: Vec<_> = topics.flat_map(SourceTopic::partitions).collect();
+    let source = &migration.clusters().source;
+    let spans = source.spans(&partitions, Lookup::HighWatermark)?.into_iter();
+    let spans = spans.filter_map(|span| Some((migration.topic(&span.partition.topic)?, span)));
+    let mut found = breaks::find(migration.job(), source, spans, migration.checkpoints())?;
+    found.retain(|_, broken| broken.kind() == BreakKind::Truncated);
+    Ok(found)
 }
 
 fn is_assigned(consumer: &ConsumerGroup, side: Side) -> bool {

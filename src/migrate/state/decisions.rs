@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::entries::{End, Ending, Entry, GroupMove, Promotion};
+use super::entries::{Ending, EndingKind, Entry, GroupMove, Promotion};
 use crate::mirror::{Endings, SourceTopic, is_same_topic};
 
 #[derive(Default)]
@@ -10,7 +10,7 @@ pub(crate) struct Decisions {
     /// By key. The keys of one kind and topic are neighbours.
     entries: BTreeMap<String, Entry>,
     /// The broker's time of each lock's last claim, by key.
-    claims: HashMap<String, i64>,
+    locks: HashMap<String, i64>,
     /// Why the topic may not be read, in which case there are no entries.
     refusal: Option<String>,
 }
@@ -23,16 +23,16 @@ impl Decisions {
     /// `entry` is `None` where the key is removed. `at_ms` is the broker's time.
     pub(super) fn set(&mut self, key: String, entry: Option<Entry>, at_ms: i64) {
         self.entries.remove(&key);
-        self.claims.remove(&key);
+        self.locks.remove(&key);
         match entry {
             None | Some(Entry::Unknown) => {}
-            Some(Entry::Lock) => _ = self.claims.insert(key, at_ms),
+            Some(Entry::Lock) => _ = self.locks.insert(key, at_ms),
             Some(entry) => _ = self.entries.insert(key, entry),
         }
     }
 
-    pub(super) fn claims(&self) -> &HashMap<String, i64> {
-        &self.claims
+    pub(super) fn locks(&self) -> &HashMap<String, i64> {
+        &self.locks
     }
 
     pub fn refusal(&self) -> Option<&str> {
@@ -76,18 +76,20 @@ impl Decisions {
         })
     }
 
-    /// By source partition. `fingerprint` is that of today's topology.
-    pub fn endings(&self, topic: &SourceTopic, fingerprint: &str) -> BTreeMap<i32, Endings> {
+    /// By source partition. `topology_hash` is that of today's topology.
+    pub fn endings(&self, topic: &SourceTopic, topology_hash: &str) -> BTreeMap<i32, Endings> {
         let mut by_partition = BTreeMap::<i32, Endings>::new();
         for ending in self.ending_entries(topic) {
             let endings = by_partition.entry(ending.partition).or_default();
             let ended = match &ending.end {
-                End::Delivered { mirror_id } if topic.is_mirror(mirror_id.as_deref()) => {
+                EndingKind::Delivered { mirror_id } if topic.is_mirror(mirror_id.as_deref()) => {
                     &mut endings.delivered
                 }
-                End::Filtered { topology } if topology == fingerprint => &mut endings.filtered,
-                End::Dismissed { .. } => &mut endings.dismissed,
-                End::Delivered { .. } | End::Filtered { .. } => continue,
+                EndingKind::Filtered { topology } if topology == topology_hash => {
+                    &mut endings.filtered
+                }
+                EndingKind::Dismissed { .. } => &mut endings.dismissed,
+                EndingKind::Delivered { .. } | EndingKind::Filtered { .. } => continue,
             };
             for run in ending.runs() {
                 ended.insert(run);

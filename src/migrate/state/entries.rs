@@ -74,12 +74,12 @@ pub(crate) struct Ending {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timestamps: Vec<(i64, i64)>,
     #[serde(flatten)]
-    pub end: End,
+    pub end: EndingKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "end", rename_all = "snake_case")]
-pub(crate) enum End {
+pub(crate) enum EndingKind {
     Delivered { mirror_id: Option<String> },
     Filtered { topology: String },
     Dismissed { note: String },
@@ -130,7 +130,7 @@ impl Entry {
         topic: &SourceTopic,
         partition: i32,
         runs: &[LetterRun],
-        end: &End,
+        end: &EndingKind,
     ) -> Vec<Self> {
         let ending = |runs: &[LetterRun]| Ending {
             topic: topic.route.source.to_string(),
@@ -149,9 +149,11 @@ impl Ending {
     pub(super) fn runs(&self) -> Vec<LetterRun> {
         let mut runs = Vec::new();
         for (index, (from, to)) in self.offsets.iter().copied().enumerate() {
-            let (oldest, newest) =
-                self.timestamps.get(index).copied().unwrap_or((i64::MIN, i64::MAX));
-            runs.push(LetterRun { offsets: from..to, timestamps: oldest..=newest });
+            let stored = self.timestamps.get(index).map(|(oldest, newest)| *oldest..=*newest);
+            runs.push(LetterRun {
+                offsets: from..to,
+                timestamps: stored.unwrap_or(LetterRun::ANY_TIME),
+            });
         }
         runs
     }

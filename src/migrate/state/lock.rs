@@ -36,7 +36,7 @@ impl Lock {
             let began = Instant::now();
             writer.write([(key.clone(), Some(Entry::Lock))])?;
             topic.refresh()?;
-            let mut others = topic.decisions().claims().clone();
+            let mut others = topic.decisions().locks().clone();
             let ours = others.remove(&key);
             let has_lapsed = |ours: i64| others.values().all(|at| *at < ours - CLAIM_LIFETIME_MS);
             if ours.is_some_and(has_lapsed) && began.elapsed() < HOLD / 2 {

@@ -9,6 +9,6 @@ mod lock;
 mod topic;
 
 pub(super) use self::decisions::Decisions;
-pub(crate) use self::entries::{End, Ending, Entry, GroupMove, Promotion, Side, stored_id};
+pub(crate) use self::entries::{Ending, EndingKind, Entry, GroupMove, Promotion, Side, stored_id};
 pub(super) use self::lock::Lock;
 pub(super) use self::topic::StateTopic;

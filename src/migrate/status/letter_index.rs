@@ -31,13 +31,13 @@ struct Indexed {
 }
 
 impl LetterIndex {
-    /// `fingerprint` is that of the topology.
+    /// `topology_hash` is that of the topology.
     pub fn refresh(
         &mut self,
         target: &Cluster,
         topics: &[&SourceTopic],
         decisions: &Decisions,
-        fingerprint: &str,
+        topology_hash: &str,
     ) -> Result<(), KafkaError> {
         let mut earlier = std::mem::take(&mut self.partitions);
         let mut earlier_endings = std::mem::take(&mut self.endings);
@@ -47,7 +47,7 @@ impl LetterIndex {
             else {
                 continue;
             };
-            let endings = decisions.endings(topic, fingerprint);
+            let endings = decisions.endings(topic, topology_hash);
             let have_changed =
                 earlier_endings.remove(&topic.route.source).as_ref() != Some(&endings);
             self.endings.insert(Arc::clone(&topic.route.source), endings);
@@ -73,10 +73,13 @@ impl LetterIndex {
             fresh.insert(partition.clone(), Indexed { to: *to, ..kept });
         }
 
+        let by_name: HashMap<_, _> =
+            topics.iter().map(|topic| (&*topic.route.source, topic)).collect();
         let mut scanner = Scanner::new(target);
         scanner.open(&spans);
         while let Some(record) = scanner.read()? {
             if let Some(letter) = DeadLetter::read(&record).filter(|letter| self.is_open(letter))
+                && by_name.get(letter.source.topic).is_some_and(|topic| topic.owns(&letter))
                 && let Some(indexed) =
                     fresh.get_mut(&Partition::new(&*record.topic, record.partition))
             {

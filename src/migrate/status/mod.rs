@@ -117,7 +117,8 @@ impl StatusReader {
         }
         let watch = |_| Movement::watch(job, clusters, &topics, is_running != Some(false));
         let movement = view.map(watch).transpose()?;
-        let indexed = self.letters.refresh(&clusters.target, &topics, decisions, &job.fingerprint);
+        let indexed =
+            self.letters.refresh(&clusters.target, &topics, decisions, &job.topology_hash);
         known(indexed, "The dead letters cannot be read", &mut notes);
         let last_writes = movement
             .as_ref()
@@ -131,7 +132,6 @@ impl StatusReader {
         for topic in &topics {
             let name = &*topic.route.source;
             let evidence = TopicEvidence {
-                job,
                 file: &self.file,
                 topic,
                 movement: movement.as_ref(),

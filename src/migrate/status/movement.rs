@@ -1,11 +1,12 @@
 //! How far the topology has got in each source partition, and how fast it goes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
-use crate::mirror::SourceTopic;
+use crate::migrate::breaks;
+use crate::mirror::{Break, SourceTopic};
 use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
 
@@ -28,6 +29,7 @@ pub(super) struct Movement {
     pub starts: HashMap<Partition, Position>,
     pub first: Snapshot,
     pub last: Snapshot,
+    pub breaks: BTreeMap<Partition, Break>,
 }
 
 impl Movement {
@@ -70,7 +72,15 @@ impl Movement {
         let mut ahead = led.clone();
         ahead.retain(|partition| last.position(partition) > last.ends[partition]);
         last.ends.extend(clusters.source.positions(&ahead, Lookup::HighWatermark)?);
-        Ok(Self { starts, first, last })
+        let mut spans = Vec::new();
+        for topic in topics {
+            for partition in topic.partitions().into_iter().filter(|at| starts.contains_key(at)) {
+                let (from, to) = (starts[&partition], last.ends[&partition]);
+                spans.push((*topic, Span { partition, from, to }));
+            }
+        }
+        let breaks = breaks::find(job, &clusters.source, spans, &last.committed)?;
+        Ok(Self { starts, first, last, breaks })
     }
 
     /// The newest timestamp among the last records of each topic's partitions.

@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 
 use super::model::{Stage, TopicStatus};
 use super::movement::{Movement, Snapshot};
-use crate::job::Job;
 use crate::migrate::state::Promotion;
-use crate::mirror::{Bounds, BreakKind, Continuity, Source, SourceTopic};
-use crate::protocol::Span;
+use crate::mirror::{Source, SourceTopic};
 use crate::record::Partition;
 
 /// What has been found out about one topic.
 pub(super) struct TopicEvidence<'a> {
-    pub job: &'a Job,
     /// The topology file, as a word for a shell.
     pub file: &'a str,
     pub topic: &'a SourceTopic,
@@ -76,7 +73,7 @@ impl TopicEvidence<'_> {
     }
 
     fn judge_live(&self, movement: &Movement, status: &mut TopicStatus) -> Option<Trouble> {
-        let Movement { starts, first, last } = movement;
+        let Movement { starts, first, last, .. } = movement;
         let partitions = self.topic.partitions();
         let has_begun = partitions.iter().any(|partition| last.committed.contains_key(partition));
         let Some(ends) = last.ends_of(self.topic) else {
@@ -157,20 +154,9 @@ impl TopicEvidence<'_> {
         if let Some(problem) = problem {
             return Some(self.trouble(problem, "check"));
         }
-        for partition in partitions {
-            let Some(checkpoint) = movement.last.committed.get(partition) else { continue };
-            let (from, to) = (movement.starts[partition], movement.last.ends[partition]);
-            let source = Span { partition: partition.clone(), from, to };
-            let bounds = Bounds { source, epoch_end: None, mirror_end: None };
-            let continuity = Continuity::judge(topic, checkpoint, &bounds, self.job.accept_gaps());
-            // Until `run` has gone on, only behind an accepted gap does the position mean anything.
-            if let Continuity::Broken(broken) = continuity
-                && !(broken.is_accepted() && broken.kind() == BreakKind::Expired)
-            {
-                return Some(self.trouble(format!("{partition}: {broken}"), "verify"));
-            }
-        }
-        None
+        let (partition, broken) =
+            partitions.iter().find_map(|at| movement.breaks.get_key_value(at))?;
+        Some(self.trouble(format!("{partition}: {broken}"), "verify"))
     }
 
     fn next_step(&self, status: &TopicStatus) -> String {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::migrate::migration::Migration;
-use crate::migrate::state::{End, Ending, Promotion};
+use crate::migrate::state::{Ending, EndingKind, Promotion};
 use crate::mirror::AuditReport;
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ impl<'a> Handover<'a> {
             version: crate::version::VERSION,
             commit: crate::version::COMMIT,
             topology: job.name(),
-            topology_sha256: &job.fingerprint,
+            topology_sha256: &job.topology_hash,
             guarantee: job.guarantee().into_str(),
             source_cluster_id: clusters.source.id()?,
             target_cluster_id: clusters.target.id()?,
@@ -48,7 +48,7 @@ impl<'a> Handover<'a> {
                 .filter_map(|topic| decisions.promotion(topic))
                 .collect(),
             dismissals: endings
-                .filter(|ending| matches!(ending.end, End::Dismissed { .. }))
+                .filter(|ending| matches!(ending.end, EndingKind::Dismissed { .. }))
                 .collect(),
             report,
         })

@@ -60,7 +60,7 @@ pub(crate) fn run(
 
     let mut letters = load_letters(migration, |_| true)?;
     let mut logs = Logs::connect(&clusters.source, &clusters.target);
-    let mut lookback = KafkaLog::for_sources(&clusters.source);
+    let mut source_lookup = KafkaLog::for_sources(&clusters.source);
     let mut dead_letters = KafkaLog::for_outputs(&clusters.target);
     let left_out = migration.left_out().iter().map(ToString::to_string).collect();
     let mut report = AuditReport { left_out, ..AuditReport::default() };
@@ -77,7 +77,7 @@ pub(crate) fn run(
             };
             show(window.start);
             logs.turn_to(topic, number)?;
-            lookback.turn_to_source(topic, number)?;
+            source_lookup.turn_to_source(topic, number)?;
             dead_letters
                 .turn_to(topic.dead_letter_partition(number), topic.dead_letters.as_ref())?;
             let no_letters = || Letters::new(topic, Endings::default());
@@ -97,7 +97,7 @@ pub(crate) fn run(
                     || migration.decisions().promotion(topic).is_some(),
                 processor: WaitingProcessor::new(&topic.route, &job.schemas),
                 logs: &mut logs,
-                lookback: &mut lookback,
+                source_lookup: &mut source_lookup,
                 recent_ids: &mut recent_ids,
                 now_ms: now_ms(),
             };

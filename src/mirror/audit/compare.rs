@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use crate::avro::split_prefix;
 use crate::mirror::payload::Decoders;
-use crate::record::{Header, REPLAY_HEADER, Record, is_same_timestamp};
+use crate::record::{Header, Record, is_same_timestamp};
 use crate::topology::{Facts, Outcome, ValueStyle, WaitingProcessor};
 
-pub(super) enum Likeness {
-    Same,
+pub(super) enum Verdict {
+    Intact,
     /// The same as the pipeline's output, with no second opinion on the payload.
-    SameOnce,
-    Different(String),
+    CheckedOnce,
+    Altered(String),
 }
 
 pub(super) struct Comparer<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Comparer<'a> {
 }
 
 impl Comparer<'_> {
-    pub fn compare(&mut self, source: &Record, mirrored: &Record) -> Result<Likeness> {
+    pub fn compare(&mut self, source: &Record, mirrored: &Record) -> Result<Verdict> {
         let style = self.processor.route().value_style();
         let names = self.processor.topic().header_names.clone();
         let schema_headers = [
@@ -48,7 +48,7 @@ impl Comparer<'_> {
             }
             Outcome::Filtered(_) => Err("the topology filters it out".into()),
         })?;
-        Ok(compared.map_or_else(Likeness::Different, |facts| {
+        Ok(compared.map_or_else(Verdict::Altered, |facts| {
             self.second_opinion(style, &facts, source, mirrored)
         }))
     }
@@ -59,7 +59,7 @@ impl Comparer<'_> {
         facts: &Facts,
         source: &Record,
         mirrored: &Record,
-    ) -> Likeness {
+    ) -> Verdict {
         let survived = match (source.value.as_deref(), mirrored.value.as_deref()) {
             (Some(before), Some(after)) => self.decoders.survived(
                 &self.processor.topic().schemas.known(),
@@ -71,9 +71,9 @@ impl Comparer<'_> {
             (before, after) => Some(before == after),
         };
         match survived {
-            Some(true) => Likeness::Same,
-            Some(false) => Likeness::Different("the value is the pipeline's, but a second parser finds another payload in the source".into()),
-            None => Likeness::SameOnce,
+            Some(true) => Verdict::Intact,
+            Some(false) => Verdict::Altered("the value is the pipeline's, but a second parser finds another payload in the source".into()),
+            None => Verdict::CheckedOnce,
         }
     }
 }
@@ -94,7 +94,7 @@ fn difference(
             && expected.header("ce_id").is_some()
             && expected.header("content-type").is_none();
         !is_invented
-            && !header.is(REPLAY_HEADER)
+            && !header.is_added_by_replay()
             && !ignored_headers.iter().any(|name| header.is(name))
     };
     let parts = [

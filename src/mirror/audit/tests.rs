@@ -214,7 +214,7 @@ impl Case {
             are_dead_letters_cut: false,
             is_promoted: self.is_promoted,
             processor: processor(&topic),
-            lookback: &mut self.topics.logs.source.clone(),
+            source_lookup: &mut self.topics.logs.source.clone(),
             logs: &mut self.topics.logs,
             recent_ids: &mut RecentIds::default(),
             now_ms: NOW_MS,

@@ -20,6 +20,11 @@ pub(crate) struct LetterRun {
     pub timestamps: RangeInclusive<i64>,
 }
 
+impl LetterRun {
+    /// For a run that was stored without its timestamps.
+    pub const ANY_TIME: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+}
+
 /// Joins dead letters into runs, in the order of their source offsets.
 #[derive(Default)]
 pub(crate) struct RunBuilder {
@@ -29,19 +34,20 @@ pub(crate) struct RunBuilder {
 
 impl RunBuilder {
     /// A letter that shares its offset with another gets a run of its own, so that the run's
-    /// timestamps cannot take in the other one.
-    pub fn add(&mut self, offset: i64, timestamp: Option<i64>, shares_offset: bool) {
-        let timestamp = timestamp.unwrap_or(NO_TIMESTAMP);
+    /// timestamps cannot take in the other one. `timestamps` are those of its first and last copy,
+    /// which differ where the broker sets them.
+    pub fn add(&mut self, offset: i64, timestamps: [Option<i64>; 2], shares_offset: bool) {
+        let [first, last] = timestamps.map(|timestamp| timestamp.unwrap_or(NO_TIMESTAMP));
+        let (oldest, newest) = (first.min(last), first.max(last));
         match self.runs.last_mut() {
-            Some(last) if last.offsets.end == offset && self.may_extend_last && !shares_offset => {
-                last.offsets.end += 1;
-                let (oldest, newest) = last.timestamps.clone().into_inner();
-                last.timestamps = oldest.min(timestamp)..=newest.max(timestamp);
+            Some(run) if run.offsets.end == offset && self.may_extend_last && !shares_offset => {
+                run.offsets.end += 1;
+                run.timestamps =
+                    oldest.min(*run.timestamps.start())..=newest.max(*run.timestamps.end());
             }
-            _ => {
-                let timestamps = timestamp..=timestamp;
-                self.runs.push(LetterRun { offsets: offset..offset + 1, timestamps });
-            }
+            _ => self
+                .runs
+                .push(LetterRun { offsets: offset..offset + 1, timestamps: oldest..=newest }),
         }
         self.may_extend_last = !shares_offset;
     }
@@ -70,6 +76,13 @@ impl RunSet {
             both.push(timestamps.clone());
             self.0.insert(shared, both);
         }
+    }
+
+    /// Leaves out the runs that hold every letter of their offsets.
+    pub(super) fn contains_by_timestamp(&self, offset: i64, timestamp: Option<i64>) -> bool {
+        let timestamp = timestamp.unwrap_or(NO_TIMESTAMP);
+        let mut all = self.0.get(&offset).into_iter().flatten();
+        all.any(|range| *range != LetterRun::ANY_TIME && range.contains(&timestamp))
     }
 
     pub fn contains(&self, offset: i64, timestamp: Option<i64>) -> bool {
@@ -109,7 +122,7 @@ mod tests {
         for (offset, timestamp, shares_offset) in
             [(1, 10, false), (2, 90, false), (3, 12, true), (4, 95, false), (6, 96, false)]
         {
-            builder.add(offset, Some(timestamp), shares_offset);
+            builder.add(offset, [Some(timestamp); 2], shares_offset);
         }
         let offsets: Vec<_> = builder.runs().iter().map(|run| run.offsets.clone()).collect();
         assert_eq!(offsets, [1..3, 3..4, 4..5, 6..7]);

@@ -46,6 +46,17 @@ enum InSource {
     OtherRecord,
 }
 
+/// What a letter's own headers say about its source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NamedSource {
+    Todays,
+    Earlier,
+    /// It names this mirror. There are no topic ids to compare.
+    Any,
+    /// It may even be that of another cluster's topic of the same name.
+    Nothing,
+}
+
 /// Where else a letter's key occurs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct KeyHistory {
@@ -64,7 +75,8 @@ pub(super) struct Horizon {
     pub source_end: Position,
     /// Whether a record that was not seen between those two is not there.
     pub is_source_read: bool,
-    /// Set if retention has cut the mirror, which may have removed the replays of lower offsets.
+    /// Set if retention has cut the mirror, which may have removed the replays of lower offsets. It
+    /// is `i64::MAX` if the first record that is left does not tell.
     pub oldest_mirrored: Option<i64>,
     pub now_ms: i64,
 }
@@ -80,6 +92,7 @@ pub(super) struct Letter {
     is_filtered: bool,
     on_mirror: OnMirror,
     in_source: InSource,
+    named_source: NamedSource,
 }
 
 impl Letter {
@@ -90,7 +103,14 @@ impl Letter {
         original: Option<(&Record, &Outcome)>,
     ) -> Self {
         let record = original.map(|(record, _)| record);
+        let owner = letter.owner();
         Self {
+            named_source: match (owner.source_id, topic.source.id()) {
+                (Some(named), Some(todays)) if *named == **todays => NamedSource::Todays,
+                (Some(_), Some(_)) => NamedSource::Earlier,
+                _ if owner.mirror.is_some() => NamedSource::Any,
+                _ => NamedSource::Nothing,
+            },
             offset: letter.source.offset,
             timestamp: letter.source_timestamp(),
             content: original.map(|(record, outcome)| {
@@ -104,11 +124,20 @@ impl Letter {
         }
     }
 
+    pub fn timestamp(&self) -> Option<i64> {
+        self.timestamp
+    }
+
+    /// Whether only the source's record at its offset can show that it is this topology's.
+    pub fn may_be_anothers(&self) -> bool {
+        self.named_source == NamedSource::Nothing && !self.is_on_mirror()
+    }
+
     pub fn key(&self) -> Option<Fingerprint> {
         self.key
     }
 
-    /// The topology may take the mended record, and it may have the key that the letter lacked.
+    /// A mended record is judged afresh, and supplies the key if the letter had none.
     pub fn mend(&mut self, mended: &Record) {
         self.key = self.key.or(Fingerprint::of_key(mended));
         self.is_filtered = false;
@@ -119,6 +148,8 @@ impl Letter {
         let has_broker_times =
             topic.dead_letters.as_ref().is_some_and(|found| found.config.overwrites_timestamps());
         self.fingerprint() == other.fingerprint()
+            && (self.named_source == NamedSource::Earlier)
+                == (other.named_source == NamedSource::Earlier)
             && (self.timestamp == other.timestamp || has_broker_times)
     }
 
@@ -164,7 +195,8 @@ impl Letter {
 
     /// Whether its record went with a source that was deleted and created again, or cut back.
     pub fn is_of_earlier_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {
-        self.in_source == InSource::OtherRecord
+        self.named_source == NamedSource::Earlier
+            || self.in_source == InSource::OtherRecord
             || (topic.source.is_present() && !horizon.source_end.has_passed(self.offset))
     }
 
@@ -180,7 +212,7 @@ impl Letter {
             LetterState::Delivered
         } else if topic.is_table() && has_successor == Some(true) {
             LetterState::Superseded
-        } else if endings.delivered.contains(self.offset, self.timestamp)
+        } else if self.is_recorded_as_delivered(endings)
             && self.may_have_left_mirror(topic, horizon)
         {
             LetterState::Delivered
@@ -189,6 +221,7 @@ impl Letter {
         } else if self.is_filtered {
             LetterState::Filtered
         } else if self.on_mirror == OnMirror::Lookalike
+            || (self.may_be_anothers() && self.is_of_earlier_source(topic, horizon))
             || horizon.oldest_mirrored.is_some_and(|oldest| self.offset < oldest)
             || has_successor != Some(false)
         {
@@ -216,7 +249,9 @@ impl Letter {
         }
         if self.is_of_earlier_source(topic, horizon) {
             // Its offset cannot be compared with those of today's source.
-            return (is_later_on_mirror || key.in_source.is_none()).then_some(is_later_on_mirror);
+            let may_be_newer = key.in_source.is_some()
+                || key.on_mirror.is_some_and(|(timestamp, _)| timestamp >= self.timestamp);
+            return (is_later_on_mirror || !may_be_newer).then_some(is_later_on_mirror);
         }
         if key.in_source.is_some_and(|offset| offset > self.offset) {
             return Some(true);
@@ -233,9 +268,20 @@ impl Letter {
         }
         // Compaction removes a value only for a successor, and a tombstone by itself.
         if topic.source.config().is_compacted() && horizon.is_source_read && !self.is_tombstone {
-            return (self.on_mirror == OnMirror::Nothing).then_some(true);
+            // The hole may also be one of a later source, or of one that was cut back.
+            let is_its_hole =
+                self.named_source == NamedSource::Todays && self.on_mirror == OnMirror::Nothing;
+            return is_its_hole.then_some(true);
         }
         Some(false)
+    }
+
+    /// Endings without timestamps were made by offsets alone, and so may be about the other record.
+    fn is_recorded_as_delivered(&self, endings: &Endings) -> bool {
+        if self.on_mirror == OnMirror::OtherRecord {
+            return endings.delivered.contains_by_timestamp(self.offset, self.timestamp);
+        }
+        endings.delivered.contains(self.offset, self.timestamp)
     }
 
     /// A recorded replay is taken on trust only where the mirror need not show it any more.

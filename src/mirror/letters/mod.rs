@@ -5,6 +5,7 @@
 
 mod endings;
 mod letter;
+mod overwritten;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +19,9 @@ use self::endings::RunSet;
 pub(crate) use self::endings::{Endings, LetterRun, RunBuilder};
 pub(crate) use self::letter::LetterState;
 use self::letter::{Horizon, KeyHistory, Letter};
+pub(crate) use self::overwritten::overwritten;
 use super::identity::Fingerprint;
-use super::log::{Log, Logs, only};
+use super::log::{Log, Logs, Lookups, only};
 use super::origin::{LetterPlace, Origin};
 use super::topics::SourceTopic;
 use crate::record::dead_letter::DeadLetter;
@@ -140,6 +142,15 @@ impl<'t> Letters<'t> {
             while let Some(source) = logs.source.read()? {
                 self.see_source(&source, processor)?;
             }
+        } else {
+            let mut lookups = Lookups::default();
+            for (id, letter) in
+                self.letters.iter_mut().filter(|(_, letter)| letter.may_be_anothers())
+            {
+                if let Some(source) = lookups.record_at(&mut logs.source, id.offset)? {
+                    letter.see_source(&source);
+                }
+            }
         }
         let mirror_start = logs.mirror.bounds().start;
         let mut oldest_mirrored = None;
@@ -207,9 +218,14 @@ impl<'t> Letters<'t> {
         letter.state(self.topic, &key, &self.endings, self.horizon())
     }
 
-    /// It can tell only where the source ends before the letter's offset, or has been seen there.
+    /// False where that is not known.
     pub fn is_of_earlier_source(&self, id: LetterId) -> bool {
         self.letters[&id].is_of_earlier_source(self.topic, self.horizon())
+    }
+
+    /// Of its source record, as its first copy has it.
+    pub fn timestamp(&self, id: LetterId) -> Option<i64> {
+        self.letters[&id].timestamp()
     }
 
     /// In the order of their source offsets.

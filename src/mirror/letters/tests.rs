@@ -94,8 +94,38 @@ fn a_value_that_compaction_removed_had_a_successor_and_a_tombstone_need_not() {
     let mut topics = Topics::new(COMPACTED, COMPACTED);
     topics.set_aside(keyed("a", 1));
     topics.set_aside(Record { value: None, ..keyed("b", 2) });
+    topics.names_owner = false;
+    topics.set_aside(keyed("c", 3));
     topics.logs.source.records.clear();
-    assert_eq!(topics.letter_states(), [Superseded, Open]);
+    assert_eq!(topics.letter_states(), [Superseded, Open, Unknown]);
+
+    // The holes of a later source say nothing about these.
+    topics.recreate_source();
+    (0..3).for_each(|_| topics.logs.source.skip_offset());
+    assert_eq!(topics.letter_states(), [Open, Open, Unknown]);
+}
+
+#[test]
+fn a_letter_that_names_no_mirror_is_in_doubt_if_the_source_has_another_record() {
+    let mut topics = Topics::new(&[], &[]);
+    topics.names_owner = false;
+    topics.set_aside(keyed("a", 1));
+    topics.set_aside(keyed("b", 2));
+    topics.logs.source.records[1].value = Some(b"of this cluster".into());
+    assert_eq!(topics.letter_states(), [Open, Unknown]);
+}
+
+#[test]
+fn an_ending_that_was_made_by_offsets_alone_does_not_outweigh_another_record() {
+    let mut topics = Topics::new(COMPACTED, COMPACTED);
+    topics.mirror(keyed("a", 1));
+    topics.recreate_source();
+    topics.set_aside(keyed("b", 2));
+    topics
+        .endings
+        .delivered
+        .insert(LetterRun { offsets: only(0), timestamps: LetterRun::ANY_TIME });
+    assert_eq!(topics.letter_states(), [Open]);
 }
 
 #[test]
@@ -110,6 +140,8 @@ fn the_values_of_an_earlier_table_supersede_nothing_in_the_new_one() {
 
     // The old letter has the higher offset, and yet its replay would bring an older value back.
     topics.mirror(keyed("b", 5));
+    assert_eq!(topics.letter_states(), [Open, Unknown]);
+    topics.logs.source.records.pop();
     assert_eq!(topics.letter_states(), [Open, Unknown]);
 }
 

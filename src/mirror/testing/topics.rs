@@ -7,8 +7,8 @@ use super::memory_log::MemoryLog;
 use crate::mirror::letters::{Endings, LetterState, Letters};
 use crate::mirror::log::{Log, Logs, only};
 use crate::mirror::origin::LetterPlace;
-use crate::mirror::topics::SourceTopic;
-use crate::record::dead_letter::{self, DeadLetter, Form};
+use crate::mirror::topics::{Source, SourceTopic};
+use crate::record::dead_letter::{self, DeadLetter, Form, Owner};
 use crate::record::{Defect, MENDED_HEADER, Provenance, REPLAY_HEADER, Reason, Record};
 
 pub struct Topics {
@@ -16,6 +16,8 @@ pub struct Topics {
     pub logs: Logs<MemoryLog>,
     pub dead_letters: MemoryLog,
     pub endings: Endings,
+    /// Whether new dead letters say whose they are, as those of 0.1.0 did not.
+    pub names_owner: bool,
 }
 
 impl Topics {
@@ -23,7 +25,13 @@ impl Topics {
         let topic = topic(on_source, on_mirror);
         let mut logs = Logs::new(MemoryLog::default(), MemoryLog::default());
         logs.set_partition(&topic, 0);
-        Self { topic, logs, dead_letters: MemoryLog::default(), endings: Endings::default() }
+        Self {
+            topic,
+            logs,
+            dead_letters: MemoryLog::default(),
+            endings: Endings::default(),
+            names_owner: true,
+        }
     }
 
     /// Writes a record to the source, and its copy to the mirror. Returns the copy.
@@ -61,6 +69,9 @@ impl Topics {
 
     pub fn recreate_source(&mut self) {
         self.logs.source = MemoryLog::default();
+        if let Source::Present(source) = &mut self.topic.source {
+            source.info.id = source.info.id.as_ref().map(|id| format!("{id}+").into());
+        }
     }
 
     pub fn letter_offsets(&self) -> RangeSet<i64> {
@@ -93,6 +104,13 @@ impl Topics {
     fn set_aside_as(&mut self, record: Record<'static>, form: Form) -> Record<'static> {
         let source = self.logs.source.append(record);
         let defect = Defect::new(Reason::RecordTooLarge, "the mirror refused it");
-        self.dead_letters.append(dead_letter::write(&source, &defect, form, "s.dlq").into_owned())
+        let source_id = self.topic.source.id().map(AsRef::as_ref);
+        let owner = if self.names_owner {
+            Owner { mirror: Some("s.mirror"), source_id }
+        } else {
+            Owner::default()
+        };
+        self.dead_letters
+            .append(dead_letter::write(&source, &defect, form, "s.dlq", owner).into_owned())
     }
 }

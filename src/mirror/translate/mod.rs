@@ -41,7 +41,7 @@ pub(crate) struct Translator<'a, L> {
     processor: WaitingProcessor<'a>,
     /// How far the topology has got.
     committed: Option<Position>,
-    /// The source offsets that have one.
+    /// The source offsets that have a dead letter.
     dead_letters: &'a RangeSet<i64>,
     claims: Claims,
 }

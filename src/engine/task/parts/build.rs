@@ -6,20 +6,20 @@ use std::time::Duration;
 use super::lookback::{Ahead, Lookbacks};
 use super::outflow::{Segment, Write};
 use super::partitions::{KnownPartition, TopicRole};
-use super::rejection::{Contents, Rejections, first_form, lesser};
+use super::rejection::{Contents, Rejections, fallback_form, first_form};
 use crate::batch::{BatchWriter, Codec, Compressor, Storage, Visit};
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::context::Context;
 use crate::engine::events::{Event, RecordCounts};
 use crate::mirror::TimeDoubt;
 use crate::protocol::{Floors, Limits};
-use crate::record::dead_letter::{self, Form};
+use crate::record::dead_letter::{self, Form, Owner};
 use crate::record::{Bookmark, Defect, Position, Record};
 use crate::topology::{Facts, Outcome, Processor};
 
 /// What goes into a partition's segments beside its records. It outlasts rewinds and restarts.
 #[derive(Default)]
-pub struct BuildHistory {
+pub struct BuildState {
     pub rejections: Rejections,
     /// For the breaker.
     pub recent_dead_letters: VecDeque<i64>,
@@ -64,10 +64,11 @@ impl OpenBatch<'_> {
 
 pub struct SegmentBuilder<'a> {
     context: &'a mut Context,
-    history: &'a mut BuildHistory,
+    build_state: &'a mut BuildState,
     lookbacks: &'a mut Lookbacks,
     mirror: OpenBatch<'a>,
     dead_letters: OpenBatch<'a>,
+    owner: Owner<'a>,
     /// In place of the source's.
     chosen_codec: Option<Codec>,
     codec: Codec,
@@ -93,9 +94,10 @@ pub struct Built {
 impl<'a> SegmentBuilder<'a> {
     pub fn new(
         context: &'a mut Context,
-        history: &'a mut BuildHistory,
+        build_state: &'a mut BuildState,
         lookbacks: &'a mut Lookbacks,
         [mirror, dead_letters]: [&'a KnownPartition; 2],
+        source_id: Option<&'a str>,
         chosen_codec: Option<Codec>,
         allowance: Allowance,
     ) -> Self {
@@ -105,7 +107,7 @@ impl<'a> SegmentBuilder<'a> {
                 context.tuning.client.batch_bytes,
                 context.memory.batch_bytes(),
                 known.limits().max_bytes.unwrap_or(usize::MAX),
-                history.rejections.max_bytes(output),
+                build_state.rejections.max_bytes(output),
             ];
             let max_bytes = limits.into_iter().min().unwrap_or_default();
             OpenBatch {
@@ -118,9 +120,10 @@ impl<'a> SegmentBuilder<'a> {
         Self {
             mirror: open_batch(TopicRole::Mirror, mirror),
             dead_letters: open_batch(TopicRole::DeadLetters, dead_letters),
+            owner: Owner { mirror: Some(&mirror.partition().topic), source_id },
             now_ms: context.clock.now().epoch_millis(),
             context,
-            history,
+            build_state,
             lookbacks,
             chosen_codec,
             codec: Codec::None,
@@ -143,7 +146,7 @@ impl<'a> SegmentBuilder<'a> {
         } else if self.taken >= self.allowance.records || codec != self.codec {
             return Visit::Left;
         }
-        let verdict = self.history.rejections.verdict(record.offset);
+        let verdict = self.build_state.rejections.verdict(record.offset);
         let outcome = match verdict.and_then(|verdict| verdict.defect.clone()) {
             Some(defect) => Some(Outcome::DeadLetter(defect)),
             None => processor.process(record),
@@ -255,7 +258,7 @@ impl<'a> SegmentBuilder<'a> {
 
     fn add_dead_letter(&mut self, source: &Record, defect: &Defect) -> Visit {
         if let Some(breaker) = self.context.tuning.breaker
-            && !breaker.try_count(&mut self.history.recent_dead_letters, source.offset)
+            && !breaker.try_count(&mut self.build_state.recent_dead_letters, source.offset)
         {
             let detail = format!(
                 "more than {} dead letters within {} offsets, the next being offset {} ({defect}). Mend the cause or raise `breaker`, and restart",
@@ -263,7 +266,7 @@ impl<'a> SegmentBuilder<'a> {
             );
             return self.interrupt(Interruption::Halt(Halt::new(HaltCause::Breaker, detail)));
         }
-        if self.history.rejections.has_written_letter(source.offset) {
+        if self.build_state.rejections.has_written_letter(source.offset) {
             self.counts.dead_letters[defect.reason() as usize] += 1;
             return Visit::Taken;
         }
@@ -273,7 +276,7 @@ impl<'a> SegmentBuilder<'a> {
         let (letter, form) = match self.letter_for(source, defect) {
             Ok(letter) => letter,
             Err(why) => {
-                self.history.rejections.forget_verdict(source.offset);
+                self.build_state.rejections.forget_verdict(source.offset);
                 let detail = format!("a dead letter cannot be written: {why}");
                 return self.interrupt(Interruption::Halt(Halt::new(
                     HaltCause::DeadLetterRefused,
@@ -319,17 +322,19 @@ impl<'a> SegmentBuilder<'a> {
     {
         let known = self.dead_letters.known;
         let verdict =
-            self.history.rejections.verdict(source.offset).and_then(|verdict| verdict.form);
+            self.build_state.rejections.verdict(source.offset).and_then(|verdict| verdict.form);
         let first = || Ok(first_form(source, defect, known.limits(), self.now_ms));
         let mut form = verdict.unwrap_or_else(first).map_err(|reason| reason.to_string())?;
         loop {
-            let letter = dead_letter::write(source, defect, form, &known.partition().topic);
+            let letter =
+                dead_letter::write(source, defect, form, &known.partition().topic, self.owner);
             let known_size = (self.codec == Codec::None).then(|| letter.size());
             let Some(rejection) = known.limits().sure_rejection(&letter, known_size, self.now_ms)
             else {
                 return Ok((letter, form));
             };
-            form = lesser(form, rejection.reason(), self.now_ms).ok_or(rejection.to_string())?;
+            form = fallback_form(form, rejection.reason(), self.now_ms)
+                .ok_or(rejection.to_string())?;
         }
     }
 
@@ -339,6 +344,6 @@ impl<'a> SegmentBuilder<'a> {
     }
 
     fn is_live(&self, record: &Record) -> bool {
-        self.history.live_from.is_some_and(|from| !from.has_passed(record.offset))
+        self.build_state.live_from.is_some_and(|from| !from.has_passed(record.offset))
     }
 }

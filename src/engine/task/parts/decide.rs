@@ -10,13 +10,14 @@ use crate::record::{Bookmark, Position};
 pub struct Evidence<'a> {
     pub topic: &'a SourceTopic,
     pub checkpoint: Option<&'a Checkpoint>,
-    pub log: Span,
+    pub source: Span,
     /// Where `start_at` points.
     pub first: Position,
     /// Where the leader's log leaves the checkpoint's epoch, if that is an earlier one.
     pub epoch_end: Option<EpochEnd>,
-    /// Of the outputs, where they were asked for.
-    pub ends: Floors,
+    /// The high watermarks of the outputs, where they were asked for.
+    pub mirror_end: Option<Position>,
+    pub dead_letters_end: Option<Position>,
     pub history: MirrorHistory,
 }
 
@@ -31,9 +32,9 @@ impl Evidence<'_> {
             return Ok(self.fresh(tuning, self.without_checkpoint(tuning)?));
         };
         let bounds = Bounds {
-            source: self.log.clone(),
+            source: self.source.clone(),
             epoch_end: self.epoch_end,
-            mirror_end: self.ends.mirror,
+            mirror_end: self.mirror_end,
         };
         let broken = match Continuity::judge(self.topic, checkpoint, &bounds, &tuning.accept_gaps) {
             Continuity::Continues => {
@@ -41,17 +42,16 @@ impl Evidence<'_> {
             }
             Continuity::Broken(broken) => broken,
         };
-        let began_at = checkpoint
-            .topics
-            .began_at
-            .filter(|position| *position <= self.log.to && !self.topic.has_replaced(checkpoint));
+        let began_at = checkpoint.topics.began_at.filter(|position| {
+            *position <= self.source.to && !self.topic.is_recreated_since(checkpoint)
+        });
         let kind = broken.kind();
         let position = self.cross(broken, self.first_again(tuning, began_at))?;
         Ok(match kind {
             BreakKind::Expired | BreakKind::Truncated => {
                 self.stamped(tuning, Bookmark::at(position), checkpoint)
             }
-            BreakKind::SourceReplaced | BreakKind::MirrorReplaced => {
+            BreakKind::SourceRecreated | BreakKind::MirrorRecreated => {
                 let mut fresh = self.fresh(tuning, position);
                 fresh.topics.began_at = began_at;
                 fresh
@@ -62,7 +62,7 @@ impl Evidence<'_> {
     /// `start_at: latest` skips records, and an audit accepts that. So any sign of a past forbids it.
     fn may_start_at_end(&self, tuning: &Tuning) -> bool {
         tuning.start_at == StartAt::Latest
-            && self.log.partition.number < self.topic.partitions_at_start
+            && self.source.partition.number < self.topic.partitions_at_start
             && !self.has_written_mirror()
             && !self.topic.was_recreated
             && !self.is_accepted_as_new(tuning)
@@ -73,10 +73,10 @@ impl Evidence<'_> {
         let is_latest = tuning.start_at == StartAt::Latest;
         let first = self.first_again(tuning, None);
         if self.topic.was_recreated || self.history == OtherTopic {
-            return self.cross(self.source_replaced(tuning), first);
+            return self.cross(self.source_recreated(tuning), first);
         }
         if let Mirrored(position) | Unconfirmed(position) = self.history
-            && let Some(gap) = Break::expired(&self.log, position, &tuning.accept_gaps)
+            && let Some(gap) = Break::expired(&self.source, position, &tuning.accept_gaps)
         {
             return self.cross(gap, first);
         }
@@ -105,26 +105,25 @@ impl Evidence<'_> {
     }
 
     fn has_written_mirror(&self) -> bool {
-        self.ends.mirror > Some(Position::default())
+        self.mirror_end > Some(Position::default())
     }
 
     fn is_accepted_as_new(&self, tuning: &Tuning) -> bool {
-        let replaced = self.source_replaced(tuning);
-        tuning.accept_gaps.iter().any(|entry| entry == replaced.token())
+        self.source_recreated(tuning).is_named_in(&tuning.accept_gaps)
     }
 
     /// Where mirroring starts over. Under `latest` the end has moved on since the first start, and
     /// would pass over what came meanwhile.
     fn first_again(&self, tuning: &Tuning, began_at: Option<Position>) -> Position {
         if tuning.start_at == StartAt::Latest {
-            self.log.from.max(began_at.unwrap_or_default())
+            self.source.from.max(began_at.unwrap_or_default())
         } else {
             self.first
         }
     }
 
-    fn source_replaced(&self, tuning: &Tuning) -> Break {
-        Break::source_replaced(self.topic, &self.log, &tuning.accept_gaps)
+    fn source_recreated(&self, tuning: &Tuning) -> Break {
+        Break::source_recreated(self.topic, &self.source, &tuning.accept_gaps)
     }
 
     /// Where to go on behind a break, if the topology accepts it. `first` is where to start over.
@@ -148,7 +147,7 @@ impl Evidence<'_> {
         if let Some(mirror) = &self.topic.mirror {
             topics.mirror_id.clone_from(&mirror.info.id);
         }
-        if let Some(end) = self.ends.mirror {
+        if let Some(end) = self.mirror_end {
             topics.mirror_use =
                 if end > Position::default() { MirrorUse::Used } else { MirrorUse::Unused };
         }
@@ -158,15 +157,15 @@ impl Evidence<'_> {
             Floors::default()
         };
         if tuning.mode.keeps_floors() {
-            floors.mirror = floors.mirror.or(self.ends.mirror);
-            floors.dead_letters = floors.dead_letters.or(self.ends.dead_letters);
+            floors.mirror = floors.mirror.or(self.mirror_end);
+            floors.dead_letters = floors.dead_letters.or(self.dead_letters_end);
         }
         let Bookmark { position, leader_epoch } = bookmark;
         Checkpoint { position, leader_epoch, topics, floors, ..Checkpoint::default() }
     }
 
     fn warn(&self, message: std::fmt::Arguments) {
-        let partition = &self.log.partition;
+        let partition = &self.source.partition;
         tracing::warn!(topic = &*partition.topic, partition = partition.number, "{message}");
     }
 }

@@ -5,6 +5,7 @@
 //! whose dead letter was still to come.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::partitions::{KnownPartition, Partitions, TopicRole};
 use crate::batch::{BatchReader, Storage, Visit};
@@ -36,10 +37,8 @@ pub struct Written {
 impl Written {
     /// `record` is the mirror record, or for a dead letter the source record.
     pub fn is_same_as(&self, record: &Record) -> bool {
-        self.fingerprint.is_none_or(|known| {
-            known == Fingerprint::of(record)
-                && self.timestamp.is_none_or(|at| at == record.timestamp)
-        })
+        self.fingerprint.is_none_or(|known| known == Fingerprint::of(record))
+            && self.timestamp.is_none_or(|at| at == record.timestamp)
     }
 }
 
@@ -61,6 +60,8 @@ enum Paging {
 
 pub struct Lookback {
     output: TopicRole,
+    /// The name by which the dead letters of this topology are known.
+    mirror: Arc<str>,
     paging: Paging,
     bookmark: Bookmark,
     /// Fixed by the first page, which comes before this owner's first write.
@@ -73,10 +74,12 @@ pub struct Lookback {
 
 impl Lookback {
     /// Nothing is read until a record asks for it, so an idle partition costs nothing.
-    fn new(output: TopicRole, known: Option<&KnownPartition>, floor: Option<Position>) -> Self {
+    fn new(output: TopicRole, partitions: &Partitions, floor: Option<Position>) -> Self {
+        let (known, mirror) = (partitions.get(output), partitions.get(TopicRole::Mirror));
         let is_possible = floor.is_some() && known.is_some_and(KnownPartition::may_read);
         Self {
             output,
+            mirror: mirror.map(|mirror| Arc::clone(&mirror.partition().topic)).unwrap_or_default(),
             paging: if is_possible { Paging::Idle } else { Paging::Read },
             bookmark: Bookmark::at(floor.unwrap_or_default()),
             end: None,
@@ -137,7 +140,7 @@ impl Lookback {
         is_own
     }
 
-    /// Keeps entries worth at most `max_bytes`. Returns whether the page brought anything.
+    /// Keeps entries worth at most `max_bytes`. Returns false if the same page is still wanted.
     pub fn read_page(
         &mut self,
         reader: &mut BatchReader,
@@ -222,10 +225,17 @@ impl Lookback {
             timestamp: compared.filter(|_| !storage.has_append_time).map(|found| found.timestamp),
         };
         if self.output == TopicRole::DeadLetters {
-            let letter = DeadLetter::read(record)?;
+            let letter =
+                DeadLetter::read(record).filter(|letter| letter.may_be_for(&self.mirror))?;
             let reason = Reason::named(letter.reason)?;
             let found = entry(letter.source.offset_in(source)?, letter.original().as_ref());
-            return Some(Written { reason: Some(reason), ..found });
+            // A pointer's timestamp is all that tells its record from another at that offset.
+            let timestamp = if found.fingerprint.is_some() {
+                found.timestamp
+            } else {
+                Some(letter.source_timestamp())
+            };
+            return Some(Written { reason: Some(reason), timestamp, ..found });
         }
         let origin = Origin::of(record, source).filter(|origin| !origin.is_replay())?;
         Some(entry(origin.offset(), Some(record)))
@@ -239,14 +249,14 @@ pub struct Lookbacks {
 
 impl Lookbacks {
     pub fn new(partitions: &Partitions, floors: Floors) -> Self {
-        let from = |output, floor| Lookback::new(output, partitions.get(output), floor);
+        let from = |output, floor| Lookback::new(output, partitions, floor);
         Self {
             mirror: from(TopicRole::Mirror, floors.mirror),
             dead_letters: from(TopicRole::DeadLetters, floors.dead_letters),
         }
     }
 
-    pub fn of(&mut self, output: TopicRole) -> &mut Lookback {
+    pub fn get_mut(&mut self, output: TopicRole) -> &mut Lookback {
         if output == TopicRole::Mirror { &mut self.mirror } else { &mut self.dead_letters }
     }
 

@@ -12,7 +12,7 @@ use crate::engine::context::Context;
 use crate::engine::events::RecordCounts;
 use crate::engine::io::RequestId;
 use crate::engine::memory::Reservation;
-use crate::engine::producer::{Claim, Producer};
+use crate::engine::producer::{Producer, SequenceRange};
 use crate::engine::rewind::Rewind;
 use crate::protocol::{BrokerId, Code, ErrorKind, Floors, KafkaError};
 use crate::record::{Bookmark, Partition, Position};
@@ -40,7 +40,7 @@ pub struct Write {
     contents: Contents,
     state: WriteState,
     /// Taken at the first attempt, so that every attempt sends the same bytes.
-    claim: Option<Claim>,
+    claim: Option<SequenceRange>,
     /// An attempt has ended without telling whether the batch was written.
     in_doubt: bool,
     _memory: Reservation,
@@ -218,8 +218,8 @@ impl Outflow {
         is_remembered || is_in_transaction
     }
 
-    /// The output and the partition of the batch that this request carries.
-    pub fn carried_by(&self, id: RequestId) -> Option<(TopicRole, &Claim)> {
+    /// The output and the sequence numbers of the batch that this request carries.
+    pub fn carried_by(&self, id: RequestId) -> Option<(TopicRole, &SequenceRange)> {
         let write = self
             .writes()
             .find(|write| matches!(write.state, WriteState::InFlight(sent, _) if sent == id))?;

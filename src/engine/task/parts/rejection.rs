@@ -64,7 +64,9 @@ impl Rejections {
         if batch.records == 1 {
             let verdict = self.verdicts.entry(batch.last_offset).or_default();
             match batch.form {
-                Some(form) => verdict.form = Some(lesser(form, reason, now_ms).ok_or(reason)),
+                Some(form) => {
+                    verdict.form = Some(fallback_form(form, reason, now_ms).ok_or(reason))
+                }
                 None => verdict.defect = Some(Defect::rejected_by_mirror(reason)),
             }
         } else if reason == Reason::RecordTooLarge {
@@ -112,7 +114,7 @@ pub fn first_form(source: &Record, defect: &Defect, topic: &Limits, now_ms: i64)
 }
 
 /// The form of a dead letter to try after `form` was rejected for `reason`.
-pub fn lesser(form: Form, reason: Reason, now_ms: i64) -> Option<Form> {
+pub fn fallback_form(form: Form, reason: Reason, now_ms: i64) -> Option<Form> {
     match (form, reason) {
         (Form::Whole, Reason::InvalidTimestamp) => Some(Form::Restamped(now_ms)),
         (Form::Whole | Form::Restamped(_), Reason::RecordTooLarge) => Some(Form::Pointer(now_ms)),

@@ -11,7 +11,7 @@ use crate::engine::context::Context;
 use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::mode::Mode;
 use crate::mirror::{MirrorHistory, SourceTopic, StartAt};
-use crate::protocol::{Checkpoint, EpochEnd, Floors, Lookup, MirrorUse, Span};
+use crate::protocol::{Checkpoint, EpochEnd, Lookup, MirrorUse, Span};
 use crate::record::{Partition, Position};
 
 /// A leader of an earlier epoch than the position's comes from stale metadata. Without topic ids it
@@ -200,7 +200,7 @@ impl Starting {
         }
     }
 
-    pub fn next_step(
+    pub fn next_step_or_wake(
         &self,
         context: &mut Context,
         topic: &SourceTopic,
@@ -210,7 +210,7 @@ impl Starting {
         if let Some(question) = self.group_question(context) {
             return Step::Ask(question);
         }
-        let same_source = checkpoint.filter(|found| !topic.has_replaced(found));
+        let same_source = checkpoint.filter(|found| !topic.is_recreated_since(found));
         let read_epoch = same_source
             .and_then(|found| found.leader_epoch)
             .filter(|_| self.leader_epoch.is_some());
@@ -298,7 +298,7 @@ impl Starting {
         partitions: &Partitions,
         checkpoint: Option<&'a Checkpoint>,
     ) -> Evidence<'a> {
-        let log = self
+        let source = self
             .span(TopicRole::Source, partitions)
             .expect("the source's bounds are always asked for");
         let by_time = self
@@ -307,13 +307,11 @@ impl Starting {
         Evidence {
             topic,
             checkpoint,
-            first: log.from.max(by_time.unwrap_or_default()),
-            log,
+            first: source.from.max(by_time.unwrap_or_default()),
+            source,
             epoch_end: self.epoch_end.flatten(),
-            ends: Floors {
-                mirror: self.offset(TopicRole::Mirror, Lookup::HighWatermark),
-                dead_letters: self.offset(TopicRole::DeadLetters, Lookup::HighWatermark),
-            },
+            mirror_end: self.offset(TopicRole::Mirror, Lookup::HighWatermark),
+            dead_letters_end: self.offset(TopicRole::DeadLetters, Lookup::HighWatermark),
             history: self.history.unwrap_or(MirrorHistory::Nothing),
         }
     }

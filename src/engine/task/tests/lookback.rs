@@ -98,6 +98,16 @@ fn only_the_very_same_record_saves_a_write() {
 }
 
 #[test]
+fn a_pointer_stands_for_no_other_record_at_its_offset() {
+    let mut topics = Topics::new(&[], &[]);
+    topics.set_aside_as_pointer(source(0));
+    let mut bench = Bench::new(&topics, DeadLetters);
+    bench.advance_to(0);
+    let Ahead::Written(written) = bench.lookback.advance_to(0) else { panic!() };
+    assert!(written.is_same_as(&source(0)) && !written.is_same_as(&source(0).with_timestamp(51)));
+}
+
+#[test]
 fn replays_and_other_producers_records_are_no_sign_of_progress() {
     let mut topics = Topics::new(&[], &[]);
     let letter = topics.set_aside(order(0));

@@ -36,7 +36,7 @@ impl Answers {
             (Starting::new(&context, false), None, Vec::new());
         starting.follow_leader(Some(1));
         while let Step::Ask(question) =
-            starting.next_step(&mut context, &topic, &partitions, current.as_ref())
+            starting.next_step_or_wake(&mut context, &topic, &partitions, current.as_ref())
         {
             asked.push(question);
             match question {

@@ -26,11 +26,11 @@ use crate::record::{
 use crate::throttle::warn_throttled;
 use crate::topology::{Outcome, WaitingProcessor};
 
-/// The mirror is searched for earlier replays once for each batch of this size.
-const BATCH_BYTES: usize = 32 << 20;
-/// What a record in a batch takes beside its own bytes.
+/// The mirror is searched for earlier replays once for each chunk of this size.
+const CHUNK_BYTES: usize = 32 << 20;
+/// What a record in a chunk takes beside its own bytes.
 const RECORD_OVERHEAD: usize = 1024;
-pub(super) const POINTER_IS_VOID: &str =
+pub(super) const POINTER_TARGET_GONE: &str =
     "the dead letter is a pointer, and the source's record cannot be had";
 
 #[derive(Default)]
@@ -50,6 +50,8 @@ pub(super) struct Tried<'a> {
     pub record: &'a Record<'a>,
     /// What was sent in its place, or would have been.
     pub edit: Option<&'a Record<'a>>,
+    /// Of its source record, as its first and its last copy have it.
+    pub timestamps: [Option<i64>; 2],
     /// Another dead letter has the same source offset.
     pub shares_offset: bool,
     /// What the state topic knew about its partition beforehand.
@@ -64,7 +66,7 @@ struct Chosen<'a> {
 }
 
 /// The dead letters that are in memory at one time, by source partition.
-type Batch<'a> = BTreeMap<Partition, BTreeMap<LetterId, Chosen<'a>>>;
+type LetterChunk<'a> = BTreeMap<Partition, BTreeMap<LetterId, Chosen<'a>>>;
 
 /// The mirror shows what has been replayed, so this is safe to interrupt.
 pub(super) fn try_letters(
@@ -86,10 +88,10 @@ pub(super) fn try_letters(
         migration,
         options,
         logs: Logs::connect(&clusters.source, &clusters.target),
-        pointed_to: KafkaLog::for_sources(&clusters.source),
+        source_lookup: KafkaLog::for_sources(&clusters.source),
         sender: Sender::new(migration, lock),
     };
-    let (mut batch, mut bytes) = (Batch::new(), 0);
+    let (mut chunk, mut bytes) = (LetterChunk::new(), 0);
     let gather = |topic: &SourceTopic, letter: &DeadLetter, record: &Record| {
         let (partition, offset) = (topic.partition(letter.source.partition), letter.source.offset);
         // One that was written after the first reading is left to the next replay.
@@ -104,19 +106,19 @@ pub(super) fn try_letters(
         if let Some(edit) = edit {
             known.mend(id, edit);
         }
-        batch
+        chunk
             .entry(key.0)
             .or_default()
             .insert(id, Chosen { record: record.clone().into_owned(), edit });
         bytes += record.size() + RECORD_OVERHEAD;
-        if bytes > BATCH_BYTES {
+        if bytes > CHUNK_BYTES {
             bytes = 0;
-            replayer.try_batch(std::mem::take(&mut batch), &mut letters, &mut visit)?;
+            replayer.try_chunk(std::mem::take(&mut chunk), &mut letters, &mut visit)?;
         }
         Ok(())
     };
     each_letter(migration, |_| true, gather)?;
-    replayer.try_batch(batch, &mut letters, &mut visit)
+    replayer.try_chunk(chunk, &mut letters, &mut visit)
 }
 
 struct Replayer<'a> {
@@ -124,12 +126,12 @@ struct Replayer<'a> {
     options: &'a ReplayOptions,
     logs: Logs<KafkaLog>,
     /// The source again, for single records.
-    pointed_to: KafkaLog,
+    source_lookup: KafkaLog,
     sender: Sender<'a>,
 }
 
 /// One source partition, while its dead letters are tried.
-struct Turn<'a, 'm> {
+struct PartitionReplay<'a, 'm> {
     topic: &'m SourceTopic,
     letters: &'a mut Letters<'m>,
     processor: WaitingProcessor<'m>,
@@ -137,34 +139,35 @@ struct Turn<'a, 'm> {
 }
 
 impl<'m> Replayer<'m> {
-    fn try_batch(
+    fn try_chunk(
         &mut self,
-        batch: Batch,
+        chunk: LetterChunk,
         letters: &mut HashMap<Partition, Letters<'m>>,
         visit: &mut impl FnMut(Tried) -> Result<()>,
     ) -> Result<()> {
-        for (partition, chosen) in batch {
+        for (partition, chosen) in chunk {
             let topic =
                 self.migration.topic(&partition.topic).expect("its dead letters were chosen");
-            let mut turn = Turn {
+            let mut replay = PartitionReplay {
                 topic,
                 letters: letters.get_mut(&partition).expect("they gave the ids"),
                 processor: WaitingProcessor::new(&topic.route, &self.migration.job().schemas),
                 committed: self.migration.position(&partition).unwrap_or_default(),
             };
             self.logs.turn_to(topic, partition.number)?;
-            turn.letters.read(&mut self.logs, &mut turn.processor, now_ms())?;
-            self.read_uncommitted(&mut turn, &chosen)?;
+            replay.letters.read(&mut self.logs, &mut replay.processor, now_ms())?;
+            self.read_uncommitted(&mut replay, &chosen)?;
             for (id, chosen) in &chosen {
                 let letter = DeadLetter::read(&chosen.record).expect("it was read before");
-                let outcome = self.try_letter(&mut turn, *id, &letter, chosen)?;
+                let outcome = self.try_letter(&mut replay, *id, &letter, chosen)?;
                 visit(Tried {
                     topic,
                     letter: &letter,
                     record: &chosen.record,
                     edit: chosen.edit,
-                    shares_offset: turn.letters.count_at(id.offset()) > 1,
-                    endings: turn.letters.endings(),
+                    timestamps: [replay.letters.timestamp(*id), letter.source_timestamp()],
+                    shares_offset: replay.letters.count_at(id.offset()) > 1,
+                    endings: replay.letters.endings(),
                     outcome,
                 })?;
             }
@@ -176,46 +179,46 @@ impl<'m> Replayer<'m> {
     /// source that had an offset there.
     fn read_uncommitted(
         &mut self,
-        turn: &mut Turn,
+        replay: &mut PartitionReplay,
         chosen: &BTreeMap<LetterId, Chosen>,
     ) -> Result<()> {
-        let end = chosen.keys().last().map_or(turn.committed, |id| Position::after(id.offset()));
-        self.logs.source.seek(turn.committed..end)?;
+        let end = chosen.keys().last().map_or(replay.committed, |id| Position::after(id.offset()));
+        self.logs.source.seek(replay.committed..end)?;
         while let Some(source) = self.logs.source.read()? {
-            turn.letters.see_source(&source, &mut turn.processor)?;
+            replay.letters.see_source(&source, &mut replay.processor)?;
         }
         Ok(())
     }
 
     fn try_letter(
         &mut self,
-        turn: &mut Turn,
+        replay: &mut PartitionReplay,
         id: LetterId,
         letter: &DeadLetter,
         chosen: &Chosen,
     ) -> Result<ReplayOutcome> {
-        if let Some(outcome) = self.why_not_to_send(turn, id) {
+        if let Some(outcome) = self.why_not_to_send(replay, id) {
             return Ok(outcome);
         }
-        let mirrored = match self.normalize(turn, letter, chosen)? {
+        let mirrored = match self.normalize(replay, letter, chosen)? {
             Ok(mirrored) => mirrored,
             Err(outcome) => return Ok(outcome),
         };
         if self.options.is_dry_run {
             return Ok(ReplayOutcome::WouldReplay);
         }
-        if !turn.topic.is_table() {
-            return self.sender.deliver(turn.topic, &mirrored);
+        if !replay.topic.is_table() {
+            return self.sender.deliver(replay.topic, &mirrored);
         }
-        turn.letters.catch_up(&mut self.logs, &mut turn.processor)?;
-        if let Some(outcome) = self.why_not_to_send(turn, id) {
+        replay.letters.catch_up(&mut self.logs, &mut replay.processor)?;
+        if let Some(outcome) = self.why_not_to_send(replay, id) {
             return Ok(outcome);
         }
-        self.sender.deliver_to_table(turn.topic, &mirrored, &mut self.logs, turn.letters)
+        self.sender.deliver_to_table(replay.topic, &mirrored, &mut self.logs, replay.letters, id)
     }
 
-    fn why_not_to_send(&self, turn: &Turn, id: LetterId) -> Option<ReplayOutcome> {
-        match turn.letters.state(id) {
+    fn why_not_to_send(&self, replay: &PartitionReplay, id: LetterId) -> Option<ReplayOutcome> {
+        match replay.letters.state(id) {
             LetterState::Delivered => return Some(ReplayOutcome::AlreadyMirrored),
             LetterState::Superseded => return Some(ReplayOutcome::Superseded),
             LetterState::Dismissed => return Some(ReplayOutcome::Dismissed),
@@ -225,16 +228,16 @@ impl<'m> Replayer<'m> {
             }
             LetterState::Open | LetterState::Unknown => {}
         }
-        let may_be_read_again = turn.topic.source.is_present()
-            && !turn.committed.has_passed(id.offset())
-            && !turn.letters.is_of_earlier_source(id);
+        let may_be_read_again = replay.topic.source.is_present()
+            && !replay.committed.has_passed(id.offset())
+            && !replay.letters.is_of_earlier_source(id);
         may_be_read_again.then_some(ReplayOutcome::NotCommitted)
     }
 
     /// The mirror record that today's topology makes of a dead letter, or why there is none.
     fn normalize(
         &mut self,
-        Turn { topic, processor, .. }: &mut Turn,
+        PartitionReplay { topic, processor, .. }: &mut PartitionReplay,
         letter: &DeadLetter,
         Chosen { record, edit }: &Chosen,
     ) -> Result<Result<Record<'static>, ReplayOutcome>> {
@@ -244,9 +247,9 @@ impl<'m> Replayer<'m> {
                 message: message.into(),
             }))
         };
-        let original = original_of(letter, topic, &mut self.pointed_to)?;
+        let original = original_of(letter, topic, &mut self.source_lookup)?;
         let edit = edit.filter(|edit| Some(*edit) != original.as_ref());
-        let Some(source) = edit.or(original.as_ref()) else { return failing(POINTER_IS_VOID) };
+        let Some(source) = edit.or(original.as_ref()) else { return failing(POINTER_TARGET_GONE) };
         let key = original.as_ref().and_then(|original| original.key.as_ref());
         if topic.is_table() && key.is_some() && key != source.key.as_ref() {
             return failing("the topic is compacted, so a mended record must keep its key");
@@ -263,6 +266,7 @@ impl<'m> Replayer<'m> {
             }
             Err(outcome) => return Ok(Err(outcome)),
         };
+        mirrored.headers.retain(|header| !header.is(MENDED_HEADER));
         mirrored.headers.push(Header::named(REPLAY_HEADER, Provenance::of(record).to_bytes()));
         mirrored.headers.extend(edit.map(|_| Header::new(MENDED_HEADER, "true")));
 

@@ -7,11 +7,8 @@ use crate::kafka::{DeliveryEnd, KafkaLog, Producer};
 use crate::migrate::dead_letters::outcome::ReplayOutcome;
 use crate::migrate::migration::Migration;
 use crate::migrate::state::Lock;
-use crate::mirror::{Letters, Log, Logs, SourceTopic};
+use crate::mirror::{LetterId, Letters, Logs, SourceTopic, overwritten};
 use crate::record::{Defect, Reason, Record};
-
-/// Stands for the source offset of a record that a producer wrote straight to the mirror.
-const NATIVE: i64 = i64::MAX;
 
 pub(super) struct Sender<'a> {
     producer: Producer,
@@ -55,10 +52,11 @@ impl<'a> Sender<'a> {
         record: &Record,
         logs: &mut Logs<KafkaLog>,
         letters: &mut Letters,
+        id: LetterId,
     ) -> Result<ReplayOutcome> {
         let outcome = self.deliver(topic, record)?;
         let mut restored = None;
-        while let Some(newer) = overwritten(logs, letters, record, restored.as_ref())? {
+        while let Some(newer) = overwritten(logs, letters, id, record, restored.as_ref())? {
             let (mirror, offset) = (&topic.route.mirror, newer.offset);
             tracing::warn!(
                 topic = &*topic.route.source,
@@ -80,33 +78,4 @@ impl<'a> Sender<'a> {
             None => vec![Codec::None, Codec::Gzip, Codec::Zstd],
         }
     }
-}
-
-/// Reads what is new on the mirror, and returns the newest record with the key of `written` if that
-/// is not the last one.
-fn overwritten(
-    logs: &mut Logs<KafkaLog>,
-    letters: &mut Letters,
-    written: &Record,
-    restored: Option<&Record>,
-) -> Result<Option<Record<'static>>> {
-    let mut newest: Option<(i64, Record)> = None;
-    let mut is_last = true;
-    logs.mirror.follow()?;
-    while let Some(record) = logs.mirror.read()? {
-        let origin = logs.origin(&record);
-        letters.see_mirrored(&record, origin);
-        if record.key.is_some() && record.key == written.key {
-            // Our copy of a native record is older than any that its producer has written since.
-            let is_copy = restored.is_some_and(|ours| {
-                (&ours.value, ours.timestamp) == (&record.value, record.timestamp)
-            });
-            let offset = origin.map_or(NATIVE - i64::from(is_copy), |origin| origin.offset());
-            is_last = newest.as_ref().is_none_or(|(newest, _)| offset >= *newest);
-            if is_last {
-                newest = Some((offset, record));
-            }
-        }
-    }
-    Ok(newest.filter(|_| !is_last).map(|(_, record)| record))
 }

@@ -59,7 +59,11 @@ impl<L: Log> Walk<'_, L> {
         // Only a part of the mirror has been read for a window, so only its dead letters are known.
         let is_narrowed = self.options.has_since || self.options.has_until;
         let mut open = 0;
-        for id in self.letters.ids().filter(|id| !is_narrowed || self.dead.contains(&id.offset())) {
+        for id in self
+            .letters
+            .ids()
+            .filter(|id| !is_narrowed || self.dead_lettered.contains(&id.offset()))
+        {
             let state = self.letters.state(id);
             open += u64::from(state.is_open());
             if state == LetterState::Dismissed {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use rangemap::RangeSet;
 
 use super::absent::Absent;
-use super::compare::{Comparer, Likeness};
+use super::compare::{Comparer, Verdict};
 use super::mirror_digest::MirrorHasher;
 use super::report::{AuditReport, Kind, Tally};
 use crate::mirror::letters::Letters;
@@ -42,7 +42,7 @@ pub(crate) struct AuditedPartition<'a, L> {
     pub topic: &'a SourceTopic,
     pub logs: &'a mut Logs<L>,
     /// The source again, for mirror records that come after their turn.
-    pub lookback: &'a mut L,
+    pub source_lookup: &'a mut L,
     pub processor: WaitingProcessor<'a>,
     /// The source offsets to account for.
     pub window: Range<Position>,
@@ -65,7 +65,7 @@ struct Walk<'a, L> {
     topic: &'a SourceTopic,
     options: AuditOptions<'a>,
     logs: &'a mut Logs<L>,
-    lookback: &'a mut L,
+    source_lookup: &'a mut L,
     lookups: Lookups,
     tally: Tally<'a>,
     comparer: Comparer<'a>,
@@ -79,7 +79,7 @@ struct Walk<'a, L> {
     absent: Absent,
     letters: Letters<'a>,
     /// Those that are counted as dead letters, until a replay is seen.
-    dead: RangeSet<i64>,
+    dead_lettered: RangeSet<i64>,
     /// The mirror's offsets have had no hole up to here; `None` once they have had one.
     gapless_to: Option<Position>,
     /// The records that the mirror passed over while it had no hole, so that no first copy of
@@ -105,7 +105,7 @@ pub(crate) fn audit<'a, L: Log>(
     let mut walk = Walk {
         topic: partition.topic,
         options,
-        lookback: partition.lookback,
+        source_lookup: partition.source_lookup,
         lookups: Lookups::default(),
         tally: Tally::new(report, logs.partition().clone(), options.max_named),
         logs,
@@ -117,7 +117,7 @@ pub(crate) fn audit<'a, L: Log>(
         mirrored_up_to: None,
         absent: Absent::default(),
         letters: partition.letters,
-        dead: RangeSet::new(),
+        dead_lettered: RangeSet::new(),
         gapless_to: Some(Position::default()),
         never_written: RangeSet::new(),
         is_before_mirror: mirror.start > Position::default(),
@@ -143,8 +143,9 @@ impl<L: Log> Walk<'_, L> {
                 hasher.add(&mirrored);
             }
             let is_past_window = self.look_at(&mirrored)?;
-            let is_all_explained =
-                self.reached >= self.window.end && self.absent.is_empty() && self.dead.is_empty();
+            let is_all_explained = self.reached >= self.window.end
+                && self.absent.is_empty()
+                && self.dead_lettered.is_empty();
             if is_past_window && self.options.has_until && is_all_explained {
                 break;
             }
@@ -203,7 +204,7 @@ impl<L: Log> Walk<'_, L> {
 
     fn look_at_late(&mut self, mirrored: &Record, origin: Origin) -> Result<()> {
         let (offset, is_replay) = (origin.offset(), origin.is_replay());
-        let source = self.lookups.record_at(self.lookback, offset)?;
+        let source = self.lookups.record_at(self.source_lookup, offset)?;
         let was_absent = self.absent.remove(offset);
         self.explain_predecessor(offset, mirrored);
         let is_first_copy = self.never_written.contains(&offset);
@@ -218,14 +219,14 @@ impl<L: Log> Walk<'_, L> {
             return Ok(());
         }
 
-        let was_dead = self.dead.contains(&offset);
+        let was_dead = self.dead_lettered.contains(&offset);
         let may_be_duplicate = self.topic.has_compacted_mirror()
             && self.options.guarantee == Guarantee::AtLeastOnce
             && !is_first_copy;
         if is_replay && (was_absent || was_dead) {
             self.tally.count(Kind::Replayed);
             if was_dead {
-                self.dead.remove(only(offset));
+                self.dead_lettered.remove(only(offset));
                 self.tally.uncount(Kind::DeadLettered);
             }
         } else if was_absent && may_be_duplicate {
@@ -247,7 +248,7 @@ impl<L: Log> Walk<'_, L> {
         let Some(source) = source else {
             if self.topic.source.config().is_compacted() {
                 self.tally.count(Kind::Compacted);
-            } else if self.lookback.has_expired(offset)? {
+            } else if self.source_lookup.has_expired(offset)? {
                 self.tally.count(Kind::Expired);
             } else {
                 let detail = "the source has no record at that offset";
@@ -256,9 +257,9 @@ impl<L: Log> Walk<'_, L> {
             return Ok(false);
         };
         match self.comparer.compare(&source, mirrored)? {
-            Likeness::Same => {}
-            Likeness::SameOnce => self.tally.count(Kind::CheckedOnce),
-            Likeness::Different(how) => {
+            Verdict::Intact => {}
+            Verdict::CheckedOnce => self.tally.count(Kind::CheckedOnce),
+            Verdict::Altered(how) => {
                 self.tally.find(Kind::Altered, Some(offset), Some(mirrored.offset), &how);
                 return Ok(false);
             }
@@ -291,7 +292,7 @@ impl<L: Log> Walk<'_, L> {
         }
         if has_letter {
             self.tally.count(Kind::DeadLettered);
-            self.dead.insert(only(offset));
+            self.dead_lettered.insert(only(offset));
             return Ok(());
         }
         let (is_filtered, is_defective) = self.comparer.processor.process(source, |outcome| {

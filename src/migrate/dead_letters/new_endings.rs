@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 
 use super::replayer::Tried;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::{End, Entry};
+use crate::migrate::state::{EndingKind, Entry};
 use crate::mirror::{RunBuilder, SourceTopic};
 use crate::record::Partition;
 
 #[derive(Default)]
-pub(super) struct Ended(BTreeMap<Partition, RunBuilder>);
+pub(super) struct NewEndings(BTreeMap<Partition, RunBuilder>);
 
-impl Ended {
+impl NewEndings {
     pub fn add(&mut self, tried: &Tried) {
         let source = tried.letter.source;
         let runs = self.0.entry(tried.topic.partition(source.partition)).or_default();
-        runs.add(source.offset, tried.letter.source_timestamp(), tried.shares_offset);
+        runs.add(source.offset, tried.timestamps, tried.shares_offset);
     }
 
-    pub fn entries(&self, migration: &Migration, end: impl Fn(&SourceTopic) -> End) -> Vec<Entry> {
+    pub fn entries(
+        &self,
+        migration: &Migration,
+        end: impl Fn(&SourceTopic) -> EndingKind,
+    ) -> Vec<Entry> {
         let mut entries = Vec::new();
         for (partition, runs) in &self.0 {
             let topic = migration.topic(&partition.topic).expect("its dead letters were chosen");

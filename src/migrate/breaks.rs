@@ -1,0 +1,47 @@
+//! Asks the brokers what it takes to tell whether the sources go on from the topology's checkpoints.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::job::Job;
+use crate::kafka::Cluster;
+use crate::mirror::{Bounds, Break, BreakKind, Continuity, SourceTopic};
+use crate::protocol::{Checkpoint, KafkaError, Span};
+use crate::record::Partition;
+
+/// The breaks that `run` has not gone on from. `spans` must have been read after `committed`.
+pub(super) fn find<'t>(
+    job: &Job,
+    source: &Cluster,
+    spans: impl IntoIterator<Item = (&'t SourceTopic, Span)>,
+    committed: &HashMap<Partition, Checkpoint>,
+) -> Result<BTreeMap<Partition, Break>, KafkaError> {
+    let (mut begun, mut earlier_epochs) = (Vec::new(), HashMap::new());
+    for (topic, span) in spans {
+        let Some(checkpoint) = committed.get(&span.partition) else { continue };
+        let leader =
+            topic.source.described().and_then(|found| found.info.leader(span.partition.number));
+        if let Some(epoch) = checkpoint.leader_epoch
+            && leader.is_some_and(|leader| leader.epoch > Some(epoch))
+            && !topic.is_recreated_since(checkpoint)
+        {
+            earlier_epochs.insert(span.partition.clone(), epoch);
+        }
+        begun.push((topic, checkpoint, span));
+    }
+    let epoch_ends = source.epoch_ends(&earlier_epochs)?;
+
+    let mut breaks = BTreeMap::new();
+    for (topic, checkpoint, source) in begun {
+        let partition = source.partition.clone();
+        let bounds =
+            Bounds { source, epoch_end: epoch_ends.get(&partition).copied(), mirror_end: None };
+        // Until `run` has gone on, only behind an accepted gap does the position mean anything.
+        if let Continuity::Broken(broken) =
+            Continuity::judge(topic, checkpoint, &bounds, job.accept_gaps())
+            && !(broken.is_accepted() && broken.kind() == BreakKind::Expired)
+        {
+            breaks.insert(partition, broken);
+        }
+    }
+    Ok(breaks)
+}
