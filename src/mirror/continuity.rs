@@ -185,7 +185,7 @@ impl Break {
         Self {
             kind: BreakKind::Truncated,
             what: format!(
-                "the source was cut back from the committed offset {position} to {end}, and the mirror keeps what it lost"
+                "the source was cut back from offset {position} to {end}, and the mirror keeps what it lost"
             ),
             is_accepted: accepts(accept_gaps, &token, source),
             token,

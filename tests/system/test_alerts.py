@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from harness import ROOT
+from harness import ROOT, causes
 
 RULE_FILE = ROOT / "deploy/prometheus/alerts.yaml"
 CASE_FILE = ROOT / "deploy/prometheus/alerts.test.yaml"
@@ -39,8 +39,8 @@ def test_every_alert_points_to_its_runbook_entry():
         assert rule["labels"]["severity"] in ("warning", "critical")
 
 
-@pytest.mark.parametrize("source", ["src/engine/stop.rs", "src/record/dead_letter.rs"])
-def test_the_runbook_has_a_remedy_for_every_cause_and_reason(source):
-    words = re.findall(r'Self::\w+ => "(\w+)"', (ROOT / source).read_text())
-    assert words
+def test_the_runbook_has_a_remedy_for_every_cause_and_reason():
+    reasons = re.findall(r'Self::\w+ => "(\w+)"', (ROOT / "src/record/dead_letter.rs").read_text())
+    assert reasons
+    words = reasons + causes("PauseCause") + causes("HaltCause")
     assert [word for word in words if f"| `{word}` |" not in RUNBOOK.read_text()] == []

@@ -11,7 +11,7 @@ import yaml
 from grafana_foundation_sdk.models import units
 
 from dashboards import DASHBOARDS, PANELS, column, columns, find_panel, interpolate, panels, words
-from harness import ROOT
+from harness import ROOT, causes
 
 UNITS = {value for key, value in vars(units).items() if isinstance(value, str) and not key.startswith("_")}
 
@@ -89,11 +89,8 @@ def test_a_missing_value_is_a_word_and_never_green():
 
 
 def test_every_cause_of_waiting_has_its_figure():
-    source = (ROOT / "src/engine/stop.rs").read_text()
-    names = dict(re.findall(r'Self::(\w+) => "(\w+)"', source))
-    pauses = re.findall(r"Self::(\w+)", re.search(r"fn is_halt.*?}", source, re.S)[0])
     queries = "".join(target["expr"] for target in find_panel("Waiting for")["targets"])
-    assert set(re.findall(r'cause="(\w+)"', queries)) == {names[pause] for pause in pauses} != set()
+    assert set(re.findall(r'cause="(\w+)"', queries)) == set(causes("PauseCause"))
 
 
 def test_the_panels_that_the_runbook_names_exist():

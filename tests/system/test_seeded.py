@@ -115,6 +115,7 @@ def test_a_moved_group_never_skips_a_record(kafka, product, name):
             headers = [
                 ("metamirror.source", f"{name}:{case}:{offset}".encode()),
                 ("metamirror.replay", "d:0:0"),
+                ("metamirror.mended", "true"),
             ]
             after = next(index for index, r in enumerate(mirrored) if r.source_offset > offset)
             mirrored.insert(rng.randint(after, len(mirrored)), Record(b"{}", None, headers, case))

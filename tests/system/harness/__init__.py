@@ -1,6 +1,7 @@
 """What the system tests share. None of it shares code with metamirror."""
 
 import os
+import re
 import socket
 import time
 from pathlib import Path
@@ -22,3 +23,11 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def causes(enum):
+    """The labels of the engine's `PauseCause` or `HaltCause`."""
+    source = (ROOT / "src/engine/condition.rs").read_text()
+    variants = re.findall(r"^ +(\w+),$", re.search(rf"enum {enum} {{(.*?)}}", source, re.S)[1], re.M)
+    assert variants
+    return [re.sub(r"(?<=.)(?=[A-Z])", "_", variant).lower() for variant in variants]
