@@ -1,6 +1,7 @@
 //! Regular expressions for the whole names of topics and groups, and templates that they fill.
 
 use regex::Regex;
+use regex_syntax::hir::literal::{Extractor, Seq};
 
 #[derive(Clone, Debug)]
 pub(crate) struct NamePattern(Regex);
@@ -14,6 +15,12 @@ impl NamePattern {
             let hint = if looks_around { "\nto leave names out, use `exclude`" } else { "" };
             format!("{error}{hint}")
         })
+    }
+
+    /// As it was written.
+    pub fn text(&self) -> &str {
+        let anchored = self.0.as_str();
+        &anchored["^(?:".len()..anchored.len() - ")$".len()]
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -44,4 +51,30 @@ impl NamePattern {
 pub(crate) fn unfill<'n>(template: &str, placeholder: &str, name: &'n str) -> Option<&'n str> {
     let (before, after) = template.split_once(placeholder)?;
     name.strip_prefix(before)?.strip_suffix(after).filter(|part| !part.is_empty())
+}
+
+/// Every name that a pattern matches starts with one of these, which may be the empty one.
+pub(crate) fn literal_prefixes(pattern: &str) -> Vec<String> {
+    let found =
+        regex_syntax::parse(pattern).map(|parsed| Extractor::new().limit_class(1).extract(&parsed));
+    let Some(literals) = found.as_ref().ok().and_then(Seq::literals) else {
+        return vec![String::new()];
+    };
+    literals
+        .iter()
+        .map(|literal| String::from_utf8_lossy(literal.as_bytes()).into_owned())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_holds_nothing_that_a_match_may_lack() {
+        assert_eq!(literal_prefixes(r"shop\.[a-z]+"), ["shop."]);
+        assert_eq!(literal_prefixes(r"shops?\..*"), ["shops.", "shop."]);
+        assert_eq!(literal_prefixes(r"(?<team>a|bc)\..*|x.y"), ["a.", "bc.", "x"]);
+        assert_eq!(literal_prefixes(r".*\.orders"), [""]);
+    }
 }

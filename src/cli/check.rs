@@ -27,10 +27,10 @@ impl Check {
             job.topology.describe()
         ))?;
         let checklist = check::run(&job, self.offline);
-        print_line(None, &format!("{} is valid", self.topology.display()))?;
         for (severity, text) in checklist.lines() {
-            print_line(*severity, text)?;
+            print_line(severity, &text)?;
         }
+        print_line(None, &format!("{} is valid", self.topology.display()))?;
         Ok(Verdict::findings_if(checklist.has_failures()))
     }
 }

@@ -193,14 +193,7 @@ fn export(
 fn read_mended(path: &Path) -> Result<Mended, WrongCall> {
     let (mut file, mut mended) = (RecordFile::open(path)?, Mended::default());
     while let Some(line) = file.read()? {
-        if line.offset.is_none() {
-            return Err(file.wrong("the line has no `offset`; keep the topic, partition and offset that `export` wrote"));
-        }
-        if !mended.insert(Record::from(line)) {
-            return Err(file.wrong(
-                "an earlier line has the same topic, partition and offset, and the same timestamp",
-            ));
-        }
+        mended.insert(line).map_err(|why| file.wrong(why))?;
     }
     Ok(mended)
 }

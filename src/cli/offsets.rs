@@ -51,6 +51,9 @@ pub(super) struct Offsets {
     /// Take a group as moved if it has gone on there by itself, as from synced offsets
     #[arg(long, conflicts_with = "overwrite")]
     accept_existing: bool,
+    /// Move a group to another cluster or name although it reads topics that stay
+    #[arg(long)]
+    leave_behind: bool,
 }
 
 impl Offsets {
@@ -63,6 +66,7 @@ impl Offsets {
             to: if self.reverse { Side::Source } else { Side::Mirror },
             overwrite: self.overwrite,
             accepts_existing: self.accept_existing,
+            leaves_behind: self.leave_behind,
             wait: self.wait.unwrap_or_default(),
             apply: self.apply,
         };
@@ -75,15 +79,20 @@ impl Offsets {
             ))
             .into());
         }
-        let mut plans =
+        let mut moves =
             Bar::during("topics", |progress| offsets::run(&mut migration, &options, progress))?;
-        match (&plans[..], self.names.len() == 1, self.scope.json) {
+        match (&moves.groups[..], self.names.len() == 1, self.scope.json) {
             ([plan], true, false) => print_one(plan)?,
-            (_, _, true) => output::json(&serde_json::json!({"groups": plans}))?,
-            (_, _, false) => print_many(&mut plans)?,
+            (_, _, true) => output::json(&moves)?,
+            ([], _, false) if moves.unseen.is_some() => {}
+            (_, _, false) => print_many(&mut moves.groups)?,
         }
-        let has_matched_nothing = plans.is_empty() && self.pattern.is_some();
-        Ok(Verdict::findings_if(has_matched_nothing || !plans.iter().all(Plan::is_settled)))
+        if let Some(why) = moves.unseen.as_ref().filter(|_| !self.scope.json) {
+            output::line(format_args!("Groups may have been left out: {}", foreign_text(why)))?;
+        }
+        let has_matched_nothing = moves.groups.is_empty() && self.pattern.is_some();
+        let are_all_settled = moves.unseen.is_none() && moves.groups.iter().all(Plan::is_settled);
+        Ok(Verdict::findings_if(has_matched_nothing || !are_all_settled))
     }
 }
 
@@ -95,8 +104,11 @@ fn print_one(plan: &Plan) -> anyhow::Result<()> {
     if !plan.without_offset.is_empty() {
         let partitions = plan.without_offset.join(", ");
         output::line(format_args!(
-            "The group has no offset on {partitions}; its auto.offset.reset will decide there."
+            "The group has no offset on {partitions}, so it starts at the beginning there."
         ))?;
+    }
+    if let Some(note) = left_behind(plan) {
+        output::line(format_args!("The group {note}."))?;
     }
     for why in &plan.refusals {
         output::line(format_args!("Refused: {}.", foreign_text(why)))?;
@@ -144,10 +156,11 @@ fn print_many(plans: &mut [Plan]) -> anyhow::Result<()> {
         let renamed = (plan.group != plan.to_group).then(|| format!(" -> {}", plan.to_group));
         let without_offset = (!plan.without_offset.is_empty()).then(|| {
             format!(
-                "no offset on {} partition(s), where auto.offset.reset decides",
+                "no offset on {} partition(s), where it starts at the beginning",
                 plan.without_offset.len()
             )
         });
+        let notes = Vec::from_iter(without_offset.into_iter().chain(left_behind(plan))).join("; ");
         [
             foreign_text(&(plan.group.clone() + &renamed.unwrap_or_default())),
             words(plan.state).into(),
@@ -158,8 +171,7 @@ fn print_many(plans: &mut [Plan]) -> anyhow::Result<()> {
                 plan.refusals
                     .last()
                     .filter(|_| plan.state == GroupState::Refused)
-                    .or(without_offset.as_ref())
-                    .map_or("", |why| why),
+                    .unwrap_or(&notes),
             ),
         ]
     });
@@ -187,6 +199,16 @@ fn print_many(plans: &mut [Plan]) -> anyhow::Result<()> {
         output::line("Nothing was written. Add --apply to carry out this plan.")?;
     }
     Ok(())
+}
+
+fn left_behind(plan: &Plan) -> Option<String> {
+    let is_worth_saying = !plan.left_behind.is_empty() && plan.state != GroupState::Refused;
+    is_worth_saying.then(|| {
+        format!(
+            "also reads `{}`, where its offsets stay as they are",
+            plan.left_behind.join("`, `")
+        )
+    })
 }
 
 fn words(state: GroupState) -> &'static str {

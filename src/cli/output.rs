@@ -63,16 +63,17 @@ pub(super) fn foreign_text(text: &str) -> String {
 }
 
 /// Writes a file whole or not at all.
-pub(super) fn replace_file(
+pub(super) fn replace_file<T>(
     path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+    fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let unwritable = |error| WrongCall(format!("cannot write {}: {error}", path.display()));
     let mut partial = path.as_os_str().to_owned();
     partial.push(format!(".{}.partial", std::process::id()));
     let mut file = BufWriter::new(File::create(&partial).map_err(unwritable)?);
-    let written = fill(&mut file).and_then(|()| {
-        Ok(file.flush().and_then(|()| std::fs::rename(&partial, path)).map_err(unwritable)?)
+    let written = fill(&mut file).and_then(|filled| {
+        file.flush().and_then(|()| std::fs::rename(&partial, path)).map_err(unwritable)?;
+        Ok(filled)
     });
     if written.is_err() {
         let _the_first_error_counts = std::fs::remove_file(&partial);

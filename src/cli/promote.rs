@@ -1,6 +1,6 @@
 //! `metamirror promote`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::output::{self, Bar, count};
@@ -67,6 +67,11 @@ impl Promote {
             .map(|(state, number)| format!("{} {}", count(*number), words(*state)))
             .collect();
         output::line(format_args!("\n{}", phrases.join(", ")))?;
+        for step in
+            outcomes.iter().filter_map(|outcome| outcome.next.as_ref()).collect::<BTreeSet<_>>()
+        {
+            output::line(format_args!("next: {step}"))?;
+        }
         if self.undo {
             output::line(
                 "`verify` calls what producers wrote straight to a mirror foreign, unless it is promoted.",

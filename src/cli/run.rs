@@ -14,7 +14,7 @@ use super::output::{self, Bar, count};
 use crate::background::runtime;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
-use crate::migrate::status::shell_word;
+use crate::migrate::TopicChoice;
 use crate::migrate::watch::Watch;
 use crate::observe::{self, ExampleRecord, Metrics, Recorder, Watched};
 use crate::record::Reason;
@@ -71,7 +71,7 @@ impl Service {
             status,
             watch,
             metrics: Arc::clone(&metrics),
-            topology_file: shell_word(file).into(),
+            topology_file: TopicChoice::default().invocation(file).file.into(),
             example: Arc::clone(&example),
         };
         let address = observe::serve(&listen.address, watched).with_context(|| {

@@ -39,7 +39,7 @@ impl Scope {
 
     pub fn open(&self, loader: &Loader, sources: Sources) -> anyhow::Result<Migration> {
         let (job, choice) = self.load(loader)?;
-        Migration::open(job, &choice, sources)
+        Migration::open(job, &self.topology, &choice, sources)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::config::Loader;
 use crate::discovery::{Access, MetadataRefresher};
 use crate::migrate::groups::GroupPlace;
 use crate::migrate::status::{GroupStatus, MigrationStatus, Stage, StatusReader, TopicStatus};
+use crate::throttle::warn_throttled;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -34,8 +35,8 @@ impl Status {
         let (job, choice) = self.scope.load(loader)?;
         let (clusters, job) = (job.connect()?, Arc::new(job));
         let mut refresher = MetadataRefresher::new(&job, &clusters, Access::Read);
-        let mut reader =
-            StatusReader::new(&job, &clusters, choice, &self.scope.topology).with_last_writes();
+        let invocation = choice.invocation(&self.scope.topology);
+        let mut reader = StatusReader::new(&job, &clusters, choice, invocation).with_last_writes();
         loop {
             let read = reader.read(refresher.look().as_ref());
             if self.watch && !self.scope.json && std::io::stdout().is_terminal() {
@@ -43,6 +44,9 @@ impl Status {
             }
             match read {
                 Ok(status) => {
+                    if let Err(error) = reader.record_retirable() {
+                        warn_throttled!("state", "retirable", "{error:#}");
+                    }
                     self.print(job.name(), &status)?;
                     let is_met = self.require.map(|stage| {
                         !status.topics.is_empty() && lacking(&status, stage).is_empty()
@@ -75,15 +79,19 @@ impl Status {
         }
         if let Some(stage) = self.require {
             let (lacking, all) = (lacking(status, stage), status.topics.len());
-            let first = lacking
-                .first()
-                .map(|topic| format!(", not for `{}`", topic.topic))
-                .unwrap_or_default();
+            let first = lacking.first().map(|topic| format!(", not for `{}`", topic.topic));
             output::line(format_args!(
-                "\n`{}` holds for {} of {all} topic(s){first}",
+                "\n`{}` holds for {} of {all} topic(s){}",
                 stage.into_str(),
-                all - lacking.len()
+                all - lacking.len(),
+                first.unwrap_or_default()
             ))?;
+            if let Some((topic, gate)) = lacking.first().zip(stage.gate()) {
+                for (name, obstacle) in topic.assessment.obstacles(gate) {
+                    let why = foreign_text(&crate::secret::scrub(&obstacle.why));
+                    output::line(format_args!("  {}: {why}", name.into_str()))?;
+                }
+            }
         }
         Ok(())
     }
@@ -124,10 +132,11 @@ impl Status {
             rows,
         )?;
         self.print_rest(status.topics.len(), "topic")?;
-        for (index, topic) in shown.iter().enumerate() {
-            if let Some(trouble) = &topic.trouble {
-                let gap = if index == 0 { "\n" } else { "" };
-                output::line(format_args!("{gap}{}: {}", topic.topic, foreign_text(trouble)))?;
+        let mut gap = "\n";
+        for topic in shown {
+            if let Some(why) = topic.trouble.as_ref().or(topic.to_decide.as_ref()) {
+                output::line(format_args!("{gap}{}: {}", topic.topic, foreign_text(why)))?;
+                gap = "";
             }
         }
         Ok(())

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::output::{self, Bar, count};
+use super::output::{self, Bar, count, foreign_text};
 use super::{Scope, Verdict, WrongCall};
 use crate::clock::now_ms;
 use crate::config::{Loader, parse_time};
 use crate::migrate::Sources;
-use crate::migrate::verify::{self, Handover, VerifyOptions};
+use crate::migrate::verify::{self, Handover, Shortcoming, Verification, VerifyOptions};
 use crate::mirror::{AuditReport, Counts, Kind};
 
 #[derive(clap::Args)]
@@ -21,12 +21,15 @@ pub(super) struct Verify {
     /// Stop before the first source record of this time or later
     #[arg(long, value_name = "TIME", value_parser = time_or_age)]
     until: Option<i64>,
-    /// Also fail on pending records, open dead letters, or nothing to audit: the gate before a source is deleted
+    /// Also fail unless the mirrors are proved to have and keep all that the sources have
     #[arg(long, conflicts_with_all = ["since", "until"])]
     complete: bool,
     /// Also write a report to hand over, with a digest of each mirror partition
     #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "until"])]
     report: Option<PathBuf>,
+    /// Replace the report's file if it exists
+    #[arg(long, requires = "report")]
+    overwrite: bool,
     /// How many records of each kind of finding to name; all are counted
     #[arg(long, value_name = "N", default_value_t = 100)]
     max_findings: u64,
@@ -44,29 +47,39 @@ impl Verify {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(WrongCall("--since must be earlier than --until".into()).into());
         }
+        if let Some(path) = self.report.as_ref().filter(|path| path.exists() && !self.overwrite) {
+            return Err(WrongCall(format!(
+                "{} exists; name another file, or add --overwrite",
+                path.display()
+            ))
+            .into());
+        }
         let options = VerifyOptions {
             since: self.since,
             until: self.until,
-            complete: self.complete,
             max_named: self.max_findings,
             with_digests: self.report.is_some(),
             as_promoted: false,
         };
         let migration = self.scope.open(loader, Sources::Required)?;
-        let audit = || Bar::during("verify", |progress| verify::run(&migration, options, progress));
-        let mut report = AuditReport::default();
-        match &self.report {
+        let audit = || {
+            Bar::during("verify", |progress| {
+                verify::run(&migration, options, self.complete, progress)
+            })
+        };
+        let report = match &self.report {
             // The file is opened first, so that a wrong path shows before the audit.
             Some(path) => output::replace_file(path, |file| {
-                report = audit()?;
+                let report = audit()?;
                 serde_json::to_writer_pretty(
                     &mut *file,
                     &Handover::new(&migration, &report, self.complete)?,
                 )?;
-                Ok(writeln!(file)?)
+                writeln!(file)?;
+                Ok(report)
             })?,
-            None => report = audit()?,
-        }
+            None => audit()?,
+        };
         if self.scope.json { output::json(&report) } else { print(&report) }?;
         Ok(Verdict::findings_if(!report.ok))
     }
@@ -75,9 +88,10 @@ impl Verify {
 /// How many topics a note names.
 const MAX_LISTED: usize = 10;
 
-fn print(report: &AuditReport) -> anyhow::Result<()> {
+fn print(verification: &Verification) -> anyhow::Result<()> {
+    let report = &verification.report;
     print_topics(report)?;
-    if !report.findings.is_empty() {
+    if !report.ranges.is_empty() {
         output::line("")?;
         print_findings(report)?;
     }
@@ -89,6 +103,10 @@ fn print(report: &AuditReport) -> anyhow::Result<()> {
         ),
         (Kind::Skipped, "offset(s) are left out by `start_at` or `accept_gaps`"),
         (Kind::Native, "record(s) were written straight to a promoted mirror"),
+        (
+            Kind::EarlierSource,
+            "mirror record(s) come from before the source was created again or cut back",
+        ),
         (Kind::Mended, "record(s) were replayed with edits, and differ from their sources"),
         (Kind::Dismissed, "dead letter(s) were dismissed"),
         (Kind::RepeatedIds, "source record(s) repeat the message id of a recent one"),
@@ -112,7 +130,8 @@ fn print(report: &AuditReport) -> anyhow::Result<()> {
             output::line(format_args!("{label}: {listed}{more}"))?;
         }
     }
-    output::line(verdict(report))
+    print_incomplete(&verification.incomplete)?;
+    output::line(verdict(verification))
 }
 
 fn print_topics(report: &AuditReport) -> anyhow::Result<()> {
@@ -153,34 +172,50 @@ fn print_topics(report: &AuditReport) -> anyhow::Result<()> {
 }
 
 fn print_findings(report: &AuditReport) -> anyhow::Result<()> {
-    let offset = |offset: Option<i64>| offset.map_or("-".into(), |offset| offset.to_string());
-    let rows = report.findings.iter().map(|found| {
+    let rows = report.ranges.iter().map(|range| {
+        let offsets = |first: Option<i64>| match first {
+            None => "-".into(),
+            Some(first) if range.records == 1 => first.to_string(),
+            Some(first) => format!("{first} to {}", first.saturating_add(range.records - 1)),
+        };
+        let found = &range.first;
         [
             found.kind.into_str().into(),
             found.topic.clone(),
             found.partition.to_string(),
-            offset(found.offset),
-            offset(found.mirror_offset),
+            offsets(found.offset),
+            offsets(found.mirror_offset),
             found.detail.clone(),
         ]
     });
     output::table(["FINDING", "TOPIC", "PARTITION", "OFFSET", "MIRROR OFFSET", "DETAIL"], rows)
 }
 
-fn verdict(report: &AuditReport) -> String {
+fn print_incomplete(incomplete: &[Shortcoming]) -> anyhow::Result<()> {
+    for Shortcoming { topic, why, next } in incomplete.iter().take(MAX_LISTED) {
+        output::line(format_args!(
+            "{topic} is not complete: {}\n  next: {next}",
+            foreign_text(why)
+        ))?;
+    }
+    if incomplete.len() > MAX_LISTED {
+        output::line(format_args!(
+            "... and {} more; --json has all proofs",
+            incomplete.len() - MAX_LISTED
+        ))?;
+    }
+    Ok(())
+}
+
+fn verdict(verification: &Verification) -> String {
+    let report = &verification.report;
     let total = |kind| report.totals.get(kind);
-    let verdict = if !report.sound {
+    let verdict = if !verification.sound {
         "FAILED"
-    } else if !report.has_audited_anything() {
-        if report.ok {
-            "OK, but no committed record was there to audit"
-        } else {
-            "FAILED, since no committed record was there to audit"
-        }
-    } else if !report.ok && !report.unknown_settings.is_empty() {
-        "FAILED, since the topics' settings cannot be read"
-    } else if !report.ok {
+    } else if !verification.ok {
         "FAILED, since the mirror is not complete"
+    } else if !report.has_audited_anything() {
+        "OK, but no committed record was there to audit"
     } else if total(Kind::Pending) > 0 {
         "OK so far"
     } else if total(Kind::Duplicated) > 0 {

@@ -15,6 +15,7 @@ use crate::avro::BlankMetadata;
 use crate::engine::Breaker;
 use crate::job::Histograms;
 use crate::mirror::Guarantee;
+use crate::mirror::proofs::ProofName;
 use crate::reader::{ContentType, HeaderNames};
 use crate::topology::{
     CloudEventsAttributes, Compression, ExtrasRules, HeaderStyle, MissingId, TimestampStyle,
@@ -62,6 +63,8 @@ pub(super) struct File {
     pub accept_gaps: Option<Vec<String>>,
     /// The consumer groups that read the sources.
     pub groups: Option<Groups>,
+    /// Settles proofs that cannot be found out, each with a note for the report. It never settles one that fails.
+    pub assume: Option<BTreeMap<ProofName, String>>,
     /// What `/metrics` holds.
     pub metrics: Option<Metrics>,
 }
@@ -179,6 +182,8 @@ pub(super) struct Stream {
     pub drop: Option<Vec<Condition>>,
     /// Which extras reach the mirror.
     pub extras: Option<ExtrasRules>,
+    /// The version of your own readers' code. An audit lapses when it changes. Default: a hash of the executable.
+    pub version: Option<String>,
     /// What a mirror record looks like.
     pub output: Option<Output>,
 }

@@ -14,6 +14,17 @@ pub(super) fn fingerprint(root: &Node) -> String {
     digest.finish()
 }
 
+/// What a stream's keys say about its records. Which topics it reads and writes does not count.
+pub(super) fn stream_definition(stream: &Node) -> Value {
+    let mut keys = without_secrets(stream, "");
+    if let Some(keys) = keys.as_object_mut() {
+        keys.retain(|key, _| {
+            !["from", "from_pattern", "exclude", "to", "dead_letters"].contains(&&**key)
+        });
+    }
+    keys
+}
+
 fn without_secrets(node: &Node, key: &str) -> Value {
     match &node.kind {
         Kind::Null => Value::Null,

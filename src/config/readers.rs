@@ -1,6 +1,6 @@
 //! Reader factories by the names that a topology file uses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -12,11 +12,14 @@ use crate::reader::{Catalog, MessageContentReaderFactory, add_built_in};
 
 type Factory = Arc<dyn MessageContentReaderFactory>;
 
-pub(crate) struct Readers(BTreeMap<String, fn(&Node) -> Result<Factory>>);
+pub(crate) struct Readers {
+    factories: BTreeMap<String, fn(&Node) -> Result<Factory>>,
+    built_in: BTreeSet<String>,
+}
 
 impl Default for Readers {
     fn default() -> Self {
-        let mut readers = Self(BTreeMap::new());
+        let mut readers = Self { factories: BTreeMap::new(), built_in: BTreeSet::new() };
         add_built_in(&mut readers);
         readers
     }
@@ -25,6 +28,7 @@ impl Default for Readers {
 impl Catalog for Readers {
     fn add<F: MessageContentReaderFactory + DeserializeOwned + 'static>(&mut self, name: &str) {
         self.register::<F>(name);
+        self.built_in.insert(name.to_owned());
     }
 }
 
@@ -33,11 +37,16 @@ impl Readers {
         &mut self,
         name: &str,
     ) {
-        self.0.insert(name.to_owned(), |options| Ok(Arc::new(options.parse::<F>()?)));
+        self.built_in.remove(name);
+        self.factories.insert(name.to_owned(), |options| Ok(Arc::new(options.parse::<F>()?)));
+    }
+
+    pub(super) fn is_built_in(&self, name: &str) -> bool {
+        self.built_in.contains(name)
     }
 
     pub fn names(&self) -> Vec<&str> {
-        self.0.keys().map(String::as_str).collect()
+        self.factories.keys().map(String::as_str).collect()
     }
 
     /// An entry is a name, or a mapping from one name to its options.
@@ -51,7 +60,7 @@ impl Readers {
             .text()
             .ok_or_else(|| key.error("expected a reader's name, or one name with its options"))?;
         let build = self
-            .0
+            .factories
             .get(name)
             .ok_or_else(|| unknown("reader", name, &self.names()).at(&key.place))?;
         Ok((name, build(options)?))

@@ -13,8 +13,9 @@ use super::streams::Streams;
 use super::tree::Node;
 use super::{file, tree};
 use crate::engine::Tuning;
-use crate::job::{GROUP, GroupSettings, Job, Settings, TopicOverrides};
+use crate::job::{GROUP, GroupSettings, Job, Settings};
 use crate::kafka::ClusterSettings;
+use crate::mirror::TopicOverrides;
 use crate::text_file;
 use crate::topology::Topology;
 
@@ -103,7 +104,8 @@ fn settings(
         discovery_interval: interval(&file.discovery_interval, defaults.discovery_interval),
         liveness_timeout: interval(&file.liveness_timeout, defaults.liveness_timeout),
         create_topics: file.create_topics.unwrap_or(defaults.create_topics),
-        topics: topic_overrides(file.topics.as_ref(), root.near("topics"))?,
+        topics: topic_overrides(file.topics.as_ref(), root.near("topics"))?.into(),
+        assumptions: file.assume.clone().unwrap_or_default(),
         accept_missing_subjects: (file.schemas.as_ref())
             .and_then(|schemas| schemas.accept_missing_subjects.clone())
             .unwrap_or_default(),
@@ -118,6 +120,11 @@ fn settings(
     let (tuning, target) = (&settings.tuning, target.unwrap_or(source));
     let is_transactional = tuning.mode.is_transactional();
     let refusals = [
+        (
+            settings.assumptions.values().any(|note| note.trim().is_empty()),
+            "assume",
+            "say in a note why each proof holds; the audit's report repeats it",
+        ),
         (
             is_transactional && target.has_static_members(),
             "guarantee",

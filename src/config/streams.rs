@@ -3,9 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::conditions::Condition;
 use super::error::Result;
 use super::file;
+use super::fingerprint::stream_definition;
 use super::readers::Readers;
 use super::tree::Node;
 use crate::avro::Schema;
@@ -72,6 +75,9 @@ impl Streams<'_> {
                 timestamp.unwrap_or_default(),
             );
 
+        let mut definition =
+            vec![stream_definition(node), json!([self.schemas.subject, self.schemas.namespace])];
+        let mut has_code = false;
         if file.readers.is_some() {
             let list = node.near("readers");
             if list.items().is_empty() {
@@ -79,6 +85,7 @@ impl Streams<'_> {
             }
             for entry in list.items() {
                 let (name, factory) = self.readers.build(entry)?;
+                has_code |= !self.readers.is_built_in(name);
                 stream.read_with_named(name, factory);
             }
         }
@@ -99,9 +106,15 @@ impl Streams<'_> {
                     .map_err(|error| node.error(error))?;
                 let schema = Schema::parse(&text, &[])
                     .map_err(|error| node.error(format_args!("{}: {error}", path.display())))?;
+                definition.push(json!(text));
                 stream.sole_schema = Some(Arc::new(schema.registered(id, None)));
             }
             (None, None) => {}
+        }
+
+        stream.define(json!(definition).to_string(), has_code);
+        if let Some(version) = file.version {
+            stream.version(version);
         }
 
         if let Some(all) = validated(file.keep, node.near("keep"))? {

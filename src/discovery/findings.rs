@@ -1,15 +1,15 @@
 //! Settings of output topics that would alter or lose what is mirrored.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use super::forecast::Forecast;
 use crate::kafka::NewTopic;
 use crate::mirror::SourceTopic;
+use crate::mirror::proofs::{shortfalls, span};
 use crate::protocol::{Limits, TopicConfig};
 use crate::record::dead_letter::MIN_LIFETIME_MS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Severity {
     Warning,
     Failure,
@@ -63,7 +63,7 @@ pub(crate) fn findings(topic: &SourceTopic, forecast: &Forecast) -> Vec<(Severit
                 format_args!("has {ours} partitions and its source {theirs}; the rest stay empty");
             findings.add(Severity::Warning, what);
         }
-        review_mirror(&mirror.config, source, findings);
+        review_mirror(&mirror.config, topic, findings);
     } else if let Some(mirror) = forecast.new_topic(&topic.route.mirror) {
         review_new_mirror(mirror, topic, findings);
     }
@@ -107,7 +107,7 @@ fn expected_config(mirror: &NewTopic, source: &TopicConfig) -> TopicConfig {
 
 fn review_new_mirror(mirror: &NewTopic, topic: &SourceTopic, findings: &mut Findings) {
     let source = topic.source.config();
-    review_mirror(&expected_config(mirror, source), source, findings);
+    review_mirror(&expected_config(mirror, source), topic, findings);
 
     let dropped = source.overrides().filter(|(key, _)| !mirror.config.is_overridden(key));
     let dropped: Vec<_> = dropped.map(|(key, value)| format!("{key}={value}")).collect();
@@ -128,7 +128,8 @@ fn review_new_mirror(mirror: &NewTopic, topic: &SourceTopic, findings: &mut Find
     }
 }
 
-fn review_mirror(mirror: &TopicConfig, source: &TopicConfig, findings: &mut Findings) {
+fn review_mirror(mirror: &TopicConfig, topic: &SourceTopic, findings: &mut Findings) {
+    let source = topic.source.config();
     if !mirror.is_known() || !source.is_known() {
         return;
     }
@@ -137,27 +138,16 @@ fn review_mirror(mirror: &TopicConfig, source: &TopicConfig, findings: &mut Find
             "has message.timestamp.type=LogAppendTime, which overwrites timestamps; set CreateTime";
         findings.add(Severity::Failure, what);
     }
-    if mirror.is_compacted() && !source.is_compacted() {
-        let what = "is compacted and its source is not, so it would lose records; set cleanup.policy=delete";
-        findings.add(Severity::Failure, what);
+    for shortfall in shortfalls(topic, mirror) {
+        findings.add(Severity::Failure, format_args!("{}; {}", shortfall.what, shortfall.mend));
     }
     let kept = source.retention_ms().unwrap_or(i64::MAX);
-    if let Some(millis) = mirror.retention_ms().filter(|millis| *millis < kept) {
-        let what = format_args!(
-            "has a retention.ms of {}, less than its source, so older records would expire at once",
-            span(millis)
-        );
-        findings.add(Severity::Failure, what);
-    }
     if let Some((key, millis)) = mirror.oldest_accepted_ms().filter(|(_, millis)| *millis < kept) {
         let what = format_args!(
             "has a {key} of {}, so older records would become dead letters",
             span(millis)
         );
         findings.add(Severity::Failure, what);
-    }
-    if mirror.retention_bytes().unwrap_or(i64::MAX) < source.retention_bytes().unwrap_or(i64::MAX) {
-        findings.add(Severity::Warning, "has a smaller retention.bytes than its source");
     }
     if mirror.number("max.message.bytes") <= source.number("max.message.bytes") {
         let what = "has no room in max.message.bytes for the added headers, so the largest records would become dead letters";
@@ -167,8 +157,4 @@ fn review_mirror(mirror: &TopicConfig, source: &TopicConfig, findings: &mut Find
         let what = "lacks its source's tiered storage, so all that it keeps lies on the brokers' disks; see `topics.config`";
         findings.add(Severity::Warning, what);
     }
-}
-
-fn span(millis: i64) -> humantime::FormattedDuration {
-    humantime::format_duration(Duration::from_millis(millis.unsigned_abs()))
 }

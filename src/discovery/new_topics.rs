@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::job::TopicOverrides;
 use crate::kafka::{NewTopic, ReplicationDefaults};
-use crate::mirror::SourceTopic;
+use crate::mirror::{SourceTopic, TopicOverrides};
 use crate::protocol::{TIMESTAMP_LIMITS, TopicConfig};
 use crate::record::dead_letter::MIN_LIFETIME_MS;
 

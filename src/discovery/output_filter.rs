@@ -63,10 +63,7 @@ impl OutputFilter {
         for (name, topic) in matched {
             let is_output = match self.verdicts.get(name) {
                 Some(verdict) => verdict.is_output,
-                None => {
-                    OUTPUT_ENDINGS.iter().any(|ending| name.ends_with(ending))
-                        || has_settings_of_an_output(&topic.config)
-                }
+                None => looks_like_an_output(name, topic),
             };
             if is_output {
                 outputs.insert(Arc::clone(name));
@@ -88,10 +85,10 @@ impl OutputFilter {
         let mut looks = Vec::new();
         let scanned = scanner.first_records(&spans, |record| {
             if let Some((name, topic)) = matched.get_key_value(&*record.topic) {
-                looks.push((name, topic, is_output(record)));
+                looks.push((name, topic, is_output(record, topic)));
             }
         });
-        // An application can pass our headers on. A topic that has been a source stays one.
+        // A topic that has been a source stays one.
         let mut suspects = Vec::new();
         for (name, topic, _) in looks.iter().filter(|(.., is_output)| *is_output) {
             suspects.extend(topic.info.partitions(name));
@@ -125,8 +122,18 @@ impl OutputFilter {
     }
 }
 
-/// Kafka Streams writes dead letters with the same headers, but with other reasons.
-fn is_output(record: &Record) -> bool {
-    named_source(record).is_some_and(|source| source.partition == record.partition)
-        || DeadLetter::read(record).is_some_and(|letter| Reason::named(letter.reason).is_some())
+/// An application can pass our headers on, so they count only where the topic's name or its settings
+/// agree. Kafka Streams writes dead letters with the same headers, but with other reasons.
+fn is_output(record: &Record, topic: &Described) -> bool {
+    let mirrored = named_source(record).filter(|source| source.partition == record.partition);
+    let set_aside =
+        DeadLetter::read(record).filter(|letter| Reason::named(letter.reason).is_some());
+    mirrored.or(set_aside.map(|letter| letter.source)).is_some_and(|source| {
+        record.topic.contains(source.topic) || looks_like_an_output(&record.topic, topic)
+    })
+}
+
+fn looks_like_an_output(name: &str, topic: &Described) -> bool {
+    OUTPUT_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || has_settings_of_an_output(&topic.config)
 }

@@ -39,6 +39,7 @@ pub(crate) struct MetadataRefresher {
     source_configs: ConfigCache,
     target_configs: ConfigCache,
     seen_outputs: BTreeSet<Arc<str>>,
+    cluster_id: Option<Arc<str>>,
 }
 
 impl MetadataRefresher {
@@ -55,6 +56,7 @@ impl MetadataRefresher {
             source_configs: ConfigCache::default(),
             target_configs: ConfigCache::default(),
             seen_outputs: BTreeSet::new(),
+            cluster_id: None,
         }
     }
 
@@ -71,6 +73,9 @@ impl MetadataRefresher {
     /// Changes nothing on the clusters.
     pub fn look(&mut self) -> Result<ClusterView, KafkaError> {
         self.discover()?;
+        if self.cluster_id.is_none() {
+            self.cluster_id = self.clusters.source.id()?.map(Into::into);
+        }
         let names: Vec<_> = self.names.keys().map(String::as_str).collect();
         let sources = self.clusters.source.describe(&names)?;
         // Before anything else can fail, since a topic that appears meanwhile is a new one.
@@ -138,6 +143,8 @@ impl MetadataRefresher {
                 .entry(Arc::clone(&route.source))
                 .or_insert_with(|| source.info.id.clone());
             let topic = SourceTopic {
+                cluster_id: self.cluster_id.clone(),
+                asked: Arc::clone(&self.job.settings.topics),
                 was_recreated: *first_id != source.info.id,
                 partitions_at_start: self
                     .first_counts

@@ -1,18 +1,19 @@
 //! A topology with its clusters and settings.
 
+mod executable;
 mod settings;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use self::settings::{GROUP, GroupSettings, Histograms, Settings, TopicOverrides};
+pub(crate) use self::settings::{GROUP, GroupSettings, Histograms, Settings};
 use crate::engine::positions_group;
 use crate::kafka::{Cluster, ClusterSettings, Network};
-use crate::mirror::{ClusterView, Guarantee};
+use crate::mirror::{ClusterView, Guarantee, names_source};
 use crate::protocol::{Checkpoint, KafkaError};
 use crate::record::{Partition, Position};
 use crate::schema::Schemas;
-use crate::topology::Topology;
+use crate::topology::{Route, Topology};
 
 /// A topology with all that it takes to run it.
 #[derive(Clone)]
@@ -39,6 +40,20 @@ impl Job {
 
     pub fn accept_gaps(&self) -> &[String] {
         &self.settings.tuning.accept_gaps
+    }
+
+    /// Stands for all that decides what a source's mirror should hold. An audit lapses when it changes.
+    pub fn output_hash(&self, route: &Route) -> String {
+        let (tuning, source) = (&self.settings.tuning, &*route.source);
+        let gaps = tuning.accept_gaps.iter().filter(|token| names_source(token, source));
+        let output = serde_json::json!({
+            "stream": route.definition(),
+            "code": route.code_version(executable::hash),
+            "start_at": tuning.start_at.to_string(),
+            "accept_gaps": gaps.collect::<Vec<_>>(),
+            "topics": self.settings.topics.config,
+        });
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(output.to_string().as_bytes()))
     }
 
     pub fn target(&self) -> &ClusterSettings {

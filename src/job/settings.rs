@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use crate::engine::{ClientTuning, FetchTuning, Mode, Tuning};
 use crate::kafka::ClusterSettings;
-use crate::mirror::Guarantee;
+use crate::mirror::proofs::ProofName;
+use crate::mirror::{Guarantee, TopicOverrides};
 use crate::pattern::NamePattern;
 
 /// A broker remembers the sequence numbers of this many batches.
@@ -23,9 +24,11 @@ pub(crate) struct Settings {
     pub discovery_interval: Duration,
     pub liveness_timeout: Duration,
     pub create_topics: bool,
-    pub topics: TopicOverrides,
+    pub topics: Arc<TopicOverrides>,
     pub accept_missing_subjects: Vec<String>,
     pub groups: GroupSettings,
+    /// The proofs that an operator vouches for, each with a note.
+    pub assumptions: BTreeMap<ProofName, String>,
     pub histograms: Histograms,
 }
 
@@ -70,13 +73,6 @@ pub(crate) enum Histograms {
     Total,
 }
 
-/// What the topology sets on the topics that are created, in place of what follows from the source.
-#[derive(Clone, Default)]
-pub(crate) struct TopicOverrides {
-    pub replication: Option<i32>,
-    pub config: BTreeMap<String, String>,
-}
-
 impl Settings {
     pub fn defaults(
         name: &str,
@@ -91,7 +87,8 @@ impl Settings {
             discovery_interval: Duration::from_secs(5),
             liveness_timeout: Duration::from_secs(60),
             create_topics: true,
-            topics: TopicOverrides::default(),
+            topics: Arc::default(),
+            assumptions: BTreeMap::new(),
             accept_missing_subjects: Vec::new(),
             groups: GroupSettings::default(),
             histograms: Histograms::default(),

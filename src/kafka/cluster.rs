@@ -125,7 +125,8 @@ impl Cluster {
         let versions = self
             .client
             .retry(TIMEOUT, |attempt| attempt.call(Destination::AnyBroker, ApiVersions))?;
-        let is_lacking = versions.choose(ApiKey::ConsumerGroupHeartbeat, 1..=i16::MAX).is_none();
+        let is_lacking =
+            versions.choose(ApiKey::ConsumerGroupHeartbeat.into(), 1..=i16::MAX).is_none();
         let brokers = &self.settings().brokers;
         Ok(is_lacking.then(|| {
             format!("`group.protocol: consumer` needs Kafka 4.0 or later, and {brokers} is older; remove the property")

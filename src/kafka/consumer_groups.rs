@@ -4,53 +4,44 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::client::Attempt;
 use super::cluster::{COORDINATOR_TIMEOUT, Cluster};
-use super::wire::{AllOffsets, ConsumerGroupDescribe, DescribeGroups, Members};
 use crate::protocol::{
-    Checkpoint, Code, Destination, FindCoordinator, Group, KafkaError, ListGroups, OffsetCommit,
+    Checkpoint, Code, Destination, FindCoordinator, KafkaError, Membership, OffsetCommit,
     OffsetFetch, answer_for,
 };
 use crate::record::Partition;
 
-const GROUPS_PER_REQUEST: usize = 250;
 /// A broker takes one request at a time from a connection, and a commit waits for its replicas.
 const COMMITTING_CONNECTIONS: usize = 8;
 
 pub(crate) type Checkpoints = BTreeMap<Partition, Checkpoint>;
 
-#[derive(Clone, Default)]
-pub(crate) struct GroupDetails {
-    pub is_live: bool,
-    /// `None` for a live group that could not be described.
-    pub members: Option<Members>,
-    pub checkpoints: Checkpoints,
-    /// It is listed, but its offsets may not be read.
-    pub is_hidden: bool,
-}
-
 impl Cluster {
-    /// Those that we may describe.
-    pub fn groups(&self) -> Result<BTreeMap<String, GroupDetails>, KafkaError> {
-        self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
-            let mut details = BTreeMap::new();
-            for broker in attempt.metadata(Some(Vec::new()))?.brokers {
-                let coordinator = Destination::Broker(broker);
-                let listed = attempt.call(coordinator, ListGroups)?;
-                for some in listed.chunks(GROUPS_PER_REQUEST) {
-                    details.extend(describe(attempt, coordinator, some)?);
-                }
+    /// Fails without the ACL Read on the group or on one of these topics, which need not exist. It
+    /// commits as a member that the group does not have, and so changes nothing.
+    pub fn check_commit(&self, group: &str, partitions: &[Partition]) -> Result<(), KafkaError> {
+        let member_id = format!("check-{}", uuid::Uuid::new_v4());
+        let request = OffsetCommit {
+            group: group.into(),
+            membership: Some(Membership { member_id, generation: i32::MAX, instance_id: None }),
+            checkpoints: partitions.iter().map(|at| (at.clone(), Checkpoint::default())).collect(),
+        };
+        let answers = self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
+            attempt.call(coordinator(attempt, group)?, request.clone())
+        });
+        for partition in partitions {
+            if let Err(error) = answer_for(&answers, partition)
+                && matches!(
+                    error.code(),
+                    Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed)
+                )
+            {
+                return Err(error.about(format_args!(
+                    "cannot commit for `{}`, which takes the ACL Read on it too",
+                    partition.topic
+                )));
             }
-            Ok(details)
-        })
-    }
-
-    /// A broker silently leaves the groups that we may not describe out of its list. A name that no
-    /// ACL can hold shows whether there could be any.
-    pub fn may_describe_every_group(&self) -> Result<bool, KafkaError> {
-        let any = uuid::Uuid::new_v4().to_string();
-        match self.client().retry(COORDINATOR_TIMEOUT, |attempt| coordinator(attempt, &any)) {
-            Err(error) if error.code() == Some(Code::GroupAuthorizationFailed) => Ok(false),
-            found => found.map(|_| true),
         }
+        answers.map(drop)
     }
 
     /// The last that were committed, without waiting for open transactions. Partitions without one
@@ -126,59 +117,4 @@ impl Cluster {
 fn coordinator(attempt: &Attempt, group: &str) -> Result<Destination, KafkaError> {
     let broker = attempt.call(Destination::AnyBroker, FindCoordinator::Group(group.into()))?;
     Ok(Destination::Broker(broker))
-}
-
-fn describe(
-    attempt: &Attempt,
-    coordinator: Destination,
-    listed: &[Group],
-) -> Result<BTreeMap<String, GroupDetails>, KafkaError> {
-    let mut details = BTreeMap::new();
-    for group in listed {
-        let members = (!group.has_members).then(Members::default);
-        let found = GroupDetails { is_live: group.has_members, members, ..Default::default() };
-        details.insert(group.name.clone(), found);
-    }
-
-    let undescribed = |details: &BTreeMap<String, GroupDetails>| -> Vec<String> {
-        let live = details.iter().filter(|(_, found)| found.members.is_none());
-        live.map(|(name, _)| name.clone()).collect()
-    };
-    for is_classic in [true, false] {
-        let groups = undescribed(&details);
-        let described = match (groups.is_empty(), is_classic) {
-            (true, _) => break,
-            (false, true) => attempt.call(coordinator, DescribeGroups { groups })?,
-            // A broker before Kafka 4.0 lacks the request, and the members then stay unknown.
-            (false, false) => {
-                attempt.call(coordinator, ConsumerGroupDescribe { groups }).unwrap_or_default()
-            }
-        };
-        for (name, members) in described {
-            details.entry(name).and_modify(|found| found.members = Some(members));
-        }
-    }
-
-    let mut unanswered: Vec<_> = details.keys().cloned().collect();
-    while !unanswered.is_empty() {
-        let answers = attempt.call(coordinator, AllOffsets { groups: unanswered.clone() })?;
-        let asked = unanswered.len();
-        for (name, answer) in answers {
-            unanswered.retain(|other| *other != name);
-            match answer {
-                Ok(checkpoints) => {
-                    details.entry(name).and_modify(|found| found.checkpoints = checkpoints);
-                }
-                Err(error) if error.is_retriable() => return Err(error),
-                Err(error) => {
-                    let is_hidden = error.code() == Some(Code::GroupAuthorizationFailed);
-                    details.entry(name).and_modify(|found| found.is_hidden = is_hidden);
-                }
-            }
-        }
-        if unanswered.len() == asked {
-            return Err(KafkaError::no_answer("the answer to OffsetFetch leaves out every group"));
-        }
-    }
-    Ok(details)
 }

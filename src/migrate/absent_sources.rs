@@ -1,6 +1,7 @@
 //! Finds, from the target alone, the sources that were deleted or whose cluster is off.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -8,7 +9,8 @@ use super::state::Decisions;
 use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Cluster, Scanner};
-use crate::mirror::{ClusterView, Described, Source, SourceTopic, named_source};
+use crate::mirror::proofs::Retirement;
+use crate::mirror::{ClusterView, Described, Source, SourceTopic, Unavailable, named_source};
 use crate::protocol::{KafkaError, Lookup};
 
 /// Whether an error may mean that the source cluster is off. If it is the target that does not
@@ -49,7 +51,30 @@ pub(super) fn find(
         }
     }
     let source = if view.is_some() { Source::Deleted } else { Source::Unreachable };
-    Ok(AbsentSources { topics: with_outputs(job, &clusters.target, &names, &source)?, hidden })
+    let mut topics = with_outputs(job, &clusters.target, &names, &source)?;
+    if view.is_some() && !topics.is_empty() {
+        let cluster_id = clusters.source.id()?.map(Arc::from);
+        topics.iter_mut().for_each(|topic| topic.cluster_id = cluster_id.clone());
+    }
+    Ok(AbsentSources { topics, hidden })
+}
+
+/// The listed sources that were deleted after they were retirable. Nobody misses those.
+pub(super) fn retired(
+    job: &Job,
+    clusters: &Clusters,
+    view: &ClusterView,
+    decisions: &Decisions,
+) -> Result<BTreeSet<Arc<str>>> {
+    let mut names = BTreeSet::new();
+    for (name, why) in &view.unavailable {
+        if matches!(why, Unavailable::Missing(_)) {
+            names.insert(name.to_string());
+        }
+    }
+    let mut topics = with_outputs(job, &clusters.target, &names, &Source::Deleted)?;
+    topics.retain(|topic| decisions.retirement(topic) != Retirement::NotRecorded);
+    Ok(topics.into_iter().map(|topic| topic.route.source).collect())
 }
 
 fn with_outputs(

@@ -12,8 +12,9 @@ use super::state::{Decisions, GroupMove, Side};
 use crate::job::{Clusters, GROUP, Job};
 use crate::kafka::GroupDetails;
 use crate::mirror::SourceTopic;
+use crate::mirror::proofs::HiddenGroups;
 use crate::pattern::unfill;
-use crate::protocol::{Checkpoint, KafkaError};
+use crate::protocol::{Checkpoint, GroupProtocol, KafkaError};
 use crate::record::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
@@ -29,11 +30,36 @@ pub(crate) enum GroupPlace {
 pub(super) struct ConsumerGroup {
     pub name: String,
     pub mirror_name: String,
+    pub kind: GroupKind,
     /// Whether it has members, under either name and on either cluster.
     pub is_live: bool,
     pub members: Option<usize>,
     /// By source topic.
     pub topics: BTreeMap<Arc<str>, GroupOnTopic>,
+    /// What else it reads, under its name and on the cluster of each side.
+    other_topics: [BTreeSet<Arc<str>>; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GroupKind {
+    /// Its consumers join it, so it has members while they run.
+    Joined,
+    /// Nobody has ever joined it. A reader that uses `assign()` may be running all the same.
+    Memberless,
+    Share,
+    /// It holds the positions of another metamirror, which copies the source itself.
+    Topology,
+}
+
+impl GroupKind {
+    fn of(group: &GroupDetails) -> Self {
+        match group.protocol {
+            _ if group.checkpoints.values().any(Checkpoint::is_of_a_topology) => Self::Topology,
+            GroupProtocol::Share => Self::Share,
+            GroupProtocol::None => Self::Memberless,
+            GroupProtocol::Consumer | GroupProtocol::Streams | GroupProtocol::Other => Self::Joined,
+        }
+    }
 }
 
 /// What a group has of one source topic and its mirror.
@@ -55,7 +81,7 @@ pub(super) struct GroupOffsets {
 }
 
 impl GroupOffsets {
-    fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.is_assigned || !self.positions.is_empty()
     }
 }
@@ -93,6 +119,15 @@ impl GroupOnTopic {
 }
 
 impl ConsumerGroup {
+    /// By source topic.
+    pub fn positions(&self, side: Side) -> Vec<(&Arc<str>, &BTreeMap<i32, Position>)> {
+        self.topics.iter().map(|(topic, on_topic)| (topic, &on_topic.on(side).positions)).collect()
+    }
+
+    pub fn other_topics(&self, side: Side) -> &BTreeSet<Arc<str>> {
+        &self.other_topics[side as usize]
+    }
+
     pub fn place(&self) -> GroupPlace {
         let places: BTreeSet<_> = self.topics.values().map(GroupOnTopic::place).collect();
         if places.len() == 1 { *places.first().expect("there is one") } else { GroupPlace::Both }
@@ -127,11 +162,19 @@ impl GroupListing {
         all.filter(|(name, _)| job.owns_group(name)).map(|(_, group)| group.is_live).max()
     }
 
-    /// Whether a group is known to be there that might read a source unseen.
-    pub fn has_hidden(&self, job: &Job) -> bool {
-        self.source
-            .iter()
-            .any(|(name, group)| group.is_hidden && !job.settings.groups.excludes(name))
+    /// Why there may be a group that reads a source unseen. `is_list_whole` is what the source
+    /// cluster's `lists_every_group` says.
+    pub fn hidden(&self, job: &Job, is_list_whole: bool) -> Option<HiddenGroups> {
+        for (name, group) in &self.source {
+            if job.settings.groups.excludes(name) || job.owns_group(name) {
+                continue;
+            } else if group.is_hidden {
+                return Some(HiddenGroups::Forbidden(name.clone()));
+            } else if group.members.is_none() && group.protocol != GroupProtocol::Other {
+                return Some(HiddenGroups::Undescribed(name.clone()));
+            }
+        }
+        (!is_list_whole).then_some(HiddenGroups::Unlisted)
     }
 
     pub fn is_live_on_target(&self, group: &str) -> bool {
@@ -206,11 +249,18 @@ impl GroupListing {
         let on_source = self.source.get(name).unwrap_or(&absent);
         let on_mirror = self.on_target().get(&mirror_name).unwrap_or(&absent);
         let mut topics = BTreeMap::<Arc<str>, GroupOnTopic>::new();
+        let mut other_topics = <[BTreeSet<Arc<str>>; 2]>::default();
+        let is_one_group = self.target.is_none() && name == mirror_name;
         for (side, group, sources) in
             [(Side::Source, on_source, &sides.sources), (Side::Mirror, on_mirror, &sides.mirrors)]
         {
             for topic in topics_of(group) {
-                let Some(source) = sources.get(&**topic) else { continue };
+                let Some(source) = sources.get(&**topic) else {
+                    if !is_one_group || !sides.has(topic) {
+                        other_topics[side as usize].insert(Arc::clone(topic));
+                    }
+                    continue;
+                };
                 let on_topic = topics.entry(Arc::clone(source)).or_default();
                 let offsets =
                     if side == Side::Source { &mut on_topic.source } else { &mut on_topic.mirror };
@@ -237,10 +287,11 @@ impl GroupListing {
             }
         }
         let count = |group: &GroupDetails| Some(group.members.as_ref()?.count);
-        let is_one_group = self.target.is_none() && name == mirror_name;
         let on_mirror_count = if is_one_group { Some(0) } else { count(on_mirror) };
         ConsumerGroup {
             name: name.to_owned(),
+            kind: GroupKind::of(if self.source.contains_key(name) { on_source } else { on_mirror }),
+            other_topics,
             is_live: on_source.is_live || on_mirror.is_live,
             members: count(on_source).zip(on_mirror_count).map(|(one, other)| one + other),
             mirror_name,
@@ -254,6 +305,12 @@ impl GroupListing {
 struct Sides<'t> {
     sources: HashMap<&'t str, &'t Arc<str>>,
     mirrors: HashMap<&'t str, &'t Arc<str>>,
+}
+
+impl Sides<'_> {
+    fn has(&self, topic: &str) -> bool {
+        self.sources.contains_key(topic) || self.mirrors.contains_key(topic)
+    }
 }
 
 /// Those with offsets or with a member, some of them several times.

@@ -69,7 +69,7 @@ pub(super) fn load_letters<'m>(
             return Ok(());
         }
         let (processor, endings) = by_topic.entry(&topic.route.source).or_insert_with(|| {
-            let endings = migration.decisions().endings(topic, &job.topology_hash);
+            let endings = migration.decisions().endings(topic, job);
             (WaitingProcessor::new(&topic.route, &job.schemas), endings)
         });
         let number = letter.source.partition;

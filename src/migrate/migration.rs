@@ -1,6 +1,7 @@
 //! The data that every command starts from.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -10,6 +11,7 @@ use super::state::{Decisions, StateTopic};
 use super::topic_choice::TopicChoice;
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
+use crate::mirror::proofs::Invocation;
 use crate::mirror::{ClusterView, SourceTopic};
 use crate::protocol::Checkpoint;
 use crate::record::{Partition, Position};
@@ -25,6 +27,8 @@ pub(crate) enum Sources {
 pub(crate) struct Migration {
     job: Arc<Job>,
     clusters: Clusters,
+    choice: TopicChoice,
+    invocation: Invocation,
     /// Sorted by name.
     topics: Vec<SourceTopic>,
     /// What a pattern matches and leaves out, unless topics were asked for by name.
@@ -35,19 +39,31 @@ pub(crate) struct Migration {
 }
 
 impl Migration {
-    pub fn open(job: Job, choice: &TopicChoice, sources: Sources) -> anyhow::Result<Self> {
-        Self::look(job.connect()?, Arc::new(job), choice, sources)
+    pub fn open(
+        job: Job,
+        file: &Path,
+        choice: &TopicChoice,
+        sources: Sources,
+    ) -> anyhow::Result<Self> {
+        Self::look(job.connect()?, Arc::new(job), choice, choice.invocation(file), sources)
     }
 
     /// Another look at some of its topics, over the same connections.
     pub(super) fn reopen(&self, choice: &TopicChoice) -> anyhow::Result<Self> {
-        Self::look(self.clusters.clone(), Arc::clone(&self.job), choice, Sources::Required)
+        Self::look(
+            self.clusters.clone(),
+            Arc::clone(&self.job),
+            choice,
+            self.invocation.clone(),
+            Sources::Required,
+        )
     }
 
     fn look(
         clusters: Clusters,
         job: Arc<Job>,
         choice: &TopicChoice,
+        invocation: Invocation,
         sources: Sources,
     ) -> anyhow::Result<Self> {
         let looked = MetadataRefresher::new(&job, &clusters, Access::Read).look();
@@ -67,8 +83,11 @@ impl Migration {
                 absent_sources::find(&job, &clusters, view.as_ref(), decisions, choice)?.topics;
         }
         let view = view.unwrap_or_default();
+        let retired = absent_sources::retired(&job, &clusters, &view, state_topic.decisions())?;
         for (name, why) in &view.unavailable {
-            if choice.holds(name) && !topics.iter().any(|topic| topic.route.source == *name) {
+            let is_wanted =
+                choice.names.contains(&**name) || (choice.holds(name) && !retired.contains(name));
+            if is_wanted && !topics.iter().any(|topic| topic.route.source == *name) {
                 bail!("{why}");
             }
         }
@@ -81,7 +100,16 @@ impl Migration {
         left_out.retain(|name| choice.holds(name));
 
         let committed = HashMap::new();
-        let mut migration = Self { job, clusters, topics, left_out, committed, state_topic };
+        let mut migration = Self {
+            job,
+            clusters,
+            choice: choice.clone(),
+            invocation,
+            topics,
+            left_out,
+            committed,
+            state_topic,
+        };
         migration.refresh_checkpoints()?;
         if migration.topics.is_empty()
             || choice.names.iter().any(|name| migration.topic(name).is_none())
@@ -91,8 +119,16 @@ impl Migration {
         Ok(migration)
     }
 
-    pub fn job(&self) -> &Job {
+    pub fn job(&self) -> &Arc<Job> {
         &self.job
+    }
+
+    pub fn invocation(&self) -> &Invocation {
+        &self.invocation
+    }
+
+    pub(super) fn choice(&self) -> &TopicChoice {
+        &self.choice
     }
 
     pub(super) fn clusters(&self) -> &Clusters {

@@ -15,6 +15,7 @@ pub(crate) mod watch;
 
 // What they share.
 mod absent_sources;
+mod blind_spots;
 mod breaks;
 pub(crate) mod groups;
 mod letter_scan;

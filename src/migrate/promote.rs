@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::OnProgress;
 use super::migration::Migration;
-use super::state::{Entry, Lock, Promotion, stored_id};
+use super::state::{Entry, Lock, Promotion, Retirable, stored_id};
 use super::topic_choice::TopicChoice;
 use super::verify::{self, VerifyOptions};
+use super::{OnProgress, status};
 use crate::clock::now_ms;
 use crate::kafka::OUTPUT_END;
-use crate::mirror::{AuditReport, Counts, Kind, SourceTopic};
+use crate::mirror::proofs::Gate;
+use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
 
@@ -42,8 +43,10 @@ pub(crate) enum PromotionState {
 pub(crate) struct PromotionOutcome {
     pub topic: Arc<str>,
     pub state: PromotionState,
-    /// Why it is refused, and what to do.
+    /// Why it is refused.
     pub reason: Option<Refusal>,
+    /// The next step, where a proof is missing.
+    pub next: Option<String>,
     pub boundary: Option<Promotion>,
 }
 
@@ -55,7 +58,7 @@ pub(crate) enum Refusal {
     )]
     StillWritten,
     #[error("{0}")]
-    NotReady(String),
+    NotProved(String),
 }
 
 impl Serialize for Refusal {
@@ -86,20 +89,34 @@ pub(crate) fn run(
     let mut candidates = BTreeMap::new();
     let mut ends =
         source_ends(migration, migration.topics().iter().map(|topic| &topic.route.source))?;
-    let began = Instant::now();
+    let is_promoted = |topic| migration.decisions().promotion(topic).is_some();
+    let has_promotions = migration.topics().iter().any(is_promoted);
+    let assessments = if has_promotions {
+        status::assess(migration, Vec::new())?.into_assessments()
+    } else {
+        HashMap::new()
+    };
+    let (began, mut lapsed) = (Instant::now(), Ends::new());
     for topic in migration.topics() {
         let name = Arc::clone(&topic.route.source);
         let ends = ends.remove(&name).unwrap_or_default();
-        match migration.decisions().promotion(topic) {
-            Some(earlier) if earlier.late_records(topic, &ends) == 0 => {
+        match standing_promotion(migration, topic, &ends) {
+            Some(earlier)
+                if assessments.get(&name).is_some_and(|proofs| proofs.passes(Gate::Promote)) =>
+            {
                 outcomes.push(PromotionOutcome::new(
                     name,
                     PromotionState::AlreadyPromoted,
                     Some(earlier),
                 ));
             }
-            _ => _ = candidates.insert(name, Candidate { ends, still_since: began }),
+            // It has been quiet ever since, so only its audit is made again.
+            Some(_) => _ = lapsed.insert(name, ends),
+            None => _ = candidates.insert(name, Candidate { ends, still_since: began }),
         }
+    }
+    if !lapsed.is_empty() {
+        outcomes.extend(audit_and_record(migration, &lapsed, options, progress)?);
     }
     if !candidates.is_empty() {
         let quiet_for = humantime::format_duration(options.quiet_for);
@@ -158,7 +175,9 @@ pub(crate) fn undo(migration: &mut Migration, apply: bool) -> Result<Vec<Promoti
             Some(_) if apply => PromotionState::Undone,
             Some(_) => PromotionState::Planned,
         };
-        keys.extend(promotion.map(|promotion| Promotion::key(&promotion.topic)));
+        if let Some(Promotion { topic, .. }) = promotion {
+            keys.extend([Retirable::key(topic), Promotion::key(topic)]);
+        }
         outcomes.push(PromotionOutcome::new(Arc::clone(&topic.route.source), state, promotion));
     }
     if apply && !keys.is_empty() {
@@ -211,115 +230,83 @@ fn audit_and_record(
     progress: OnProgress,
 ) -> Result<Vec<PromotionOutcome>> {
     let names = quiet.keys().map(ToString::to_string).collect();
-    let choice = TopicChoice { names, patterns: Vec::new() };
-    let mut audited = migration.reopen(&choice)?;
+    let mut audited = migration.reopen(&TopicChoice { names, patterns: Vec::new() })?;
     let mirrors: Vec<_> =
         audited.topics().iter().flat_map(SourceTopic::mirror_partitions).collect();
     let mirror_ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
     let as_promoted = VerifyOptions { as_promoted: true, ..VerifyOptions::default() };
-    let mut tallies = by_topic(&verify::run(&audited, as_promoted, progress)?);
+    let (report, audits) = verify::audit_topics(&audited, as_promoted, progress)?;
+    let mut native = HashMap::<&str, u64>::new();
+    for partition in &report.partitions {
+        *native.entry(&partition.topic).or_default() += partition.counts.get(Kind::Native);
+    }
+    if options.apply {
+        audited.state_topic().write(audits.iter().cloned().map(Entry::Audit).collect())?;
+    }
+    let assessments = status::assess(&audited, audits)?.into_assessments();
 
     let lock = if options.apply { Some(Lock::acquire(audited.state_topic_mut())?) } else { None };
     let ends_now = source_ends(migration, quiet.keys())?;
     let (mut outcomes, mut entries) = (Vec::new(), Vec::new());
     for topic in audited.topics() {
         let name = &topic.route.source;
-        let (counts, open_dead_letters) = tallies.remove(&**name).unwrap_or_default();
-        let refusal = if ends_now.get(name) != quiet.get(name) {
-            Some(Refusal::StillWritten)
+        let assessment = &assessments[name];
+        if ends_now.get(name) != quiet.get(name) {
+            outcomes.push(PromotionOutcome::refused(name, Refusal::StillWritten));
+        } else if let Some(why) = assessment.why_not(Gate::Promote) {
+            let next = assessment
+                .next_step(Gate::Promote)
+                .map(|step| step.remedy.line(migration.invocation()));
+            outcomes.push(PromotionOutcome {
+                next,
+                ..PromotionOutcome::refused(name, Refusal::NotProved(why))
+            });
+        } else if let Some(earlier) = standing_promotion(&audited, topic, &quiet[name]) {
+            outcomes.push(PromotionOutcome::new(
+                Arc::clone(name),
+                PromotionState::AlreadyPromoted,
+                Some(earlier),
+            ));
         } else {
-            why_not_ready(&audited, topic, &counts, open_dead_letters).map(Refusal::NotReady)
-        };
-        if let Some(why) = refusal {
-            outcomes.push(PromotionOutcome::refused(name, why));
-            continue;
+            let promotion = Promotion {
+                topic: name.to_string(),
+                at_ms: now_ms(),
+                source_id: stored_id(topic.source.described()),
+                mirror: topic.route.mirror.to_string(),
+                mirror_id: stored_id(topic.mirror.as_ref()),
+                source_ends: quiet[name].clone(),
+                mirror_ends: topic.mirror_partitions().iter().map(|at| mirror_ends[at]).collect(),
+                native: native.get(&**name).copied().unwrap_or_default(),
+                output: Some(migration.job().output_hash(&topic.route)),
+            };
+            let state =
+                if options.apply { PromotionState::Promoted } else { PromotionState::Planned };
+            outcomes.push(PromotionOutcome::new(Arc::clone(name), state, Some(&promotion)));
+            entries.push(Entry::Promotion(promotion));
         }
-        let promotion = Promotion {
-            topic: name.to_string(),
-            at_ms: now_ms(),
-            source_id: stored_id(topic.source.described()),
-            mirror: topic.route.mirror.to_string(),
-            mirror_id: stored_id(topic.mirror.as_ref()),
-            source_ends: quiet[name].clone(),
-            mirror_ends: topic.mirror_partitions().iter().map(|at| mirror_ends[at]).collect(),
-            native: counts.get(Kind::Native),
-        };
-        // Another operator may have been quicker, and the first boundary stands.
-        let earlier = audited.decisions().promotion(topic);
-        outcomes.push(
-            match earlier.filter(|earlier| earlier.late_records(topic, &quiet[name]) == 0) {
-                Some(_) => PromotionOutcome::new(
-                    Arc::clone(name),
-                    PromotionState::AlreadyPromoted,
-                    earlier,
-                ),
-                None if !options.apply => PromotionOutcome::new(
-                    Arc::clone(name),
-                    PromotionState::Planned,
-                    Some(&promotion),
-                ),
-                None => {
-                    entries.push(Entry::Promotion(promotion.clone()));
-                    PromotionOutcome::new(
-                        Arc::clone(name),
-                        PromotionState::Promoted,
-                        Some(&promotion),
-                    )
-                }
-            },
-        );
     }
-    if let Some(lock) = lock {
+    if let Some(lock) = lock.filter(|_| !entries.is_empty()) {
         lock.check()?;
         audited.state_topic().write(entries)?;
+        drop(lock);
+        // The promotion may have been the last proof that was missing, and this look records that.
+        status::assess(&audited, Vec::new())?;
     }
     Ok(outcomes)
 }
 
-fn why_not_ready(
-    migration: &Migration,
+/// The first boundary stands for as long as the source does not pass it.
+fn standing_promotion<'m>(
+    migration: &'m Migration,
     topic: &SourceTopic,
-    counts: &Counts,
-    open_dead_letters: u64,
-) -> Option<String> {
-    let wrong = counts.wrong(migration.job().guarantee());
-    let pending = counts.get(Kind::Pending);
-    let has_begun =
-        topic.partitions().iter().any(|partition| migration.position(partition).is_some());
-    Some(if let Some(problem) = &topic.problem {
-        problem.clone()
-    } else if topic.mirror.is_none() || !has_begun {
-        "it has not been mirrored; start `metamirror run`".into()
-    } else if !wrong.is_empty() {
-        let found: Vec<_> =
-            wrong.iter().map(|kind| format!("{} {}", counts.get(*kind), kind.into_str())).collect();
-        format!("the audit found {}; `metamirror verify` names them", found.join(", "))
-    } else if pending > 0 {
-        format!("{pending} record(s) are pending; let `metamirror run` catch up, or add --wait")
-    } else if open_dead_letters > 0 {
-        format!("{open_dead_letters} dead letter(s) are open; replay or dismiss them")
-    } else if !topic.are_settings_known() {
-        "the audit is not complete without the ACL DescribeConfigs on the source and its mirror"
-            .into()
-    } else {
-        return None;
-    })
-}
-
-/// The counts, and the open dead letters.
-fn by_topic(report: &AuditReport) -> HashMap<String, (Counts, u64)> {
-    let mut topics = HashMap::<String, (Counts, u64)>::new();
-    for partition in &report.partitions {
-        let (counts, open) = topics.entry(partition.topic.clone()).or_default();
-        counts.add(&partition.counts);
-        *open += partition.open_dead_letters;
-    }
-    topics
+    ends: &[Position],
+) -> Option<&'m Promotion> {
+    migration.decisions().promotion(topic).filter(|earlier| earlier.late_records(topic, ends) == 0)
 }
 
 impl PromotionOutcome {
     fn new(topic: Arc<str>, state: PromotionState, boundary: Option<&Promotion>) -> Self {
-        Self { topic, state, reason: None, boundary: boundary.cloned() }
+        Self { topic, state, reason: None, next: None, boundary: boundary.cloned() }
     }
 
     fn refused(topic: &Arc<str>, why: Refusal) -> Self {

@@ -233,6 +233,11 @@ impl fmt::Display for Break {
     }
 }
 
+/// Whether an entry of `accept_gaps` accepts some break of this source.
+pub(crate) fn names_source(entry: &str, source: &str) -> bool {
+    entry.strip_prefix(source).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

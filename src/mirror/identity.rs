@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use anyhow::Result;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::log::Log;
 use super::topics::SourceTopic;
 use crate::record::{DERIVED_HEADER, Record, is_same_timestamp};
 use crate::topology::{Outcome, WaitingProcessor};
@@ -124,6 +125,25 @@ impl Identity {
 fn message_id(topic: &SourceTopic, mirrored: &Record) -> Option<Fingerprint> {
     let is_derived = mirrored.header(DERIVED_HEADER).is_some();
     topic.route.id_of(mirrored).filter(|_| !is_derived).map(Fingerprint::of_bytes)
+}
+
+/// Whether a mirror record is shown not to be the copy of today's source record at `offset`.
+pub(crate) fn is_of_earlier_source(
+    topic: &SourceTopic,
+    source: &mut impl Log,
+    processor: &mut WaitingProcessor,
+    mirrored: &Record,
+    offset: i64,
+) -> anyhow::Result<bool> {
+    if source.bounds().start.has_passed(offset) {
+        return Ok(false);
+    }
+    Ok(match source.record_at(offset)? {
+        Some(found) => {
+            Identity::of(topic, &found, processor)?.compare(topic, mirrored) == Sameness::Different
+        }
+        None => !topic.source.config().is_compacted() || !source.bounds().end.has_passed(offset),
+    })
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod log;
 mod origin;
 mod payload;
 mod promise;
+pub(crate) mod proofs;
 mod recent_ids;
 mod search;
 #[cfg(test)]
@@ -17,17 +18,19 @@ mod time_doubt;
 mod topics;
 mod translate;
 
-pub(crate) use self::audit::{AuditOptions, AuditReport, AuditedPartition, Counts, Kind, audit};
-pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity};
+pub(crate) use self::audit::{
+    AuditOptions, AuditReport, AuditedPartition, Boundary, Counts, Kind, audit,
+};
+pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity, names_source};
 pub(crate) use self::history::{HistoryQuestion, MirrorHistory};
-pub(crate) use self::identity::Fingerprint;
+pub(crate) use self::identity::{Fingerprint, is_of_earlier_source};
 pub(crate) use self::letters::{
     Endings, LetterId, LetterRun, LetterState, Letters, RunBuilder, overwritten,
 };
 pub(crate) use self::log::{Log, Logs, count, only};
 pub(crate) use self::origin::{LetterPlace, Origin, named_source};
 pub(crate) use self::payload::Decoders;
-pub(crate) use self::promise::{Guarantee, StartAt};
+pub(crate) use self::promise::{Guarantee, StartAt, TopicOverrides};
 pub(crate) use self::recent_ids::RecentIds;
 pub(crate) use self::time_doubt::TimeDoubt;
 pub(crate) use self::topics::{

@@ -1,5 +1,7 @@
 //! What a topology promises about its mirrors: from where on they have the source, and how often.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -29,6 +31,20 @@ pub(crate) enum StartAt {
     Time(i64),
 }
 
+/// As a topology says it.
+impl std::fmt::Display for StartAt {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match *self {
+            Self::Earliest => formatter.write_str("earliest"),
+            Self::Latest => formatter.write_str("latest"),
+            Self::Time(millis) => match jiff::Timestamp::from_millisecond(millis) {
+                Ok(time) => write!(formatter, "{time}"),
+                Err(_) => write!(formatter, "{millis}"),
+            },
+        }
+    }
+}
+
 impl StartAt {
     /// How to ask a broker for that place.
     pub fn lookup(self) -> Lookup {
@@ -39,4 +55,11 @@ impl StartAt {
             Self::Time(millis) => Lookup::Time(millis),
         }
     }
+}
+
+/// What the topology sets on the topics that are created, in place of what follows from the source.
+#[derive(Clone, Default)]
+pub(crate) struct TopicOverrides {
+    pub replication: Option<i32>,
+    pub config: BTreeMap<String, String>,
 }

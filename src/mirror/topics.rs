@@ -1,8 +1,10 @@
 //! Which source topics exist, and whether their output topics can be written.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+use super::promise::TopicOverrides;
 use crate::protocol::{Checkpoint, TopicConfig, TopicInfo};
 use crate::record::Partition;
 use crate::record::dead_letter::DeadLetter;
@@ -32,8 +34,12 @@ pub(crate) enum Unavailable {
 pub(crate) struct SourceTopic {
     pub route: Route,
     pub source: Source,
+    /// Of the source's cluster, where that is known.
+    pub cluster_id: Option<Arc<str>>,
     pub mirror: Option<Described>,
     pub dead_letters: Option<Described>,
+    /// What the topology sets on its mirrors.
+    pub asked: Arc<TopicOverrides>,
     /// The topic had another id earlier in this process.
     pub was_recreated: bool,
     /// How many of its partitions `start_at: latest` may start at their end.
@@ -120,8 +126,10 @@ impl SourceTopic {
         Self {
             route,
             source,
+            cluster_id: None,
             mirror,
             dead_letters,
+            asked: Arc::default(),
             was_recreated: false,
             partitions_at_start: 0,
             awaits_outputs: false,
@@ -172,6 +180,16 @@ impl SourceTopic {
         self.source.config().is_compacted() || self.has_compacted_mirror()
     }
 
+    /// The source's settings, with those in their place that the topology asks for. A mirror may drop
+    /// what either these or the source's own allow.
+    pub fn promised_config(&self) -> Cow<'_, TopicConfig> {
+        let mut config = Cow::Borrowed(self.source.config());
+        for (key, value) in &self.asked.config {
+            config.to_mut().set(key, value);
+        }
+        config
+    }
+
     pub fn has_compacted_mirror(&self) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| mirror.config.is_compacted())
     }
@@ -197,8 +215,12 @@ impl SourceTopic {
     }
 
     /// Whether a dead letter that names this source and lies in its dead-letter topic is this topology's.
+    ///
+    /// A topology can get another mirror, and a source another cluster. Only both together show
+    /// that the letter is another's, and in doubt it must stay in sight.
     pub fn owns(&self, letter: &DeadLetter) -> bool {
         letter.may_be_for(&self.route.mirror)
+            || is_same_topic(letter.owner().cluster_id, self.cluster_id.as_ref())
     }
 
     /// A new owner cannot see what these hold already.

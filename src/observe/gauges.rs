@@ -84,7 +84,7 @@ impl Watched {
             "1 while a source topic does not exist or cannot be read.",
             &["topic", "cause"],
         )?;
-        for (topic, why) in &view.unavailable {
+        for (topic, why) in &self.status.unavailable(&view) {
             missing.with_label_values(&[&**topic, Halt::from(why).cause().into_str()]).set(1.0);
         }
         let retention = gauge(

@@ -28,11 +28,27 @@ impl Watched {
         let eta =
             gauge("eta_seconds", "How long a topic that is behind needs to catch up.", &["topic"])?;
         let groups = gauge("groups", "Consumer groups, by where they read.", &["place"])?;
+        let proofs = gauge(
+            "proofs",
+            "Topics, by whether each of their proofs holds, fails or is unknown.",
+            &["proof", "state"],
+        )?;
+        let trouble = gauge(
+            "topic_trouble",
+            "1 for a proof that does not hold because something has gone wrong.",
+            &["topic", "proof"],
+        )?;
         if let Some(Ok(migration)) = self.watch.migration(&self.status) {
             for status in &migration.topics {
                 let topic = &*status.topic;
                 if let Some(known) = status.stage {
                     stage.with_label_values(&[topic, known.into_str()]).set(1.0);
+                }
+                for (name, proof) in &status.proofs {
+                    proofs.with_label_values(&[name.into_str(), proof.state]).inc();
+                }
+                for (name, _) in status.assessment.troubles() {
+                    trouble.with_label_values(&[topic, name.into_str()]).set(1.0);
                 }
                 let eta_seconds = status.eta_seconds.filter(|seconds| *seconds > 0);
                 for (family, value) in [

@@ -86,10 +86,9 @@ impl Watched {
             Some(Ok(migration)) => (Some(&**migration), None),
             Some(Err(why)) => (None, Some(scrub(why))),
         };
-        let view = self.status.view();
-        let unavailable = view.unavailable.iter().map(|(topic, why)| {
-            let halt = Halt::from(why);
-            json!({"topic": &**topic, "cause": halt.cause().into_str(), "detail": scrub(halt.detail())})
+        let unavailable = self.status.unavailable(&self.status.view()).into_iter().map(|(topic, why)| {
+            let halt = Halt::from(&why);
+            json!({"topic": &*topic, "cause": halt.cause().into_str(), "detail": scrub(halt.detail())})
         });
         let mut letters = self.metrics.recent_dead_letters();
         letters.iter_mut().for_each(|letter| letter.message = scrub(&letter.message));

@@ -54,6 +54,11 @@ pub(crate) struct Floors {
 }
 
 impl Checkpoint {
+    /// Whether a metamirror has committed it as its own position.
+    pub fn is_of_a_topology(&self) -> bool {
+        self.is_copy || self.topics != TopicStamp::default()
+    }
+
     pub fn at(position: Position) -> Self {
         Self { position, ..Self::default() }
     }

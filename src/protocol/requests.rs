@@ -54,6 +54,7 @@ calls! {
     OffsetForLeaderEpoch => Answers<Option<EpochEnd>>,
     FindCoordinator => BrokerId,
     ListGroups => Vec<Group>,
+    HasMembers => bool,
     OffsetFetch => Answers<Option<Checkpoint>>,
     OffsetCommit => Answers<()>,
     InitProducerId => ProducerId,
@@ -187,7 +188,27 @@ pub(crate) struct ListGroups;
 #[derive(Clone, Debug)]
 pub(crate) struct Group {
     pub name: String,
-    pub has_members: bool,
+    pub protocol: GroupProtocol,
+    /// `None` where the broker lists no states, as before Kafka 2.6 and Redpanda 24.2.
+    pub has_members: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum GroupProtocol {
+    /// No member has ever joined it. A tool has set its offsets, or a reader that uses `assign()`.
+    #[default]
+    None,
+    Consumer,
+    Share,
+    Streams,
+    /// Its members read no topics, as Kafka Connect's workers.
+    Other,
+}
+
+/// A DescribeGroups for one group, where its list does not tell.
+#[derive(Clone, Debug)]
+pub(crate) struct HasMembers {
+    pub group: Arc<str>,
 }
 
 #[derive(Clone, Debug)]

@@ -15,9 +15,10 @@ const TIMESTAMP: &str = "metamirror.timestamp";
 /// Marks a dead letter that holds none of the source record's data.
 const POINTER: &str = "metamirror.pointer";
 
-/// The mirror that the record was meant for. Two clusters can have a topic of one name, and their
-/// topologies one dead-letter topic.
+/// The mirror that the record was meant for, and the source's cluster. Two clusters can have a topic
+/// of one name, and their topologies one dead-letter topic.
 const MIRROR: &str = "metamirror.mirror";
+const CLUSTER_ID: &str = "metamirror.cluster-id";
 /// The source's topic id, which tells it from a later topic of its name.
 const SOURCE_ID: &str = "metamirror.source-id";
 
@@ -132,10 +133,11 @@ pub(crate) enum Form {
     Pointer(i64),
 }
 
-/// Whose dead letter it is. Either is `None` where it is not known, or the letter does not say.
+/// Whose dead letter it is. Each is `None` where it is not known, or the letter does not say.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Owner<'a> {
     pub mirror: Option<&'a str>,
+    pub cluster_id: Option<&'a str>,
     pub source_id: Option<&'a str>,
 }
 
@@ -162,7 +164,9 @@ pub(crate) fn write<'a>(
         Header::new(MESSAGE, defect.message.as_str()),
         Header::named(EXCEPTION, defect.reason.as_str().as_bytes()),
     ]);
-    for (name, value) in [(MIRROR, owner.mirror), (SOURCE_ID, owner.source_id)] {
+    for (name, value) in
+        [(MIRROR, owner.mirror), (CLUSTER_ID, owner.cluster_id), (SOURCE_ID, owner.source_id)]
+    {
         letter.headers.extend(value.map(|value| Header::named(name, value.as_bytes())));
     }
     letter.timestamp = match form {
@@ -240,7 +244,7 @@ impl<'a> DeadLetter<'a> {
     pub fn owner(&self) -> Owner<'a> {
         let added = &self.letter.headers[self.own_headers..];
         let text = |name| std::str::from_utf8(super::last_value(added, name)?).ok();
-        Owner { mirror: text(MIRROR), source_id: text(SOURCE_ID) }
+        Owner { mirror: text(MIRROR), cluster_id: text(CLUSTER_ID), source_id: text(SOURCE_ID) }
     }
 
     /// A letter that names no mirror may be anybody's.
@@ -278,7 +282,8 @@ mod tests {
             assert_eq!(read.original().unwrap(), source);
             assert!(read.may_be_for("any"));
         }
-        let owner = Owner { mirror: Some("a.mirror"), source_id: Some("id") };
+        let owner =
+            Owner { mirror: Some("a.mirror"), cluster_id: Some("c"), source_id: Some("id") };
         let pointer = write(&source, &defect, Form::Pointer(99), "a.dlq", owner);
         let read = DeadLetter::read(&pointer).unwrap();
         assert_eq!((read.source.offset, read.original(), &pointer.value), (17, None, &None));

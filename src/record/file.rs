@@ -8,10 +8,10 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Header, Record};
+use super::{Header, Partition, Record};
 
-/// One line of a record file, or of `preview`'s output.
-#[derive(Serialize, Deserialize)]
+/// One line of a record file, or of `preview`'s output. An outer `None` is a member that is left out.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Line {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -20,18 +20,53 @@ pub(crate) struct Line {
     pub reason: Option<String>,
     topic: String,
     #[serde(default)]
-    partition: i32,
+    partition: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<i64>,
-    #[serde(default)]
-    timestamp: Option<i64>,
-    #[serde(default)]
-    key: Option<Bytes>,
+    #[serde(default, deserialize_with = "given")]
+    timestamp: Option<Option<i64>>,
+    #[serde(default, deserialize_with = "given")]
+    key: Option<Option<Bytes>>,
     // Required even when null: a forgotten value must not read as a tombstone.
     #[serde(deserialize_with = "Option::deserialize")]
     value: Option<Bytes>,
-    #[serde(default)]
-    headers: Option<Vec<(Bytes, Option<Bytes>)>>,
+    #[serde(default, deserialize_with = "given")]
+    headers: Option<Option<Headers>>,
+}
+
+type Headers = Vec<(Bytes, Option<Bytes>)>;
+
+/// Tells a member that is null from one that is left out.
+fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+impl Line {
+    /// The partition and the offset, if it names both.
+    pub fn place(&self) -> Option<(Partition, i64)> {
+        Some((Partition::new(&*self.topic, self.partition?), self.offset?))
+    }
+
+    pub fn timestamp(&self) -> Option<i64> {
+        self.timestamp.flatten().filter(|millis| *millis >= 0)
+    }
+
+    /// Whether it gives a key, and that is not this one.
+    pub fn has_other_key(&self, key: Option<&[u8]>) -> bool {
+        self.key.as_ref().is_some_and(|own| own.as_ref().map(|own| &*own.0) != key)
+    }
+
+    /// What the line leaves out is taken from `original`.
+    pub fn into_record_like(mut self, original: Option<&Record>) -> Record<'static> {
+        if let Some(original) = original.map(Self::from) {
+            self.timestamp = self.timestamp.or(original.timestamp);
+            self.key = self.key.or(original.key);
+            self.headers = self.headers.or(original.headers);
+        }
+        self.into()
+    }
 }
 
 impl From<&Record<'_>> for Line {
@@ -42,12 +77,12 @@ impl From<&Record<'_>> for Line {
             outcome: None,
             reason: None,
             topic: record.topic.to_string(),
-            partition: record.partition,
+            partition: Some(record.partition),
             offset: Some(record.offset),
-            timestamp: Some(record.timestamp.unwrap_or(-1)),
-            key: bytes(&record.key),
+            timestamp: Some(Some(record.timestamp.unwrap_or(-1))),
+            key: Some(bytes(&record.key)),
             value: bytes(&record.value),
-            headers: Some(record.headers.iter().map(header).collect()),
+            headers: Some(Some(record.headers.iter().map(header).collect())),
         }
     }
 }
@@ -58,13 +93,13 @@ impl From<Line> for Record<'static> {
         let header =
             |(name, value): (_, Option<_>)| Header { name: cow(name), value: value.map(cow) };
         Self {
+            timestamp: line.timestamp(),
             topic: line.topic.into(),
-            partition: line.partition,
+            partition: line.partition.unwrap_or(0),
             offset: line.offset.unwrap_or(0),
-            timestamp: line.timestamp.filter(|millis| *millis >= 0),
-            key: line.key.map(cow),
+            key: line.key.flatten().map(cow),
             value: line.value.map(cow),
-            headers: line.headers.into_iter().flatten().map(header).collect(),
+            headers: line.headers.flatten().into_iter().flatten().map(header).collect(),
         }
     }
 }
@@ -98,17 +133,18 @@ impl TryFrom<KcatLine> for Line {
             outcome: None,
             reason: None,
             topic: line.topic,
-            partition: line.partition,
+            partition: Some(line.partition),
             offset: Some(line.offset),
-            timestamp: line.ts,
-            key: bytes(line.key),
+            timestamp: Some(line.ts),
+            key: Some(bytes(line.key)),
             value: bytes(line.payload),
-            headers: Some(headers),
+            headers: Some(Some(headers)),
         })
     }
 }
 
 /// Text as a string, anything else as `{"base64": …}`.
+#[derive(Clone)]
 struct Bytes(Vec<u8>);
 
 impl Serialize for Bytes {

@@ -1,5 +1,6 @@
 //! The running job's state, for probes, metrics and the status page to read.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::engine::PartitionStatus;
-use crate::mirror::ClusterView;
+use crate::mirror::{ClusterView, Unavailable};
 use crate::protocol::KafkaError;
 
 struct WorkerStatus {
@@ -20,6 +21,8 @@ pub(crate) struct Status {
     view: Mutex<Arc<ClusterView>>,
     /// The outcome of the latest look at the clusters.
     connection: Mutex<Option<Result<(), KafkaError>>>,
+    /// The sources that were deleted after they were retirable.
+    retired: Mutex<BTreeSet<Arc<str>>>,
     workers: Vec<Mutex<WorkerStatus>>,
     liveness_timeout: Duration,
     is_stopping: AtomicBool,
@@ -37,6 +40,7 @@ impl Status {
         Self {
             view: Mutex::default(),
             connection: Mutex::default(),
+            retired: Mutex::default(),
             workers: (0..workers).map(worker).collect(),
             liveness_timeout,
             is_stopping: AtomicBool::new(false),
@@ -45,6 +49,17 @@ impl Status {
 
     pub fn view(&self) -> Arc<ClusterView> {
         Arc::clone(&self.view.lock())
+    }
+
+    /// The sources of a view that cannot be read, and are missed.
+    pub fn unavailable(&self, view: &ClusterView) -> BTreeMap<Arc<str>, Unavailable> {
+        let (mut unavailable, retired) = (view.unavailable.clone(), self.retired.lock());
+        unavailable.retain(|name, _| !retired.contains(name));
+        unavailable
+    }
+
+    pub fn post_retired(&self, retired: BTreeSet<Arc<str>>) {
+        *self.retired.lock() = retired;
     }
 
     /// `None` before the first has ended.

@@ -197,7 +197,7 @@ impl Refreshing {
     }
 
     fn log(&mut self, view: &ClusterView) {
-        for (topic, why) in &view.unavailable {
+        for (topic, why) in &self.status.unavailable(view) {
             let halt = Halt::from(why);
             warn_throttled!(topic, halt.cause().into_str(), topic = &**topic, "{}", halt.detail());
         }

@@ -182,7 +182,8 @@ impl Cluster {
                 let own = self.groups.iter().filter(|_| broker == self.coordinator);
                 let listed = own.map(|(name, group)| protocol::Group {
                     name: name.to_string(),
-                    has_members: !group.members.is_empty(),
+                    protocol: protocol::GroupProtocol::Consumer,
+                    has_members: Some(!group.members.is_empty()),
                 });
                 Response::ListGroups(listed.collect())
             }

@@ -86,6 +86,7 @@ impl RequestHash {
                 self.text(key_type);
                 self.text(key);
             }
+            Request::HasMembers(_) => self.api(ApiKey::DescribeGroups),
             Request::ListGroups(_) => self.api(ApiKey::ListGroups),
             Request::OffsetFetch(request) => {
                 self.api(ApiKey::OffsetFetch);

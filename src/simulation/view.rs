@@ -23,11 +23,13 @@ pub fn describe(
     let mut view = ClusterView::default();
     for &(name, partitions) in scenario.source_topics() {
         let topic = SourceTopic {
+            cluster_id: None,
             route: topology.route(name).unwrap(),
             source: Source::Present(described(name, scenario.compacts(name))),
             mirror: Some(described(&mirror_name(name), scenario.compacts(name))),
             dead_letters: Some(described(DEAD_LETTERS, false)),
             was_recreated: !first_ids.contains(cluster.topic_id(name)),
+            asked: Arc::default(),
             awaits_outputs: false,
             partitions_at_start: partitions,
             problem: None,

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::stream::Sources;
+use super::stream::{Code, Sources};
 use super::{
     Compression, HeaderStyle, Stream, TimestampStyle, Topology, TopologyError, ValueStyle,
 };
 use crate::avro::{Fixed, KnownSchemas, Subjects};
 use crate::batch::Codec;
-use crate::pattern::{NamePattern, unfill};
+use crate::pattern::{NamePattern, literal_prefixes, unfill};
 use crate::reader::{ContentType, Topic};
 use crate::record::Record;
 
@@ -44,6 +44,19 @@ impl Route {
 
     pub fn subject(&self) -> String {
         self.fill(&self.stream.subject)
+    }
+
+    pub fn definition(&self) -> &str {
+        &self.stream.definition
+    }
+
+    /// `None` for a stream without code of the user's. `unversioned` stands in for a missing version.
+    pub fn code_version(&self, unversioned: impl FnOnce() -> String) -> Option<String> {
+        match &self.stream.code {
+            Code::None => None,
+            Code::Unversioned => Some(unversioned()),
+            Code::Version(version) => Some(version.clone()),
+        }
     }
 
     pub fn reader_names(&self) -> Vec<String> {
@@ -145,6 +158,17 @@ impl Topology {
         });
         topics.retain(|topic| !outputs.contains(&**topic));
         topics
+    }
+
+    /// Each pattern as it was written, with what every name that it matches starts with.
+    pub(crate) fn pattern_prefixes(&self) -> Vec<(&str, String)> {
+        let mut prefixes = Vec::new();
+        for stream in self.streams.iter() {
+            if let Sources::Pattern(text, _) = &stream.sources {
+                prefixes.extend(literal_prefixes(text).into_iter().map(|prefix| (&**text, prefix)));
+            }
+        }
+        prefixes
     }
 
     /// The source that would have this mirror, where the name alone tells.

@@ -51,6 +51,13 @@ impl Sources {
     }
 }
 
+/// A user's own code in a stream.
+pub(super) enum Code {
+    None,
+    Unversioned,
+    Version(String),
+}
+
 /// Returns whether the message goes on.
 type Apply = dyn Fn(&mut Message) -> Result<bool, BoxError> + Send + Sync;
 
@@ -81,6 +88,9 @@ pub struct Stream {
     pub(crate) sole_schema: Option<Arc<Schema>>,
     pub(crate) extras: ExtrasRules,
     pub(crate) output: Output,
+    /// What a topology file says about its records. It is empty for a stream in code.
+    pub(super) definition: String,
+    pub(super) code: Code,
 }
 
 impl Stream {
@@ -100,6 +110,8 @@ impl Stream {
             sole_schema: None,
             extras: ExtrasRules::default(),
             output: Output::default(),
+            definition: String::new(),
+            code: Code::Unversioned,
         }
     }
 
@@ -110,6 +122,19 @@ impl Stream {
             .next()
             .filter(|name| name.chars().all(char::is_alphanumeric));
         self.read_with_named(name.unwrap_or("custom"), Arc::new(factory))
+    }
+
+    /// Names the version of this stream's code. Change it whenever the stream's output changes, so
+    /// that earlier audits lapse. Without it, they lapse with every new build of the program.
+    pub fn version(&mut self, version: impl Into<String>) -> &mut Self {
+        self.code = Code::Version(version.into());
+        self
+    }
+
+    /// For a stream from a topology file. `has_code` says whether it names a reader of the user's.
+    pub(crate) fn define(&mut self, definition: String, has_code: bool) {
+        self.definition = definition;
+        self.code = if has_code { Code::Unversioned } else { Code::None };
     }
 
     /// Keeps only the messages for which `keep` is true. The rest count as filtered.

@@ -45,6 +45,11 @@ impl<'a> WaitingProcessor<'a> {
         }
     }
 
+    /// `None` if it would have to wait.
+    pub fn process_if_ready<'r>(&'r mut self, record: &'r Record) -> Option<Outcome<'r>> {
+        self.processor.process(record)
+    }
+
     pub fn is_filtered(&mut self, record: &Record) -> Result<bool> {
         self.process(record, |outcome| matches!(outcome, Outcome::Filtered(_)))
     }

@@ -74,7 +74,12 @@ impl Inspect {
             Path::new("arguments"),
             Purpose::OneOff,
         )?;
-        let migration = Migration::open(job, &TopicChoice::default(), Sources::Required)?;
+        let migration = Migration::open(
+            job,
+            Path::new("TOPOLOGY"),
+            &TopicChoice::default(),
+            Sources::Required,
+        )?;
 
         let create = |path: &PathBuf| {
             File::create(path).map(BufWriter::new).map_err(|error| unwritable(path, &error))

@@ -7,7 +7,7 @@ use crate::engine::io::{Endpoint, Output, RequestId};
 use crate::engine::task::{Question, StartAnswer, StartRequest, Tasks};
 use crate::mirror::MirrorHistory;
 use crate::protocol::{
-    Call, EpochQuestion, KafkaError, ListGroups, ListOffsets, Lookup, OffsetFetch,
+    Call, EpochQuestion, HasMembers, KafkaError, ListGroups, ListOffsets, Lookup, OffsetFetch,
     OffsetForLeaderEpoch, Request, Response, answer_for,
 };
 use crate::record::Partition;
@@ -50,9 +50,28 @@ pub fn on_answer(
     match question {
         Question::Members(role) => {
             let group = context.group_name(role);
-            let has_members = response.map(ListGroups::answer).map(|groups| {
-                groups.iter().any(|found| *found.name == *group && found.has_members)
-            });
+            let has_members = match response {
+                Ok(Response::ListGroups(groups)) => {
+                    let found = groups.iter().find(|found| *found.name == *group);
+                    match (
+                        found.map_or(Some(false), |found| found.has_members),
+                        context.find_coordinator(role),
+                    ) {
+                        (Some(has_members), _) => Ok(has_members),
+                        (None, Some(endpoint)) => {
+                            return context.send_as(
+                                id,
+                                Purpose::Start,
+                                endpoint,
+                                HasMembers { group },
+                            );
+                        }
+                        // The question is asked again after a pause.
+                        (None, None) => Ok(true),
+                    }
+                }
+                described => described.map(HasMembers::answer),
+            };
             share_out(context, tasks, id, |_| has_members.clone().map(StartAnswer::HasMembers));
         }
         Question::Checkpoint(_) => {

@@ -8,6 +8,7 @@ use crate::batch::{BatchReader, Compressor};
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::context::Context;
 use crate::engine::memory::Traffic;
+use crate::record::dead_letter::Owner;
 
 /// How much of the source a segment has taken.
 pub struct Processed {
@@ -51,16 +52,15 @@ impl Task {
         // The view may show a new source already, while records of the old one are still here.
         let source_id =
             self.positions.current().and_then(|found| found.topics.source_id.as_deref());
-        let (build_state, lookbacks) = (&mut self.build_state, &mut pipe.lookbacks);
-        let mut builder = SegmentBuilder::new(
-            context,
-            build_state,
-            lookbacks,
-            outputs,
+        let topic = &shared.topic;
+        let owner = Owner {
+            mirror: Some(&topic.route.mirror),
+            cluster_id: topic.cluster_id.as_deref(),
             source_id,
-            codec,
-            allowance,
-        );
+        };
+        let (build_state, lookbacks) = (&mut self.build_state, &mut pipe.lookbacks);
+        let mut builder =
+            SegmentBuilder::new(context, build_state, lookbacks, outputs, owner, codec, allowance);
         let mut processor = shared.processor.borrow_mut();
         let read = pipe.intake.read(now, reader, &self.partition, |record, storage| {
             builder.add(&mut processor, record, storage)

@@ -57,6 +57,20 @@ impl GroupMember {
         Ok(Self { subscriptions, ended })
     }
 
+    /// Builds the client as `start` would, and joins nothing.
+    pub fn check(network: &Arc<Network>, group: &str) -> Result<(), KafkaError> {
+        let settings = MemberSettings {
+            network: Arc::clone(network),
+            group: group.to_owned(),
+            worker: 0,
+            listener: Arc::new(|_| {}),
+        };
+        let client = settings.incarnate()?;
+        // Closing it can block.
+        std::thread::spawn(move || drop(client));
+        Ok(())
+    }
+
     pub fn subscribe(&self, topics: Subscription) {
         let _ended = self.subscriptions.send(topics);
     }

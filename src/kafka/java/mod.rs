@@ -84,7 +84,14 @@ pub(crate) fn translate<'a>(
                     .find(|(java, _)| *java == class_name(name))
                     .map_or(name, |(_, ours)| ours)
             };
-            one(key, &value.split(',').map(ours).collect::<Vec<_>>().join(","))
+            let names: Vec<_> = value.split(',').map(ours).collect();
+            // Java may list it beside others, as it does by default. librdkafka takes it only alone.
+            let cooperative = ASSIGNORS[0].1;
+            if names.iter().any(|name| name.trim() == cooperative) {
+                one(key, cooperative)
+            } else {
+                one(key, &names.join(","))
+            }
         }
         _ => one(key, value),
     })

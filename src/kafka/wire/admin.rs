@@ -9,11 +9,12 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
     ApiKey, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
-    CreateTopicsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    CreateTopicsResponse, DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest,
+    DescribeConfigsResponse,
 };
 
 use super::frame::Frame;
-use super::message::{Body, Wire, capped, text, topic_name};
+use super::message::{Api, Body, Wire, capped, text, topic_name};
 use crate::protocol::{KafkaError, TopicConfig};
 
 /// The source of a setting that is made on the topic itself.
@@ -36,8 +37,8 @@ pub(crate) struct DescribeConfigs {
 impl Wire for DescribeConfigs {
     type Output = ByName<TopicConfig>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::DescribeConfigs, 1..=4)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::DescribeConfigs.into(), 1..=4)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -91,8 +92,8 @@ impl Wire for CreateTopics {
     type Output = ByName<()>;
 
     /// Past its quota, a broker refuses later versions. It only slows these down.
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::CreateTopics, 2..=5)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::CreateTopics.into(), 2..=5)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -133,8 +134,8 @@ pub(crate) struct CreatePartitions {
 impl Wire for CreatePartitions {
     type Output = ByName<()>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::CreatePartitions, 0..=2)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::CreatePartitions.into(), 0..=2)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -158,5 +159,34 @@ impl Wire for CreatePartitions {
             results.push((topic.name.to_string(), checked));
         }
         Ok(results)
+    }
+}
+
+/// Asks for the ACLs of a name that none has. Only whether a broker lets us ask is of interest.
+pub(crate) struct DescribeAcls;
+
+impl Wire for DescribeAcls {
+    type Output = ();
+
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::DescribeAcls.into(), 1..=3)
+    }
+
+    fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
+        const ANY: i8 = 1;
+        let request = DescribeAclsRequest::default()
+            .with_resource_type_filter(ANY)
+            .with_resource_name_filter(Some(text("__metamirror")))
+            .with_pattern_type_filter(ANY)
+            .with_principal_filter(None)
+            .with_host_filter(None)
+            .with_operation(ANY)
+            .with_permission_type(ANY);
+        frame.put(&request)
+    }
+
+    fn decode(&self, mut body: Body) -> Result<(), KafkaError> {
+        let response: DescribeAclsResponse = body.parse()?;
+        body.check(response.error_code)
     }
 }

@@ -15,8 +15,8 @@ use kafka_protocol::messages::{
 use super::admin::ByName;
 use super::frame::Frame;
 use super::guard;
-use super::message::{Body, Wire, text};
-use crate::protocol::{Checkpoint, KafkaError};
+use super::message::{Api, Body, Wire, text};
+use crate::protocol::{Checkpoint, HasMembers, KafkaError};
 use crate::record::{Bookmark, Partition, Position};
 
 /// Kafka 3.0.
@@ -30,8 +30,8 @@ pub(crate) struct AllOffsets {
 impl Wire for AllOffsets {
     type Output = ByName<BTreeMap<Partition, Checkpoint>>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::OffsetFetch, 2..=8)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::OffsetFetch.into(), 2..=8)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -96,8 +96,8 @@ pub(crate) struct DescribeGroups {
 impl Wire for DescribeGroups {
     type Output = Vec<(String, Members)>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::DescribeGroups, 0..=5)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::DescribeGroups.into(), 0..=5)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -122,6 +122,27 @@ impl Wire for DescribeGroups {
     }
 }
 
+impl Wire for HasMembers {
+    type Output = bool;
+
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::DescribeGroups.into(), 0..=5)
+    }
+
+    fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
+        frame.put(&DescribeGroupsRequest::default().with_groups(vec![text(&self.group).into()]))
+    }
+
+    fn decode(&self, mut body: Body) -> Result<bool, KafkaError> {
+        let mut has_members = false;
+        for group in body.parse::<DescribeGroupsResponse>()?.groups {
+            body.check(group.error_code)?;
+            has_members |= !group.members.is_empty();
+        }
+        Ok(has_members)
+    }
+}
+
 /// A client writes these bytes, so they may be anything. Every version starts as the first does.
 fn assigned_topics(mut bytes: Bytes) -> Vec<Arc<str>> {
     let assignment = match bytes.try_get_i16() {
@@ -139,8 +160,8 @@ pub(crate) struct ConsumerGroupDescribe {
 impl Wire for ConsumerGroupDescribe {
     type Output = Vec<(String, Members)>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::ConsumerGroupDescribe, 0..=1)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::ConsumerGroupDescribe.into(), 0..=1)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {

@@ -13,18 +13,18 @@ use kafka_protocol::messages::{
 };
 
 use super::frame::Frame;
-use super::message::{Body, Wire, by_topic, epoch, text, topic_name};
+use super::message::{Api, Body, Wire, by_topic, epoch, text, topic_name};
 use crate::protocol::{
-    Answers, BrokerId, Checkpoint, FindCoordinator, Group, KafkaError, ListGroups, OffsetCommit,
-    OffsetFetch,
+    Answers, BrokerId, Checkpoint, FindCoordinator, Group, GroupProtocol, KafkaError, ListGroups,
+    OffsetCommit, OffsetFetch,
 };
 use crate::record::{Bookmark, Partition, Position};
 
 impl Wire for FindCoordinator {
     type Output = BrokerId;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::FindCoordinator, 1..=3)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::FindCoordinator.into(), 1..=3)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -46,8 +46,8 @@ impl Wire for FindCoordinator {
 impl Wire for ListGroups {
     type Output = Vec<Group>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::ListGroups, 0..=4)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::ListGroups.into(), 0..=5)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -60,8 +60,15 @@ impl Wire for ListGroups {
         let mut groups = Vec::new();
         for group in response.groups {
             let is_in = |state| group.group_state.eq_ignore_ascii_case(state);
-            let has_members = !is_in("empty") && !is_in("dead");
-            groups.push(Group { name: group.group_id.to_string(), has_members });
+            let has_members = (!is_in("")).then(|| !is_in("empty") && !is_in("dead"));
+            let protocol = match (&*group.group_type.to_lowercase(), group.protocol_type.as_str()) {
+                ("share", _) => GroupProtocol::Share,
+                ("streams", _) => GroupProtocol::Streams,
+                (_, "") => GroupProtocol::None,
+                (_, "consumer") => GroupProtocol::Consumer,
+                _ => GroupProtocol::Other,
+            };
+            groups.push(Group { name: group.group_id.to_string(), protocol, has_members });
         }
         Ok(groups)
     }
@@ -70,8 +77,8 @@ impl Wire for ListGroups {
 impl Wire for OffsetFetch {
     type Output = Answers<Option<Checkpoint>>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::OffsetFetch, 2..=7)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::OffsetFetch.into(), 2..=7)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -114,8 +121,8 @@ impl Wire for OffsetFetch {
 impl Wire for OffsetCommit {
     type Output = Answers<()>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::OffsetCommit, 2..=9)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::OffsetCommit.into(), 2..=9)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {

@@ -1,6 +1,7 @@
 //! What every request has in common: a header, a version that both sides know, and error codes.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -18,9 +19,51 @@ pub(crate) trait Wire: Send + 'static {
     type Output: Send;
 
     /// With the versions that we can speak.
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>);
+    fn api(&self) -> (Api, RangeInclusive<i16>);
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()>;
     fn decode(&self, body: Body) -> Result<Self::Output, KafkaError>;
+}
+
+/// A kind of request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Api {
+    Listed(ApiKey),
+    /// `kafka-protocol` has no key for it.
+    StreamsGroupDescribe,
+}
+
+impl Api {
+    fn key(self) -> i16 {
+        match self {
+            Self::Listed(key) => key as i16,
+            Self::StreamsGroupDescribe => 89,
+        }
+    }
+
+    /// Of the request and of the response.
+    fn header_versions(self, version: i16) -> (i16, i16) {
+        match self {
+            Self::Listed(key) => {
+                (key.request_header_version(version), key.response_header_version(version))
+            }
+            Self::StreamsGroupDescribe => (2, 1),
+        }
+    }
+}
+
+impl From<ApiKey> for Api {
+    fn from(key: ApiKey) -> Self {
+        Self::Listed(key)
+    }
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Listed(key) => key.fmt(f),
+            Self::StreamsGroupDescribe => f.write_str("StreamsGroupDescribe"),
+        }
+    }
 }
 
 /// The versions of each API that a broker speaks.
@@ -29,11 +72,11 @@ pub(crate) struct Versions(pub(super) HashMap<i16, RangeInclusive<i16>>);
 
 impl Versions {
     /// The highest that both sides speak.
-    pub fn choose(&self, api: ApiKey, ours: RangeInclusive<i16>) -> Option<i16> {
-        if api == ApiKey::ApiVersions {
+    pub fn choose(&self, api: Api, ours: RangeInclusive<i16>) -> Option<i16> {
+        if api == ApiKey::ApiVersions.into() {
             return Some(0);
         }
-        let theirs = self.0.get(&(api as i16))?;
+        let theirs = self.0.get(&api.key())?;
         ours.rev().find(|version| theirs.contains(version))
     }
 }
@@ -41,7 +84,7 @@ impl Versions {
 /// What it takes to read the answer to a request.
 #[derive(Clone, Copy)]
 pub(crate) struct Sent {
-    pub(super) api: ApiKey,
+    pub(super) api: Api,
     pub(super) version: i16,
     pub(super) correlation_id: i32,
 }
@@ -65,13 +108,13 @@ pub(crate) fn encode(
         ))
     })?;
     let header = RequestHeader::default()
-        .with_request_api_key(api as i16)
+        .with_request_api_key(api.key())
         .with_request_api_version(version)
         .with_correlation_id(correlation_id)
         .with_client_id(Some(text(client_id)));
     let mut frame = Frame::new(version);
     header
-        .encode(frame.bytes(), api.request_header_version(version))
+        .encode(frame.bytes(), api.header_versions(version).0)
         .and_then(|()| request.encode(&mut frame))
         .map_err(|error| KafkaError::lasting(format_args!("cannot encode {api:?}: {error}")))?;
     Ok((frame, Sent { api, version, correlation_id }))
@@ -83,7 +126,7 @@ pub(crate) fn decode<R: Wire>(
     bytes: Bytes,
     directory: &Directory,
 ) -> Result<R::Output, KafkaError> {
-    let header_version = sent.api.response_header_version(sent.version);
+    let (_, header_version) = sent.api.header_versions(sent.version);
     let mut body = Body { bytes, sent, is_flexible: header_version > 0, directory };
     body.parse_as::<ResponseHeader>(header_version)?;
     request.decode(body)
@@ -117,11 +160,19 @@ impl Body<'_> {
         }
     }
 
+    /// For a message that is read by hand.
+    pub(super) fn rest(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
+    pub(super) fn unreadable(&self, error: &anyhow::Error) -> KafkaError {
+        let api = self.sent.api;
+        KafkaError::no_answer(format_args!("the answer to {api:?} cannot be read: {error}"))
+    }
+
     fn parse_as<T: Decodable>(&mut self, version: i16) -> Result<T, KafkaError> {
-        guard::decode(&mut self.bytes, version, self.is_flexible).map_err(|error| {
-            let api = self.sent.api;
-            KafkaError::no_answer(format_args!("the answer to {api:?} cannot be read: {error}"))
-        })
+        guard::decode(&mut self.bytes, version, self.is_flexible)
+            .map_err(|error| self.unreadable(&error))
     }
 }
 

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::frame::Frame;
-use super::message::{Body, Wire, by_topic, capped, epoch, topic_name};
+use super::message::{Api, Body, Wire, by_topic, capped, epoch, topic_name};
 use crate::protocol::{
     Answers, ClusterMetadata, Code, EpochEnd, KafkaError, Leader, ListOffsets, Lookup, Metadata,
     OffsetForLeaderEpoch, TopicInfo,
@@ -44,8 +44,8 @@ pub(super) fn topic_id(text: &str) -> Option<Uuid> {
 impl Wire for Metadata {
     type Output = ClusterMetadata;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::Metadata, 4..=12)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::Metadata.into(), 4..=12)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -119,8 +119,8 @@ fn topic_info(topic: &MetadataResponseTopic) -> TopicInfo {
 impl Wire for ListOffsets {
     type Output = Answers<Option<Position>>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::ListOffsets, 2..=6)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::ListOffsets.into(), 2..=6)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -163,8 +163,8 @@ impl Wire for ListOffsets {
 impl Wire for OffsetForLeaderEpoch {
     type Output = Answers<Option<EpochEnd>>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::OffsetForLeaderEpoch, 2..=4)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::OffsetForLeaderEpoch.into(), 2..=4)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {

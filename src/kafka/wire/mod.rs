@@ -7,6 +7,7 @@ mod groups;
 mod guard;
 mod message;
 mod metadata;
+mod other_groups;
 mod records;
 mod session;
 #[cfg(any(test, fuzzing))]
@@ -15,17 +16,16 @@ mod transactions;
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::messages::ApiKey;
-
 pub(crate) use self::admin::NewTopic;
 pub(super) use self::admin::{
-    ByName, ConfigResource, CreatePartitions, CreateTopics, DescribeConfigs,
+    ByName, ConfigResource, CreatePartitions, CreateTopics, DescribeAcls, DescribeConfigs,
 };
 pub(super) use self::frame::{Frame, read_frame};
 pub(crate) use self::group_details::Members;
 pub(super) use self::group_details::{AllOffsets, ConsumerGroupDescribe, DescribeGroups};
-use self::message::Body;
+use self::message::{Api, Body};
 pub(super) use self::message::{Sent, Versions, Wire, decode, encode};
+pub(super) use self::other_groups::{ShareGroupDescribe, ShareGroupOffsets, StreamsGroupDescribe};
 pub(super) use self::session::{ApiVersions, SaslAuthenticate, SaslHandshake};
 use crate::protocol::{KafkaError, Request, Response};
 
@@ -35,7 +35,7 @@ macro_rules! wire_for_each {
         impl Wire for Request {
             type Output = Response;
 
-            fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
+            fn api(&self) -> (Api, RangeInclusive<i16>) {
                 match self { $(Self::$request(request) => request.api(),)* }
             }
 
@@ -60,6 +60,7 @@ wire_for_each!(
     OffsetForLeaderEpoch,
     FindCoordinator,
     ListGroups,
+    HasMembers,
     OffsetFetch,
     OffsetCommit,
     InitProducerId,

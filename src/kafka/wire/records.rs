@@ -10,7 +10,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, ProduceResponse};
 
 use super::frame::Frame;
-use super::message::{Body, Wire, by_topic, capped, text, topic_name};
+use super::message::{Api, Body, Wire, by_topic, capped, text, topic_name};
 use super::metadata::topic_id;
 use crate::batch::{AbortedTransaction, RecordSet};
 use crate::protocol::{Answers, Fetch, Fetched, KafkaError, Produce};
@@ -24,9 +24,9 @@ const FETCH_BY_ID: i16 = 13;
 impl Wire for Fetch {
     type Output = Answers<Fetched>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
         let has_ids = self.partitions.iter().all(|entry| entry.topic_id.is_some());
-        (ApiKey::Fetch, 4..=if has_ids { FETCH_BY_ID } else { FETCH_BY_ID - 1 })
+        (ApiKey::Fetch.into(), 4..=if has_ids { FETCH_BY_ID } else { FETCH_BY_ID - 1 })
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -113,8 +113,8 @@ impl Wire for Produce {
     type Output = Answers<Position>;
 
     /// These versions share one layout. Later ones add nothing that we use.
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::Produce, 3..=8)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::Produce.into(), 3..=8)
     }
 
     /// By hand, because `kafka-protocol` would copy every batch.

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use super::frame::Frame;
-use super::message::{Body, Versions, Wire};
+use super::message::{Api, Body, Versions, Wire};
 use crate::protocol::KafkaError;
 
 pub(crate) struct ApiVersions;
@@ -18,8 +18,8 @@ pub(crate) struct ApiVersions;
 impl Wire for ApiVersions {
     type Output = Versions;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::ApiVersions, 0..=0)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::ApiVersions.into(), 0..=0)
     }
 
     /// Version 0 has no fields, and every broker knows it.
@@ -41,8 +41,8 @@ pub(crate) struct SaslHandshake(pub &'static str);
 impl Wire for SaslHandshake {
     type Output = ();
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::SaslHandshake, 1..=1)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::SaslHandshake.into(), 1..=1)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -62,8 +62,8 @@ pub(crate) struct SaslAuthenticate(pub Bytes);
 impl Wire for SaslAuthenticate {
     type Output = (Bytes, Option<Duration>);
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::SaslAuthenticate, 0..=2)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::SaslAuthenticate.into(), 0..=2)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::frame::Frame;
-use super::message::{Body, Wire, by_topic, capped, text, topic_name};
+use super::message::{Api, Body, Wire, by_topic, capped, text, topic_name};
 use crate::batch::ProducerId;
 use crate::protocol::{
     AddOffsetsToTxn, AddPartitionsToTxn, Answers, EndTxn, InitProducerId, KafkaError,
@@ -27,8 +27,8 @@ use crate::record::Partition;
 impl Wire for InitProducerId {
     type Output = ProducerId;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::InitProducerId, 0..=4)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::InitProducerId.into(), 0..=4)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -48,8 +48,8 @@ impl Wire for InitProducerId {
 impl Wire for AddPartitionsToTxn {
     type Output = Answers<()>;
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::AddPartitionsToTxn, 0..=3)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::AddPartitionsToTxn.into(), 0..=3)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -81,8 +81,8 @@ impl Wire for AddPartitionsToTxn {
 impl Wire for AddOffsetsToTxn {
     type Output = ();
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::AddOffsetsToTxn, 0..=3)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::AddOffsetsToTxn.into(), 0..=3)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -104,8 +104,8 @@ impl Wire for TxnOffsetCommit {
     type Output = Answers<()>;
 
     /// Earlier versions do not check the member, and so would not fence a zombie.
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::TxnOffsetCommit, 3..=3)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::TxnOffsetCommit.into(), 3..=3)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
@@ -150,8 +150,8 @@ impl Wire for TxnOffsetCommit {
 impl Wire for EndTxn {
     type Output = ();
 
-    fn api(&self) -> (ApiKey, RangeInclusive<i16>) {
-        (ApiKey::EndTxn, 0..=3)
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::EndTxn.into(), 0..=3)
     }
 
     fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {

@@ -8,9 +8,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::checklist::Checklist;
+use self::rehearsal::Sampled;
+use super::absent_sources;
+use super::blind_spots::blind_patterns;
+use super::state::StateTopic;
 use crate::discovery::{Forecast, Provisioner, findings, mirror_limits};
 use crate::job::{Clusters, Job};
-use crate::kafka::has_no_effect;
+use crate::kafka::{GroupMember, has_no_effect};
+use crate::mirror::proofs::{Fleet, Invocation, ProofName, replica_shortfall, scope, settle};
 use crate::mirror::{ClusterView, Guarantee, SourceTopic};
 use crate::record::Partition;
 use crate::topology::Route;
@@ -51,7 +56,12 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
                 .filter_map(|topic| job.topology.route(topic))
                 .collect();
             if check_registry(job, routes.first(), checklist) {
-                check_subjects(job, routes.iter().filter(|route| route.needs_subject()), checklist);
+                check_subjects(
+                    job,
+                    routes.iter().filter(|route| route.needs_subject()),
+                    &Sampled::default(),
+                    checklist,
+                );
             }
             return;
         }
@@ -60,10 +70,10 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
     if !check_registry(job, routes().next(), checklist) {
         return;
     }
-    let avro_topics = rehearsal::rehearse(job, &clusters, &view, &forecast, checklist)
-        .unwrap_or_else(|error| {
+    let sampled =
+        rehearsal::rehearse(job, &clusters, &view, &forecast, checklist).unwrap_or_else(|error| {
             checklist.fail(format_args!("cannot try out a sample of records: {error:#}"));
-            BTreeSet::new()
+            Sampled::default()
         });
     for topic in view.topics.values() {
         match growth::foresee(job, &clusters.source, topic, &forecast) {
@@ -74,8 +84,8 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
             }
         }
     }
-    let is_avro = |route: &&Route| route.needs_subject() || avro_topics.contains(&route.source);
-    check_subjects(job, routes().filter(is_avro), checklist);
+    let is_avro = |route: &&Route| route.needs_subject() || sampled.avro.contains(&route.source);
+    check_subjects(job, routes().filter(is_avro), &sampled, checklist);
 }
 
 fn check_clusters(
@@ -110,17 +120,40 @@ fn check_clusters(
 
     check_delivery(job, &clusters, &view, checklist);
 
-    for why in view.unavailable.values() {
-        checklist.fail(why);
+    let mut state_topic = StateTopic::new(job, &clusters.target);
+    if !view.unavailable.is_empty() {
+        state_topic.refresh()?;
+    }
+    let retired = absent_sources::retired(job, &clusters, &view, state_topic.decisions())?;
+    for (name, why) in &view.unavailable {
+        if retired.contains(name) {
+            checklist.pass(format_args!("`{name}` was retirable, and has been deleted"));
+        } else {
+            checklist.fail(why);
+        }
     }
     if view.topics.is_empty() && view.unavailable.is_empty() {
         checklist.warn("no topic matches the topology yet");
     }
-    for name in &view.left_out {
-        checklist.warn(ClusterView::why_left_out(name));
+    let fleet = Fleet {
+        left_out: view.left_out.clone(),
+        blind_patterns: blind_patterns(job, &clusters.source)?,
+        ..Fleet::default()
+    };
+    if let Some(obstacle) =
+        settle(scope(&fleet), ProofName::Scope, &job.settings.assumptions).obstacle()
+    {
+        checklist.warn(obstacle.to_sentences(&Invocation::default()));
     }
+    let target_brokers = clusters.target.broker_count()?;
     for topic in view.topics.values() {
         check_topic(job, topic, &forecast, checklist);
+        if let Some(shortfall) = replica_shortfall(topic, target_brokers) {
+            checklist.fail(format_args!(
+                "`{}` {}; {}",
+                topic.route.mirror, shortfall.what, shortfall.mend
+            ));
+        }
     }
     Ok((clusters, view, forecast))
 }
@@ -131,6 +164,22 @@ fn check_delivery(job: &Job, clusters: &Clusters, view: &ClusterView, checklist:
         Ok(None) => {}
         Ok(Some(why)) => checklist.fail(why),
         Err(error) => checklist.fail(error),
+    }
+    let (group, cluster) = job.group(clusters);
+    if let Err(error) = GroupMember::check(cluster.network(), &group) {
+        checklist.fail(format_args!("cannot build the client of the group `{group}`: {error}"));
+    }
+    // Positions on the target are kept under the mirrors' names.
+    let mut committed = Vec::new();
+    for topic in view.topics.values() {
+        let is_on_target = job.positions_group().is_some();
+        committed.push(Partition::new(
+            Arc::clone(if is_on_target { &topic.route.mirror } else { &topic.route.source }),
+            0,
+        ));
+    }
+    if let Err(error) = cluster.check_commit(&group, &committed) {
+        checklist.fail(format_args!("the group `{group}`: {error}"));
     }
     if job.guarantee() == Guarantee::AtLeastOnce {
         return;
@@ -215,6 +264,7 @@ fn check_registry(job: &Job, any_route: Option<&Route>, checklist: &mut Checklis
 fn check_subjects<'r>(
     job: &Job,
     avro_routes: impl Iterator<Item = &'r Route>,
+    sampled: &Sampled,
     checklist: &mut Checklist,
 ) {
     for route in avro_routes {
@@ -222,6 +272,10 @@ fn check_subjects<'r>(
         let missing =
             format!("`{}` is Avro, but the subject `{subject}` has no schema", route.source);
         match job.schemas.version_count(&subject) {
+            Ok(0) if sampled.all_decoded.contains(&route.source) => checklist.pass(format_args!(
+                "`{}` has no subject of its own, and its records name their schemas by id",
+                route.source
+            )),
             Ok(0) if job.settings.accept_missing_subjects.contains(&subject) => {
                 checklist.warn(format_args!("{missing}, so its records will become dead letters"));
             }

@@ -31,20 +31,30 @@ struct Rehearsal<'a> {
     limits: Limits,
     sampled: u64,
     is_avro: bool,
+    /// How many values were read with their Avro schema.
+    decoded: u64,
     /// By their kind: how many records have each, and what to say about the first.
     concerns: BTreeMap<&'static str, (u64, String)>,
 }
 
-/// Returns the topics that turned out to hold Avro.
+/// What the samples say about the topics' schemas.
+#[derive(Default)]
+pub(super) struct Sampled {
+    /// Those that turned out to hold Avro of an unknown schema.
+    pub avro: BTreeSet<Arc<str>>,
+    /// Those with Avro, and no sampled value whose schema was not found.
+    pub all_decoded: BTreeSet<Arc<str>>,
+}
+
 pub(super) fn rehearse(
     job: &Job,
     clusters: &Clusters,
     view: &ClusterView,
     forecast: &Forecast,
     checklist: &mut Checklist,
-) -> Result<BTreeSet<Arc<str>>> {
+) -> Result<Sampled> {
     let mut scanner = Scanner::new(&clusters.source);
-    let mut avro_topics = BTreeSet::new();
+    let mut found = Sampled::default();
     for topics in view.topics.values().collect::<Vec<_>>().chunks(TOPICS_AT_ONCE) {
         let mut rehearsals = BTreeMap::new();
         for topic in topics {
@@ -56,7 +66,8 @@ pub(super) fn rehearse(
                 None => Ok(()),
             }
         })?;
-        for Rehearsal { topic, sampled, is_avro, concerns, .. } in rehearsals.into_values() {
+        for Rehearsal { topic, sampled, is_avro, decoded, concerns, .. } in rehearsals.into_values()
+        {
             let name = &topic.route.source;
             for (count, concern) in concerns.into_values() {
                 checklist.warn(format_args!(
@@ -64,11 +75,13 @@ pub(super) fn rehearse(
                 ));
             }
             if is_avro {
-                avro_topics.insert(Arc::clone(name));
+                found.avro.insert(Arc::clone(name));
+            } else if decoded > 0 {
+                found.all_decoded.insert(Arc::clone(name));
             }
         }
     }
-    Ok(avro_topics)
+    Ok(found)
 }
 
 fn plan(job: &Job, clusters: &Clusters, topics: &[&SourceTopic]) -> Result<Sample> {
@@ -93,6 +106,7 @@ impl<'a> Rehearsal<'a> {
             limits: mirror_limits(topic, forecast),
             sampled: 0,
             is_avro: false,
+            decoded: 0,
             concerns: BTreeMap::new(),
         }
     }
@@ -115,6 +129,7 @@ impl<'a> Rehearsal<'a> {
             }
         };
 
+        self.decoded += u64::from(facts.is_avro);
         let codec = self.topic.route.codec(job.target().codec()).unwrap_or(source_codec);
         let size = (codec == Codec::None).then(|| mirrored.size());
         if let Some(defect) = self.limits.sure_rejection(&mirrored, size, now) {

@@ -7,9 +7,10 @@ mod replayer;
 mod selection;
 mod summary;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub(crate) use self::mended::Mended;
 use self::new_endings::NewEndings;
@@ -21,9 +22,9 @@ pub(crate) use self::summary::{LetterRow, LetterSummary};
 use super::OnProgress;
 use super::letter_scan::{each_letter, original_of};
 use super::migration::Migration;
-use super::state::{EndingKind, Lock, stored_id};
+use super::state::{EndingKind, Entry, Lock, Replay, stored_id};
+use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
-use crate::protocol::KafkaError;
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Provenance, Record};
 
@@ -78,11 +79,7 @@ pub(crate) fn dismiss(
     note: &str,
     is_dry_run: bool,
 ) -> Result<LetterSummary> {
-    let mut lock = None;
-    if !is_dry_run {
-        migration.state_topic().prepare_to_write(migration.topics())?;
-        lock = Some(Lock::acquire(migration.state_topic_mut())?);
-    }
+    let lock = lock_unless(is_dry_run, migration)?;
     let (mut summary, mut dismissed) = (LetterSummary::default(), NewEndings::default());
     let verb = if is_dry_run { "would_dismiss" } else { "dismissed" };
     each_open(migration, selection, |tried| {
@@ -106,22 +103,28 @@ pub(crate) fn replay(
     options: &ReplayOptions,
     progress: OnProgress,
 ) -> Result<LetterSummary> {
-    let lock = if options.is_dry_run { None } else { lock_if_allowed(migration)? };
+    let lock = lock_unless(options.is_dry_run, migration)?;
     let topics = migration.topics();
     let mut summary = LetterSummary::default();
     let (mut delivered, mut filtered) = (NewEndings::default(), NewEndings::default());
     let mut unmet: BTreeSet<_> = options.mended.iter().flat_map(Mended::keys).cloned().collect();
+    let mut still_open = BTreeMap::<Arc<str>, u64>::new();
     try_letters(migration, selection, options, lock.as_ref(), |tried| {
         let Tried { letter, outcome, topic, endings, .. } = &tried;
         let done = topics.partition_point(|other| other.route.source < topic.route.source);
         progress(done as u64, topics.len() as u64);
         let (reason, message) = match outcome {
             ReplayOutcome::StillFailing { reason, message } => (&**reason, &**message),
+            ReplayOutcome::Unknown => (
+                letter.reason,
+                "the mirror may have had it, or a later value of its key; --include-unknown sends it all the same",
+            ),
             _ => (letter.reason, ""),
         };
         summary.add(letter.source, Some(outcome.into_str()), reason, message);
         if outcome.is_stuck() {
             summary.note_failure();
+            *still_open.entry(Arc::clone(&topic.route.source)).or_default() += 1;
         }
         let (offset, timestamp) = (letter.source.offset, letter.source_timestamp());
         if outcome.is_delivered() && !endings.delivered.contains(offset, timestamp) {
@@ -132,13 +135,13 @@ pub(crate) fn replay(
             filtered.add(&tried);
         }
         if let Some(edit) = tried.edit {
-            unmet.remove(&mended::key_of(edit));
+            unmet.remove(edit);
         }
         Ok(())
     })?;
     for (Partition { topic, number }, offset, _) in &unmet {
         let source = Provenance { topic, partition: *number, offset: *offset };
-        let why = "no dead letter that was chosen has this line's topic, partition and offset, and its timestamp if two share those";
+        let why = "no dead letter that was chosen has this line's topic, partition and offset, with its timestamp or its key";
         summary.add(source, Some("no_dead_letter"), "none", why);
         summary.note_failure();
     }
@@ -151,6 +154,13 @@ pub(crate) fn replay(
         entries.extend(
             filtered.entries(migration, |_| EndingKind::Filtered { topology: topology.clone() }),
         );
+        // With this, the next step leads on, and is not the same replay again.
+        for topic in topics.iter().filter(|_| selection.is_whole() && options.mended.is_none()) {
+            let Some(still_open) = still_open.remove(&topic.route.source) else { continue };
+            let (output, topic) =
+                (migration.job().output_hash(&topic.route), topic.route.source.to_string());
+            entries.push(Entry::Replay(Replay { topic, at_ms: now_ms(), output, still_open }));
+        }
         migration.state_topic().write(entries)?;
     }
     Ok(summary)
@@ -167,16 +177,11 @@ fn each_open(
     })
 }
 
-/// A replay needs no ACL on the state topic.
-fn lock_if_allowed(migration: &mut Migration) -> Result<Option<Lock>> {
-    match migration.state_topic().prepare_to_write(migration.topics()) {
-        Ok(()) => Lock::acquire(migration.state_topic_mut()).map(Some),
-        Err(error) if error.downcast_ref().is_some_and(KafkaError::is_retriable) => Err(error),
-        Err(error) => {
-            tracing::warn!(
-                "make sure that no other replay runs now, since no lock can be had: {error:#}"
-            );
-            Ok(None)
-        }
+fn lock_unless(is_dry_run: bool, migration: &mut Migration) -> Result<Option<Lock>> {
+    if is_dry_run {
+        return Ok(None);
     }
+    let prepared = migration.state_topic().prepare_to_write(migration.topics());
+    prepared.context("cannot take the lock that keeps two commands from ending one dead letter")?;
+    Lock::acquire(migration.state_topic_mut()).map(Some)
 }

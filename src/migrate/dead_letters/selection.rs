@@ -11,6 +11,10 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    pub(super) fn is_whole(&self) -> bool {
+        self.reasons.is_empty() && self.partitions.is_empty() && self.offsets.is_empty()
+    }
+
     pub(super) fn holds(&self, letter: &DeadLetter) -> bool {
         self.holds_source_of(letter)
             && (self.reasons.is_empty()

@@ -42,6 +42,10 @@ impl GroupChoice {
         self.names.iter().filter(|name| !self.excludes(name))
     }
 
+    pub(super) fn names_it(&self, group: &str) -> bool {
+        self.names.contains(group)
+    }
+
     /// A group that is asked for by name is taken even if the topology excludes it.
     pub(super) fn holds(&self, group: &str, settings: &GroupSettings) -> bool {
         let is_chosen = if self.names.is_empty() {

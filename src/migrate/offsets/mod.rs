@@ -1,50 +1,70 @@
 //! Moves consumer groups between sources and mirrors. Each group moves whole or not at all.
 
+mod candidates;
 mod choice;
 mod options;
 mod plan;
 mod planner;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::Serialize;
 
+use self::candidates::find_candidates;
 pub(crate) use self::choice::GroupChoice;
 pub(crate) use self::options::MoveOptions;
 pub(crate) use self::plan::{GroupState, Plan};
 use self::planner::plan_moves;
 use super::OnProgress;
-use super::groups::{ConsumerGroup, GroupListing};
+use super::groups::{ConsumerGroup, GroupKind, GroupListing};
 use super::migration::Migration;
 use super::state::{Entry, GroupMove, Side};
 use crate::clock::now_ms;
 use crate::kafka::Checkpoints;
+use crate::mirror::proofs::{ProofName, groups_are_known, settle};
 use crate::protocol::Checkpoint;
 use crate::record::Partition;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than the default of `auto.commit.interval.ms`.
+const STILL_FOR: Duration = Duration::from_secs(6);
 /// The moves of this many groups are committed, and then recorded, together.
 const GROUPS_PER_STEP: usize = 250;
 
-/// Returns a plan for each chosen group, sorted by name.
+#[derive(Serialize)]
+pub(crate) struct Moves {
+    /// One for each chosen group, sorted by name.
+    pub groups: Vec<Plan>,
+    /// Why some groups may have been left out unseen, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unseen: Option<String>,
+}
+
 pub(crate) fn run(
     migration: &mut Migration,
     options: &MoveOptions,
     progress: OnProgress,
-) -> Result<Vec<Plan>> {
-    if options.groups.names().next().is_none()
-        && !migration.clusters().source.may_describe_every_group()?
-    {
-        tracing::warn!(
-            "without the ACL Describe on every group (`*`), some may be left out unseen"
-        );
-    }
+) -> Result<Moves> {
+    let left = if options.to == Side::Mirror {
+        &migration.clusters().source
+    } else {
+        &migration.clusters().target
+    };
+    let is_by_name = options.groups.names().next().is_some();
+    let is_list_whole = is_by_name || left.lists_every_group()?;
+    // A group without offsets vanishes when its members stop.
+    let mut seen: BTreeSet<_> = options.groups.names().cloned().collect();
     let began = Instant::now();
     let mut ended = BTreeMap::<String, Plan>::new();
-    loop {
+    let hidden = loop {
         let is_last_round = began.elapsed() >= options.wait;
-        let mut candidates = find_candidates(migration, options)?;
+        let listing = GroupListing::list(migration.job(), migration.clusters())?;
+        let listed_at = Instant::now();
+        migration.state_topic_mut().refresh()?;
+        let mut candidates = find_candidates(migration, &listing, options);
+        seen.extend(candidates.iter().map(|(consumer, _)| consumer.name.clone()));
         candidates.retain(|(consumer, _)| !ended.contains_key(&consumer.name));
         let mut is_waiting = false;
         // Reading the mirrors is the costly part, so a live group is planned only once.
@@ -56,6 +76,7 @@ pub(crate) fn run(
         migration.refresh_checkpoints()?;
         plan_moves(migration, options, &mut candidates, progress)?;
         if options.apply {
+            refuse_moving_offsets(migration, options, &mut candidates, listed_at)?;
             for some in candidates.chunks_mut(GROUPS_PER_STEP) {
                 commit_moves(migration, options, some);
                 record_moves(migration, options, some);
@@ -69,53 +90,52 @@ pub(crate) fn run(
             }
         }
         if !is_waiting {
-            break;
+            break listing.hidden(migration.job(), is_list_whole).filter(|_| !is_by_name);
         }
         std::thread::sleep(POLL_INTERVAL);
+    };
+    for name in seen {
+        ended.entry(name).or_insert_with_key(|name| Plan::without_offsets(name, options.from()));
     }
-    for name in options.groups.names() {
-        ended.entry(name.clone()).or_insert_with(|| Plan::without_offsets(name, options.from()));
-    }
-    Ok(ended.into_values().collect())
+    let proof = settle(
+        groups_are_known(hidden.as_ref()),
+        ProofName::Readers,
+        &migration.job().settings.assumptions,
+    );
+    let unseen = proof.obstacle().map(|obstacle| obstacle.to_sentences(migration.invocation()));
+    Ok(Moves { groups: ended.into_values().collect(), unseen })
 }
 
-/// The chosen groups, each with a plan that is empty so far.
-fn find_candidates(
-    migration: &mut Migration,
+/// Readers that use `assign()` are no members, so only their offsets show that they still run.
+fn refuse_moving_offsets(
+    migration: &Migration,
     options: &MoveOptions,
-) -> Result<Vec<(ConsumerGroup, Plan)>> {
-    let groups = GroupListing::list(migration.job(), migration.clusters())?;
-    migration.state_topic_mut().refresh()?;
-    let renamed = |name: &str| options.groups.mirror_name(name);
-    let mut consumers =
-        groups.consumer_groups(migration.job(), migration.topics(), migration.decisions(), renamed);
-    consumers
-        .retain(|consumer| options.groups.holds(&consumer.name, &migration.job().settings.groups));
-    let mut sharing = HashMap::<String, usize>::new();
-    for consumer in &consumers {
-        *sharing.entry(consumer.mirror_name.clone()).or_default() += 1;
+    groups: &mut [(ConsumerGroup, Plan)],
+    listed_at: Instant,
+) -> Result<()> {
+    let mut planned: Vec<_> =
+        groups.iter_mut().filter(|(_, plan)| plan.state == GroupState::Planned).collect();
+    if !planned.iter().any(|(consumer, _)| consumer.kind == GroupKind::Memberless) {
+        return Ok(());
     }
-
-    let mut candidates = Vec::new();
-    for mut consumer in consumers {
-        let from = options.from();
-        let has_moved = consumer.topics.values().any(|on_topic| on_topic.has_left(from));
-        consumer.topics.retain(|_, on_topic| {
-            !on_topic.on(from).positions.is_empty()
-                && (options.overwrite || !on_topic.has_left(from))
-        });
-        let mut plan = Plan::new(&consumer);
-        if consumer.topics.is_empty() && !has_moved {
-            continue;
-        } else if consumer.topics.is_empty() || options.accepts(&consumer) {
-            plan.state = GroupState::AlreadyMoved;
-        } else if sharing[&consumer.mirror_name] > 1 {
-            let name = &consumer.mirror_name;
-            plan.refuse(format!("another group would have the name `{name}` on the mirrors too"));
+    std::thread::sleep(STILL_FOR.saturating_sub(listed_at.elapsed()));
+    let listing = GroupListing::list(migration.job(), migration.clusters())?;
+    let now: HashMap<_, _> = find_candidates(migration, &listing, options)
+        .into_iter()
+        .map(|(consumer, _)| (consumer.name.clone(), consumer))
+        .collect();
+    for (consumer, plan) in &mut planned {
+        if now
+            .get(&consumer.name)
+            .is_none_or(|now| now.positions(options.from()) != consumer.positions(options.from()))
+        {
+            plan.refuse_for_now(format!(
+                "the offsets of `{}` still move, though it has no members, as with a reader that uses assign(). Stop it, and run this again",
+                consumer.name
+            ));
         }
-        candidates.push((consumer, plan));
     }
-    Ok(candidates)
+    Ok(())
 }
 
 fn commit_moves(

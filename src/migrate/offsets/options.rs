@@ -12,6 +12,8 @@ pub(crate) struct MoveOptions {
     pub overwrite: bool,
     /// The operator vouches for offsets that a group has got on its new side by itself.
     pub accepts_existing: bool,
+    /// A group may move although it reads topics that do not.
+    pub leaves_behind: bool,
     /// How long to wait for members to stop, and for the mirror to reach a group.
     pub wait: Duration,
     pub apply: bool,

@@ -31,8 +31,10 @@ pub(crate) struct Plan {
     pub moves: Vec<Move>,
     /// Each says why the plan cannot be applied, and what to do next.
     pub refusals: Vec<String>,
-    /// Partitions of a topic that the group reads, in which it has no offset.
+    /// Partitions of a topic that the group reads, in which it has no offset. It starts at their beginning.
     pub without_offset: Vec<String>,
+    /// The other topics that it reads, which are not moved.
+    pub left_behind: Vec<String>,
     pub applied: bool,
     /// How many of the refusals end without anybody's help.
     #[serde(skip)]
@@ -77,7 +79,7 @@ impl Plan {
     pub(super) fn without_offsets(group: &str, side: Side) -> Self {
         let side = if side == Side::Source { "source" } else { "mirror" };
         let mut plan = Self::named(group, group);
-        plan.refuse(format!("the group `{group}` has no offsets on the topology's {side} topics. Check its name and its ACL Describe; `status` lists the groups"));
+        plan.refuse(format!("the group `{group}` has no offsets on the topology's {side} topics. Check its name and its ACL Describe. If it has never committed, start it with auto.offset.reset=earliest"));
         plan
     }
 
@@ -130,6 +132,7 @@ impl Plan {
             moves: Vec::new(),
             refusals: Vec::new(),
             without_offset: Vec::new(),
+            left_behind: Vec::new(),
             applied: false,
             passing_refusals: 0,
         }

@@ -14,6 +14,7 @@ use crate::migrate::letter_scan::letter_offsets;
 use crate::migrate::migration::Migration;
 use crate::migrate::state::Side;
 use crate::migrate::{OnProgress, breaks};
+use crate::mirror::proofs::{MirrorStart, Proof, keeps};
 use crate::mirror::{Break, BreakKind, Landing, Log, Logs, SourceTopic, Translated, Translator};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
@@ -59,6 +60,7 @@ pub(super) fn plan_moves(
         logs: Logs::connect(&migration.clusters().source, &migration.clusters().target),
     };
     let truncations = truncations(migration, |topic| by_topic.contains_key(&topic.route.source))?;
+    let target_brokers = migration.clusters().target.broker_count()?;
     let mut changes = vec![0; open.len()];
     for (done, (name, indices)) in by_topic.iter().enumerate() {
         progress(done as u64, by_topic.len() as u64);
@@ -72,6 +74,14 @@ pub(super) fn plan_moves(
         if options.to == Side::Source && migration.decisions().promotion(topic).is_some() {
             for mover in movers {
                 mover.plan.refuse(format!("`{name}` is promoted, so new records go to its mirror alone. Move its producers back, and run `metamirror promote --undo` first"));
+            }
+            continue;
+        }
+        if let Proof::Trouble(obstacle) = keeps(topic, target_brokers, &MirrorStart::InTime)
+            && options.to == Side::Mirror
+        {
+            for mover in movers {
+                mover.plan.refuse(obstacle.to_sentences(migration.invocation()));
             }
             continue;
         }
@@ -145,15 +155,21 @@ impl Planner<'_> {
         let (answers, has_native_records) =
             self.translate(topic, &all_offsets, committed, dead_letters)?;
         for ((mover, offsets), answer) in movers.iter_mut().zip(all_offsets).zip(answers) {
+            let source_end = self.logs.source.bounds().end;
+            let is_past_source_end = is_forwards && offsets.position > Some(source_end);
             let mut translated = match answer {
+                Some(_) if is_past_source_end => Err(format!(
+                    "the group is past the source's end at {source_end}, so its offset is not about this topic. Set it yourself, and run this again"
+                )),
                 Some(translated) => translated,
-                // Its `auto.offset.reset` may be `latest`, which would pass over what only the mirror has.
-                None if (!has_source && is_forwards) || has_native_records => {
-                    self.without_position()
+                // The offset that it left there still tells what it has read.
+                None if !is_forwards && !has_native_records && offsets.existing.is_some() => {
+                    continue;
                 }
+                // Its `auto.offset.reset` may be `latest`, which would pass over unread records.
                 None => {
                     mover.plan.without_offset.extend(has_source.then(|| from.to_string()));
-                    continue;
+                    self.without_position(has_native_records)
                 }
             };
             if let (Ok(Landing { position: new, .. }), Some(old)) = (&translated, offsets.existing)
@@ -165,7 +181,7 @@ impl Planner<'_> {
                     ));
                 }
             }
-            let is_behind = is_forwards && offsets.position > committed;
+            let is_behind = is_forwards && !is_past_source_end && offsets.position > committed;
             let landing = match translated {
                 Ok(_) if !is_forwards && !has_source => continue,
                 Ok(landing) => Some(landing),
@@ -179,6 +195,14 @@ impl Planner<'_> {
                 }
             };
             let to_offset = landing.as_ref().map(|landing| landing.position);
+            // It has read up to the offset that is replaced.
+            let replaced = mover
+                .on_topic
+                .on(self.options.to)
+                .positions
+                .get(&number)
+                .filter(|_| self.options.overwrite);
+            let set_back = to_offset.zip(replaced).map_or(0, |(new, old)| new.distance_to(*old));
             let has_left_it = mover.on_topic.has_left(self.options.to);
             *mover.changes += usize::from(to_offset != offsets.existing || has_left_it);
             mover.plan.moves.push(Move {
@@ -187,7 +211,10 @@ impl Planner<'_> {
                 from_offset: offsets.position.unwrap_or_default(),
                 to_topic: to.topic.to_string(),
                 to_offset,
-                repeats: offsets.position.and(landing.as_ref()).map(|landing| landing.repeats),
+                repeats: offsets
+                    .position
+                    .and(landing.as_ref())
+                    .map(|landing| landing.repeats + set_back),
                 unseen_dead_letters: landing
                     .map(|landing| (&landing.unseen_dead_letters).into())
                     .unwrap_or_default(),
@@ -212,11 +239,13 @@ impl Planner<'_> {
         }
     }
 
-    fn without_position(&self) -> Translated {
-        if self.options.to == Side::Source {
+    fn without_position(&self, has_native_records: bool) -> Translated {
+        if self.options.to == Side::Source && has_native_records {
             return Err("records were written straight to the mirror or come from an earlier source, and the group has no offset that shows it has read them. Let it read them first".into());
         }
-        let position = self.logs.mirror.bounds().start;
+        let log =
+            if self.options.to == Side::Mirror { &self.logs.mirror } else { &self.logs.source };
+        let position = log.bounds().start;
         Ok(Landing { position, repeats: 0, unseen_dead_letters: RangeSet::new() })
     }
 

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::entries::{Ending, EndingKind, Entry, GroupMove, Promotion};
+use super::entries::{Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable};
+use crate::job::Job;
+use crate::mirror::proofs::Retirement;
 use crate::mirror::{Endings, SourceTopic, is_same_topic};
+use crate::record::Position;
 
 #[derive(Default)]
 pub(crate) struct Decisions {
@@ -50,6 +53,50 @@ impl Decisions {
         is_same_mirror.then_some(promotion)
     }
 
+    pub fn retirement(&self, topic: &SourceTopic) -> Retirement {
+        match (self.promotion(topic), self.entries.get(&Retirable::key(&topic.route.source))) {
+            (Some(_), Some(Entry::Retirable(retirable))) if retirable.holds => Retirement::Recorded,
+            (Some(promotion), None) if promotion.output.is_none() => Retirement::Predates,
+            _ => Retirement::NotRecorded,
+        }
+    }
+
+    /// An audit lapses with the source, the mirror and the output that it was about.
+    pub fn audit(&self, topic: &SourceTopic, job: &Job) -> Option<&Audit> {
+        self.any_audit(topic).filter(|audit| {
+            is_same_topic(audit.source_id.as_deref(), topic.source.id())
+                && audit.mirror == *topic.route.mirror
+                && topic.is_mirror(audit.mirror_id.as_deref())
+                && (!topic.source.is_present() || audit.output == job.output_hash(&topic.route))
+        })
+    }
+
+    /// Whether retention may have removed an open letter from a dead-letter topic with these starts.
+    pub fn may_have_lost_letters(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
+        let ends = self.dead_letter_ends(topic);
+        starts
+            .iter()
+            .enumerate()
+            .any(|(number, start)| *start > ends.get(number).copied().unwrap_or_default())
+    }
+
+    /// How far audits have seen all letters ended, in each partition of today's dead-letter topic.
+    pub fn dead_letter_ends(&self, topic: &SourceTopic) -> &[Position] {
+        let id = topic.dead_letters.as_ref().and_then(|found| found.info.id.as_ref());
+        let audit = self
+            .any_audit(topic)
+            .filter(|audit| is_same_topic(audit.dead_letters_id.as_deref(), id));
+        audit.map_or(&[], |audit| &audit.dead_letter_ends)
+    }
+
+    /// The last one through today's output.
+    pub fn replay(&self, topic: &SourceTopic, job: &Job) -> Option<&Replay> {
+        match self.entries.get(&format!("replay/{}", topic.route.source))? {
+            Entry::Replay(replay) if replay.output == job.output_hash(&topic.route) => Some(replay),
+            _ => None,
+        }
+    }
+
     pub fn promoted_topics(&self) -> impl Iterator<Item = &str> {
         self.under("promotion/".into()).map(Entry::topic)
     }
@@ -61,31 +108,27 @@ impl Decisions {
         })
     }
 
-    /// Those that are about this source, and not about an earlier one of its name.
-    pub fn ending_entries<'s>(
-        &'s self,
-        topic: &'s SourceTopic,
-    ) -> impl Iterator<Item = &'s Ending> {
+    /// Those about an earlier source of its name too.
+    pub fn ending_entries(&self, topic: &SourceTopic) -> impl Iterator<Item = &Ending> {
         self.under(format!("ending/{}/", topic.route.source)).filter_map(|entry| match entry {
-            Entry::Ending(ending)
-                if is_same_topic(ending.source_id.as_deref(), topic.source.id()) =>
-            {
-                Some(ending)
-            }
+            Entry::Ending(ending) => Some(ending),
             _ => None,
         })
     }
 
-    /// By source partition. `topology_hash` is that of today's topology.
-    pub fn endings(&self, topic: &SourceTopic, topology_hash: &str) -> BTreeMap<i32, Endings> {
+    /// By source partition.
+    pub fn endings(&self, topic: &SourceTopic, job: &Job) -> BTreeMap<i32, Endings> {
         let mut by_partition = BTreeMap::<i32, Endings>::new();
         for ending in self.ending_entries(topic) {
-            let endings = by_partition.entry(ending.partition).or_default();
+            let mut endings = by_partition.entry(ending.partition).or_default();
+            if !is_same_topic(ending.source_id.as_deref(), topic.source.id()) {
+                endings = endings.earlier.get_or_insert_default();
+            }
             let ended = match &ending.end {
                 EndingKind::Delivered { mirror_id } if topic.is_mirror(mirror_id.as_deref()) => {
                     &mut endings.delivered
                 }
-                EndingKind::Filtered { topology } if topology == topology_hash => {
+                EndingKind::Filtered { topology } if *topology == job.topology_hash => {
                     &mut endings.filtered
                 }
                 EndingKind::Dismissed { .. } => &mut endings.dismissed,
@@ -102,7 +145,19 @@ impl Decisions {
                 by_partition.entry(number).or_default().audited_to = *end;
             }
         }
+        if let Some(audit) = self.audit(topic, job).filter(|audit| audit.open_dead_letters == 0) {
+            for (number, end) in (0..).zip(&audit.source_ends) {
+                by_partition.entry(number).or_default().audited_to = *end;
+            }
+        }
         by_partition
+    }
+
+    fn any_audit(&self, topic: &SourceTopic) -> Option<&Audit> {
+        match self.entries.get(&format!("audit/{}", topic.route.source))? {
+            Entry::Audit(audit) => Some(audit),
+            _ => None,
+        }
     }
 
     fn under(&self, prefix: String) -> impl Iterator<Item = &Entry> {

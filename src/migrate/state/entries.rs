@@ -1,9 +1,12 @@
 //! The records of the state topic.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::clock::now_ms;
-use crate::mirror::{Described, LetterRun, SourceTopic, is_same_topic};
+use crate::mirror::{Boundary, Described, LetterRun, SourceTopic, is_same_topic};
 use crate::record::Position;
 
 /// It rises only for a change that an older reader would misread. New fields and kinds need none.
@@ -20,6 +23,9 @@ pub(crate) enum Entry {
     Promotion(Promotion),
     Move(GroupMove),
     Ending(Ending),
+    Audit(Audit),
+    Replay(Replay),
+    Retirable(Retirable),
     Lock,
     /// From a later release.
     #[serde(other)]
@@ -39,6 +45,50 @@ pub(crate) struct Promotion {
     pub mirror_ends: Vec<Position>,
     /// How many records producers had written straight to the mirror by then.
     pub native: u64,
+    /// The hash of the stream's output. Releases that recorded no [`Retirable`] left it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+}
+
+/// The last audit of a whole topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Audit {
+    pub topic: String,
+    pub at_ms: i64,
+    pub source_id: Option<String>,
+    pub mirror: String,
+    pub mirror_id: Option<String>,
+    /// The hash of the stream's output.
+    pub output: String,
+    /// How far it went in each partition.
+    pub source_ends: Vec<Position>,
+    /// How many there were of each kind that fails an audit.
+    pub findings: BTreeMap<String, u64>,
+    pub open_dead_letters: u64,
+    /// How many entries about ended dead letters it knew of.
+    pub endings: usize,
+    pub dead_letters_id: Option<String>,
+    /// For each partition of that topic. This audit or an earlier one saw all letters before it ended.
+    pub dead_letter_ends: Vec<Position>,
+}
+
+/// The last replay of all of a topic's dead letters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Replay {
+    pub topic: String,
+    pub at_ms: i64,
+    /// The hash of the stream's output.
+    pub output: String,
+    pub still_open: u64,
+}
+
+/// All proofs of a promoted topic have held, so its source may go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retirable {
+    pub topic: String,
+    pub at_ms: i64,
+    /// False once a proof has been seen to fail.
+    pub holds: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +163,9 @@ impl Entry {
             Self::Promotion(promotion) => Promotion::key(&promotion.topic),
             Self::Move(moved) => format!("move/{}/{}", moved.topic, moved.group),
             Self::Ending(ending) => format!("ending/{}/{}", ending.topic, uuid::Uuid::new_v4()),
+            Self::Audit(audit) => format!("audit/{}", audit.topic),
+            Self::Replay(replay) => format!("replay/{}", replay.topic),
+            Self::Retirable(retirable) => Retirable::key(&retirable.topic),
             Self::Lock | Self::Unknown => format!("lock/{}", uuid::Uuid::new_v4()),
         }
     }
@@ -121,7 +174,10 @@ impl Entry {
         match self {
             Self::Promotion(Promotion { topic, .. })
             | Self::Move(GroupMove { topic, .. })
-            | Self::Ending(Ending { topic, .. }) => topic,
+            | Self::Ending(Ending { topic, .. })
+            | Self::Audit(Audit { topic, .. })
+            | Self::Replay(Replay { topic, .. })
+            | Self::Retirable(Retirable { topic, .. }) => topic,
             Self::Lock | Self::Unknown => "",
         }
     }
@@ -159,9 +215,39 @@ impl Ending {
     }
 }
 
+impl Retirable {
+    pub fn key(topic: &str) -> String {
+        format!("retirable/{topic}")
+    }
+}
+
+impl Audit {
+    /// How many offsets the source has past it. A log that was cut back counts whole.
+    pub fn unaudited(&self, source: &[Range<Position>]) -> u64 {
+        let mut unaudited = 0;
+        for (number, log) in source.iter().enumerate() {
+            let audited_to = self.source_ends.get(number).filter(|at| **at <= log.end);
+            unaudited +=
+                audited_to.copied().unwrap_or_default().max(log.start).distance_to(log.end);
+        }
+        unaudited
+    }
+}
+
 impl Promotion {
     pub fn key(topic: &str) -> String {
         format!("promotion/{topic}")
+    }
+
+    /// A partition that was added since has nothing before it.
+    pub fn boundary(&self, partition: i32) -> Boundary {
+        let of = |ends: &[Position]| {
+            usize::try_from(partition)
+                .ok()
+                .and_then(|number| ends.get(number).copied())
+                .unwrap_or_default()
+        };
+        Boundary { source: of(&self.source_ends), mirror: of(&self.mirror_ends) }
     }
 
     /// How many offsets the source has gained since, if these are its ends now. A log that was cut back

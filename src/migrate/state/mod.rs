@@ -1,7 +1,7 @@
 //! What operators have decided about a topology's topics, kept in one compacted topic on the target.
 //!
-//! Every entry only ever closes something: a dead letter, a group's old offsets, a source. So a command that
-//! cannot read the topic errs on the safe side. `docs/formats.md` has the bytes.
+//! Without an entry, a dead letter is open, a group has not moved, and a topic is neither audited nor
+//! promoted. So a command that cannot read the topic errs on the safe side. `docs/formats.md` has the bytes.
 
 mod decisions;
 mod entries;
@@ -9,6 +9,8 @@ mod lock;
 mod topic;
 
 pub(super) use self::decisions::Decisions;
-pub(crate) use self::entries::{Ending, EndingKind, Entry, GroupMove, Promotion, Side, stored_id};
+pub(crate) use self::entries::{
+    Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, Side, stored_id,
+};
 pub(super) use self::lock::Lock;
 pub(super) use self::topic::StateTopic;

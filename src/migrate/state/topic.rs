@@ -120,6 +120,23 @@ impl StateTopic {
         self.writer().write(updates)
     }
 
+    /// Records what a command has seen, if the topic exists.
+    pub fn record(&self, entries: Vec<Entry>) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        match self.describe()? {
+            None => Ok(()),
+            Some(info) if info.may_write => self.write(entries),
+            Some(_) => bail!("the ACL Write on the topic `{}` is missing", self.name),
+        }
+    }
+
+    /// Lets an entry count that may not be in the topic.
+    pub fn suppose(&mut self, entry: Entry) {
+        self.decisions.set(entry.new_key(), Some(entry), 0);
+    }
+
     pub fn remove(&self, keys: Vec<String>) -> Result<()> {
         self.writer().write(keys.into_iter().map(|key| (key, None)))
     }

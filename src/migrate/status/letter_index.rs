@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use rangemap::RangeMap;
 
+use crate::job::Job;
 use crate::kafka::{Cluster, Scanner};
 use crate::migrate::state::Decisions;
-use crate::mirror::{Endings, SourceTopic, only};
+use crate::mirror::{Endings, SourceTopic, is_same_topic, only};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Reason};
@@ -26,18 +27,18 @@ struct Indexed {
     topic_id: Option<Arc<str>>,
     from: Position,
     to: Position,
-    /// For each source partition, the reason of each offset that has an open letter.
-    open: BTreeMap<Partition, RangeMap<i64, &'static str>>,
+    /// For each source partition and each topic id that its letters name, the reason of each offset
+    /// that has an open letter.
+    open: BTreeMap<(Partition, Option<String>), RangeMap<i64, &'static str>>,
 }
 
 impl LetterIndex {
-    /// `topology_hash` is that of the topology.
     pub fn refresh(
         &mut self,
         target: &Cluster,
         topics: &[&SourceTopic],
         decisions: &Decisions,
-        topology_hash: &str,
+        job: &Job,
     ) -> Result<(), KafkaError> {
         let mut earlier = std::mem::take(&mut self.partitions);
         let mut earlier_endings = std::mem::take(&mut self.endings);
@@ -47,7 +48,7 @@ impl LetterIndex {
             else {
                 continue;
             };
-            let endings = decisions.endings(topic, topology_hash);
+            let endings = decisions.endings(topic, job);
             let have_changed =
                 earlier_endings.remove(&topic.route.source).as_ref() != Some(&endings);
             self.endings.insert(Arc::clone(&topic.route.source), endings);
@@ -78,14 +79,20 @@ impl LetterIndex {
         let mut scanner = Scanner::new(target);
         scanner.open(&spans);
         while let Some(record) = scanner.read()? {
-            if let Some(letter) = DeadLetter::read(&record).filter(|letter| self.is_open(letter))
-                && by_name.get(letter.source.topic).is_some_and(|topic| topic.owns(&letter))
+            if let Some(letter) = DeadLetter::read(&record)
+                && by_name
+                    .get(letter.source.topic)
+                    .is_some_and(|topic| self.is_open(topic, &letter))
                 && let Some(indexed) =
                     fresh.get_mut(&Partition::new(&*record.topic, record.partition))
             {
                 let reason = Reason::named(letter.reason).map_or("other", Reason::as_str);
                 let source = Partition::new(letter.source.topic, letter.source.partition);
-                indexed.open.entry(source).or_default().insert(only(letter.source.offset), reason);
+                indexed
+                    .open
+                    .entry((source, letter.owner().source_id.map(str::to_owned)))
+                    .or_default()
+                    .insert(only(letter.source.offset), reason);
             }
         }
         self.partitions = fresh;
@@ -94,11 +101,11 @@ impl LetterIndex {
 
     /// By reason. `None` if they cannot be read.
     pub fn count_open(&self, topic: &SourceTopic) -> Option<BTreeMap<&'static str, u64>> {
-        let mut open = BTreeMap::<i32, RangeMap<i64, &'static str>>::new();
+        let mut open = BTreeMap::<_, RangeMap<i64, &'static str>>::new();
         for partition in topic.dead_letters.as_ref()?.info.partitions(&topic.route.dead_letters) {
-            let of_topic = topic.partition(0)..topic.partition(i32::MAX);
+            let of_topic = (topic.partition(0), None)..(topic.partition(i32::MAX), None);
             for (source, reasons) in self.partitions.get(&partition)?.open.range(of_topic) {
-                open.entry(source.number).or_default().extend(reasons.clone());
+                open.entry(source).or_default().extend(reasons.clone());
             }
         }
         let mut counts = BTreeMap::new();
@@ -108,11 +115,18 @@ impl LetterIndex {
         Some(counts)
     }
 
-    /// False too for the letter of a source that is none of the topics.
-    fn is_open(&self, letter: &DeadLetter) -> bool {
+    /// Where each partition of the topic's dead letters starts. `None` if they cannot be read.
+    pub fn starts(&self, topic: &SourceTopic) -> Option<Vec<Position>> {
+        let partitions = topic.dead_letters.as_ref()?.info.partitions(&topic.route.dead_letters);
+        partitions.iter().map(|partition| Some(self.partitions.get(partition)?.from)).collect()
+    }
+
+    fn is_open(&self, topic: &SourceTopic, letter: &DeadLetter) -> bool {
         let Some(of_topic) = self.endings.get(letter.source.topic) else { return false };
-        let endings = of_topic.get(&letter.source.partition);
-        !endings
-            .is_some_and(|ended| ended.has_ended(letter.source.offset, letter.source_timestamp()))
+        let is_earlier = !is_same_topic(letter.owner().source_id, topic.source.id());
+        let has_ended = |endings: &Endings| {
+            endings.has_ended(letter.source.offset, letter.source_timestamp(), is_earlier)
+        };
+        topic.owns(letter) && !of_topic.get(&letter.source.partition).is_some_and(has_ended)
     }
 }

@@ -1,63 +1,108 @@
 //! Finds out from Kafka alone where a migration stands, so that every replica gives one answer.
+//!
+//! The gates of `promote` and `verify --complete` are read here too.
 
+mod evidence;
 mod letter_index;
+mod mirror_starts;
 mod model;
 mod movement;
-mod stage;
+mod readers;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use self::evidence::Evidence;
 use self::letter_index::LetterIndex;
+use self::mirror_starts::MirrorStarts;
 pub(crate) use self::model::{GroupStatus, MigrationStatus, MigrationSummary, Stage, TopicStatus};
 use self::movement::{Movement, Snapshot};
-use self::stage::TopicEvidence;
 use super::absent_sources;
-use super::groups::{ConsumerGroup, GroupListing, GroupPlace};
-use super::state::{Decisions, Side, StateTopic};
+use super::blind_spots::blind_patterns;
+use super::groups::GroupListing;
+use super::migration::Migration;
+use super::state::{Audit, Decisions, Entry, Retirable, StateTopic};
 use super::topic_choice::TopicChoice;
 use crate::clock::now_ms;
+use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
+use crate::mirror::proofs::{
+    Assessment, Fleet, Gate, HiddenGroups, Invocation, MirrorStart, Remedy, Retirement,
+};
 use crate::mirror::{ClusterView, SourceTopic};
-use crate::protocol::{KafkaError, Lookup};
-use crate::record::{Partition, Position};
+use crate::protocol::KafkaError;
 
 /// A broker logs each refusal.
-const GROUP_ACL_LIFETIME: Duration = Duration::from_secs(60);
+const ACL_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Reads the status again and again, and each time only the dead letters and entries that are new.
 pub(crate) struct StatusReader {
     job: Arc<Job>,
     clusters: Clusters,
     choice: TopicChoice,
-    /// The topology file, as a word for a shell.
-    file: String,
+    invocation: Invocation,
     /// It takes a fetch from every source partition.
     reads_last_writes: bool,
+    /// Those that this command has just made. They count whether or not they could be recorded.
+    own_audits: Vec<Audit>,
     state_topic: StateTopic,
     letters: LetterIndex,
+    mirror_starts: MirrorStarts,
     baseline: Option<Snapshot>,
-    /// When it was last found out whether every group may be described, and the answer.
-    group_acl: Option<(Instant, bool)>,
+    sight: Option<Sight>,
+    /// Where the last `read` contradicts what is recorded about a source being retirable.
+    unrecorded: Vec<Entry>,
+}
+
+/// What the ACLs on the source cluster let us see.
+struct Sight {
+    asked_at: Instant,
+    lists_every_group: bool,
+    blind_patterns: Vec<String>,
+}
+
+/// Takes a new look at the chosen topics, and records which of their sources are retirable.
+pub(super) fn assess(migration: &Migration, own_audits: Vec<Audit>) -> Result<MigrationStatus> {
+    let (job, clusters) = (migration.job(), migration.clusters());
+    let reader = StatusReader::new(
+        job,
+        clusters,
+        migration.choice().clone(),
+        migration.invocation().clone(),
+    );
+    let mut reader = StatusReader { own_audits, ..reader };
+    let status =
+        reader.read(MetadataRefresher::new(job, clusters, Access::Read).look().as_ref())?;
+    if let Err(error) = reader.record_retirable() {
+        tracing::warn!("{error:#}");
+    }
+    Ok(status)
 }
 
 impl StatusReader {
-    pub fn new(job: &Arc<Job>, clusters: &Clusters, choice: TopicChoice, file: &Path) -> Self {
+    pub fn new(
+        job: &Arc<Job>,
+        clusters: &Clusters,
+        choice: TopicChoice,
+        invocation: Invocation,
+    ) -> Self {
         Self {
             job: Arc::clone(job),
             clusters: clusters.clone(),
             choice,
-            file: shell_word(file),
+            invocation,
             reads_last_writes: false,
+            own_audits: Vec::new(),
             state_topic: StateTopic::new(job, &clusters.target),
             letters: LetterIndex::default(),
+            mirror_starts: MirrorStarts::default(),
             baseline: None,
-            group_acl: None,
+            sight: None,
+            unrecorded: Vec::new(),
         }
     }
 
@@ -68,6 +113,12 @@ impl StatusReader {
     /// As of the last `read`.
     pub(super) fn decisions(&self) -> &Decisions {
         self.state_topic.decisions()
+    }
+
+    /// Once a source has gone, only this record tells whether it was retirable.
+    pub fn record_retirable(&mut self) -> Result<()> {
+        let recorded = self.state_topic.record(std::mem::take(&mut self.unrecorded));
+        recorded.context("cannot record which sources are retirable, and that cannot be found out once they are deleted")
     }
 
     /// `looked` is a look at the clusters. It fails only if the target does not answer.
@@ -81,13 +132,8 @@ impl StatusReader {
             }
             Err(error) => return Err(error.clone().into()),
         };
-        self.state_topic.refresh()?;
+        self.refresh_knowledge(view.is_some())?;
         let (job, clusters, decisions) = (&*self.job, &self.clusters, self.state_topic.decisions());
-        notes.extend(
-            decisions
-                .refusal()
-                .map(|why| format!("Promotions, moves and dismissals cannot be seen: {why}")),
-        );
         let absent = absent_sources::find(job, clusters, view, decisions, &self.choice)?;
         let mut topics: Vec<_> = view.iter().flat_map(|view| view.topics.values()).collect();
         topics.retain(|topic| self.choice.holds(&topic.route.source));
@@ -98,54 +144,60 @@ impl StatusReader {
         } else {
             GroupListing::list_on_target(clusters)
         };
-        let groups = known(groups, "The consumer groups cannot be listed", &mut notes);
-        let is_running = groups.as_ref().and_then(|groups| groups.is_topology_running(job));
-        let mut sees_all_groups =
-            view.is_some() && groups.as_ref().is_some_and(|groups| !groups.has_hidden(job));
-        if sees_all_groups && self.group_acl.is_none_or(|(at, _)| at.elapsed() > GROUP_ACL_LIFETIME)
-        {
-            self.group_acl = Some((Instant::now(), clusters.source.may_describe_every_group()?));
-        }
-        sees_all_groups &= self.group_acl.is_some_and(|(_, may_describe)| may_describe);
-        if view.is_some() && groups.is_some() && !sees_all_groups {
-            notes.push("Whether all readers have moved is not known without the ACL Describe on every group (`*`).".into());
-        }
+        let fleet = self.fleet(view, groups.as_ref())?;
+        notes.extend(fleet.notes());
         let mut consumers = groups
+            .ok()
             .map(|groups| groups.consumer_groups(job, topics.iter().copied(), decisions, |_| None));
         for consumers in consumers.iter_mut() {
             consumers.retain(|consumer| !job.settings.groups.excludes(&consumer.name));
         }
-        let watch = |_| Movement::watch(job, clusters, &topics, is_running != Some(false));
+        let watch = |_| Movement::watch(job, clusters, &topics, fleet.is_running != Some(false));
         let movement = view.map(watch).transpose()?;
-        let indexed =
-            self.letters.refresh(&clusters.target, &topics, decisions, &job.topology_hash);
+        let indexed = self.letters.refresh(&clusters.target, &topics, decisions, job);
         known(indexed, "The dead letters cannot be read", &mut notes);
-        let last_writes = movement
-            .as_ref()
-            .filter(|_| self.reads_last_writes)
-            .map(|movement| movement.last_writes(clusters));
-        let last_writes =
-            last_writes.and_then(|read| known(read, "The last writes cannot be read", &mut notes));
+        let (mut mirror_starts, mut last_writes) = (Ok(HashMap::new()), None);
+        if let Some(movement) = &movement {
+            mirror_starts = self.mirror_starts.look(job, clusters, &topics, movement);
+            if self.reads_last_writes {
+                last_writes = known(
+                    movement.last_writes(clusters),
+                    "The last writes cannot be read",
+                    &mut notes,
+                );
+            }
+        }
 
-        let counts = consumers.as_deref().filter(|_| sees_all_groups).map(count_by_topic);
-        let mut statuses = Vec::new();
+        let evidence = Evidence {
+            job,
+            invocation: &self.invocation,
+            fleet: &fleet,
+            decisions,
+            letters: &self.letters,
+            movement: movement.as_ref(),
+            baseline: self.baseline.as_ref(),
+            does_a_backlog_move: movement.as_ref().is_some_and(|movement| {
+                movement.does_a_backlog_move(self.baseline.as_ref().unwrap_or(&movement.first))
+            }),
+        };
+        let mut readers =
+            readers::by_topic(consumers.as_deref().unwrap_or_default(), movement.as_ref());
+        let (mut statuses, mut unrecorded) = (Vec::new(), Vec::new());
         for topic in &topics {
             let name = &*topic.route.source;
-            let evidence = TopicEvidence {
-                file: &self.file,
-                topic,
-                movement: movement.as_ref(),
-                baseline: self.baseline.as_ref(),
-                is_running,
-                promotion: decisions.promotion(topic),
-                groups: counts.as_ref().map(|counts| counts.get(name).copied().unwrap_or_default()),
-                open_dead_letters: self.letters.count_open(topic),
+            let mirror_start = match &mut mirror_starts {
+                Ok(starts) => starts.remove(name).unwrap_or_default(),
+                Err(error) => MirrorStart::Unreadable(format!("{error:#}")),
             };
-            let last_source_write_ms =
+            let mut status =
+                evidence.judge(topic, readers.remove(name).unwrap_or_default(), mirror_start);
+            status.last_source_write_ms =
                 last_writes.as_ref().and_then(|writes| writes.get(name).copied());
-            statuses.push(TopicStatus { last_source_write_ms, ..evidence.judge() });
+            unrecorded.extend(change_of_retirement(topic, &status, decisions));
+            statuses.push(status);
         }
         statuses.extend(self.unseen_topics(view, &topics, &absent.hidden));
+        offer_reports(&mut statuses, &self.invocation);
         statuses.sort_by_cached_key(|status| {
             let size = Reverse((status.lag, status.open_dead_letters));
             (status.trouble.is_none(), status.stage, size, Arc::clone(&status.topic))
@@ -153,18 +205,62 @@ impl StatusReader {
 
         let source_ends = movement.as_ref().map(|movement| &movement.last.ends);
         let groups = consumers
-            .map(|consumers| self.group_statuses(consumers, &topics, source_ends))
+            .map(|consumers| {
+                readers::group_statuses(&clusters.target, consumers, &topics, source_ends)
+            })
             .transpose()?;
-        self.baseline = movement.map(|movement| movement.last);
+        (self.baseline, self.unrecorded) = (movement.map(|movement| movement.last), unrecorded);
         notes.iter_mut().for_each(|note| *note = crate::secret::scrub(note));
-        let summary = MigrationSummary::of(&statuses, is_running);
         Ok(MigrationStatus {
             at_ms: now_ms(),
-            summary,
+            summary: MigrationSummary::of(&statuses, fleet.is_running),
             notes,
             topics: statuses,
             groups,
-            has_all_groups: sees_all_groups,
+            has_all_groups: fleet.hidden_groups.is_none(),
+        })
+    }
+
+    fn refresh_knowledge(&mut self, has_source: bool) -> Result<(), KafkaError> {
+        self.state_topic.refresh()?;
+        for audit in &self.own_audits {
+            self.state_topic.suppose(Entry::Audit(audit.clone()));
+        }
+        if has_source
+            && self.sight.as_ref().is_none_or(|sight| sight.asked_at.elapsed() > ACL_LIFETIME)
+        {
+            self.sight = Some(Sight {
+                asked_at: Instant::now(),
+                lists_every_group: self.clusters.source.lists_every_group()?,
+                blind_patterns: blind_patterns(&self.job, &self.clusters.source)?,
+            });
+        }
+        Ok(())
+    }
+
+    fn fleet(
+        &self,
+        view: Option<&ClusterView>,
+        groups: Result<&GroupListing, &KafkaError>,
+    ) -> Result<Fleet> {
+        let sight = view.and(self.sight.as_ref());
+        let mut left_out = view.map(|view| view.left_out.clone()).unwrap_or_default();
+        left_out.retain(|name| self.choice.holds(name));
+        Ok(Fleet {
+            left_out,
+            blind_patterns: sight
+                .filter(|_| !self.choice.is_by_name())
+                .map(|sight| sight.blind_patterns.clone())
+                .unwrap_or_default(),
+            target_brokers: self.clusters.target.broker_count()?,
+            is_running: groups.ok().and_then(|groups| groups.is_topology_running(&self.job)),
+            hidden_groups: match (groups, sight) {
+                (Ok(groups), Some(sight)) => groups.hidden(&self.job, sight.lists_every_group),
+                (Ok(_), None) => Some(HiddenGroups::SourceIsOff),
+                (Err(error), _) => Some(HiddenGroups::Unanswered(error.to_string())),
+            },
+            hidden_decisions: self.decisions().refusal().map(str::to_owned),
+            assumptions: self.job.settings.assumptions.clone(),
         })
     }
 
@@ -182,87 +278,62 @@ impl StatusReader {
         for topic in seen {
             names.remove(&*topic.route.source);
         }
-        let unseen = |name: &str| TopicStatus {
-            topic: name.into(),
-            trouble: Some(match view.map(|view| view.unavailable.get(name)) {
+        names.retain(|name| self.choice.holds(name));
+        let mut statuses = Vec::new();
+        for name in names {
+            let why = match view.map(|view| view.unavailable.get(name)) {
                 None => "the source cluster does not answer".into(),
                 Some(None) => format!(
                     "`{name}` does not exist, may not be described, or is left out by its pattern"
                 ),
-                Some(Some(why)) => crate::secret::scrub(&why.to_string()),
-            }),
-            next: format!("metamirror check {}", self.file),
-            ..TopicStatus::default()
-        };
-        names.into_iter().filter(|name| self.choice.holds(name)).map(unseen).collect()
-    }
-
-    /// Those that are on both sides come first, and those that have moved last.
-    fn group_statuses(
-        &self,
-        consumers: Vec<ConsumerGroup>,
-        topics: &[&SourceTopic],
-        source_ends: Option<&HashMap<Partition, Position>>,
-    ) -> Result<Vec<GroupStatus>, KafkaError> {
-        let topics: HashMap<_, _> =
-            topics.iter().map(|topic| (&topic.route.source, topic)).collect();
-        let mut read_mirrors = BTreeSet::new();
-        for (name, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {
-            if let Some(mirror) =
-                topics[name].mirror.as_ref().filter(|_| on_topic.is_on(Side::Mirror))
-            {
-                read_mirrors.extend(mirror.partitions_with_leaders(&topics[name].route.mirror));
-            }
+                Some(Some(why)) => why.to_string(),
+            };
+            statuses.push(TopicStatus::new(
+                name.into(),
+                Assessment::of_unseen(&why),
+                &self.invocation,
+            ));
         }
-        let read_mirrors: Vec<_> = read_mirrors.into_iter().collect();
-        let mirror_ends = self.clusters.target.positions(&read_mirrors, Lookup::HighWatermark)?;
-
-        let lag_of = |consumer: &ConsumerGroup| {
-            let mut lag = None;
-            for (name, on_topic) in &consumer.topics {
-                let (offsets, topic, ends) = match on_topic.place() {
-                    GroupPlace::Mirror => {
-                        (&on_topic.mirror, &topics[name].route.mirror, &mirror_ends)
-                    }
-                    GroupPlace::Source | GroupPlace::Both => (&on_topic.source, name, source_ends?),
-                };
-                for (number, position) in &offsets.positions {
-                    let end = ends.get(&Partition::new(Arc::clone(topic), *number))?;
-                    *lag.get_or_insert(0) += position.distance_to(*end);
-                }
-            }
-            lag
-        };
-        let mut statuses = Vec::new();
-        for consumer in consumers {
-            statuses.push(GroupStatus {
-                place: consumer.place(),
-                members: consumer.members,
-                lag: lag_of(&consumer),
-                synced: consumer.topics.values().any(|on_topic| !on_topic.synced.is_empty()),
-                group: consumer.name,
-                to_group: consumer.mirror_name,
-            });
-        }
-        statuses.sort_by_key(|status| (status.place, Reverse(status.lag)));
-        Ok(statuses)
+        statuses
     }
 }
 
-/// The topology file, as it stands in a command to paste.
-pub(crate) fn shell_word(file: &Path) -> String {
-    shlex::try_quote(&file.to_string_lossy()).map_or("TOPOLOGY".into(), |word| word.into_owned())
+/// Only a look at the source's ends may change the record. What is merely unknown leaves it alone.
+fn change_of_retirement(
+    topic: &SourceTopic,
+    status: &TopicStatus,
+    decisions: &Decisions,
+) -> Option<Entry> {
+    if !topic.source.is_present() || status.late_records.is_none() {
+        return None;
+    }
+    let holds = match decisions.retirement(topic) {
+        Retirement::NotRecorded | Retirement::Predates
+            if status.assessment.passes(Gate::Deletable) =>
+        {
+            true
+        }
+        Retirement::Recorded if status.assessment.fails(Gate::Deletable) => false,
+        // Such a promotion has no audit on record, and that alone says nothing against it.
+        Retirement::Predates
+            if status.assessment.fails(Gate::ReadersMoved) || status.trouble.is_some() =>
+        {
+            false
+        }
+        _ => return None,
+    };
+    Some(Entry::Retirable(Retirable { topic: status.topic.to_string(), at_ms: now_ms(), holds }))
 }
 
-/// For each topic, how many groups read it and how many of those have moved.
-fn count_by_topic(consumers: &[ConsumerGroup]) -> HashMap<&str, (usize, usize)> {
-    let mut counts = HashMap::<&str, (usize, usize)>::new();
-    for (topic, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {
-        let (all, moved) = counts.entry(topic).or_default();
-        *all += 1;
-        *moved += usize::from(on_topic.place() == GroupPlace::Mirror);
+/// One report serves all topics if all are ready. Otherwise each gets a file of its own.
+fn offer_reports(statuses: &mut [TopicStatus], invocation: &Invocation) {
+    let is_ready =
+        |status: &TopicStatus| status.stage == Some(Stage::Retirable) && !status.is_retired;
+    let are_all_ready = statuses.iter().all(is_ready);
+    for status in statuses.iter_mut().filter(|status| is_ready(status)) {
+        status.next =
+            Remedy::Report((!are_all_ready).then(|| Arc::clone(&status.topic))).line(invocation);
     }
-    counts
 }
 
 fn known<T>(result: Result<T, KafkaError>, what: &str, notes: &mut Vec<String>) -> Option<T> {

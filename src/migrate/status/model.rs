@@ -2,13 +2,14 @@
 //!
 //! What is not known is `None`, never 0.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
 use strum::VariantArray;
 
 use crate::migrate::groups::GroupPlace;
+use crate::mirror::proofs::{Assessment, Gate, Invocation, ProofName, ProofText, Remedy};
 
 #[derive(
     Clone,
@@ -33,6 +34,18 @@ pub(crate) enum Stage {
     ReadersMoved,
     Promoted,
     Retirable,
+}
+
+impl Stage {
+    /// `None` for one that is a fact, and needs no proof.
+    pub fn gate(self) -> Option<Gate> {
+        match self {
+            Self::NotStarted | Self::Copying | Self::Promoted => None,
+            Self::CaughtUp => Some(Gate::CaughtUp),
+            Self::ReadersMoved => Some(Gate::ReadersMoved),
+            Self::Retirable => Some(Gate::Retirable),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -62,7 +75,7 @@ pub(crate) struct MigrationSummary {
     pub open_dead_letters: Option<u64>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub(crate) struct TopicStatus {
     pub topic: Arc<str>,
     pub mirror: Option<Arc<str>>,
@@ -82,8 +95,16 @@ pub(crate) struct TopicStatus {
     /// Offsets that a promoted source has gained since.
     pub late_records: Option<u64>,
     pub trouble: Option<String>,
-    /// A command, or `wait`.
+    /// What a person must decide about, if that is the next step.
+    pub to_decide: Option<String>,
+    /// A command, a shell's comment that says what a person must decide, `wait` or `done`.
     pub next: String,
+    pub proofs: BTreeMap<ProofName, ProofText>,
+    #[serde(skip)]
+    pub assessment: Assessment,
+    /// Its source has gone after it was retirable.
+    #[serde(skip)]
+    pub is_retired: bool,
 }
 
 #[derive(Serialize)]
@@ -96,6 +117,45 @@ pub(crate) struct GroupStatus {
     pub lag: Option<u64>,
     /// Whether `groups.sync` keeps offsets for it on the mirrors.
     pub synced: bool,
+}
+
+impl MigrationStatus {
+    pub fn into_assessments(self) -> HashMap<Arc<str>, Assessment> {
+        self.topics.into_iter().map(|status| (status.topic, status.assessment)).collect()
+    }
+}
+
+impl TopicStatus {
+    /// With no stage and no figures.
+    pub(super) fn new(topic: Arc<str>, assessment: Assessment, invocation: &Invocation) -> Self {
+        let next = assessment.next_step(Gate::Retirable).cloned();
+        let to_decide =
+            next.as_ref().filter(|obstacle| matches!(obstacle.remedy, Remedy::Decide(_)));
+        let to_decide = to_decide.map(|obstacle| crate::secret::scrub(&obstacle.why));
+        let trouble =
+            assessment.troubles().next().map(|(_, trouble)| crate::secret::scrub(&trouble.why));
+        Self {
+            topic,
+            to_decide,
+            mirror: None,
+            stage: None,
+            holding: BTreeSet::new(),
+            copied: None,
+            lag: None,
+            eta_seconds: None,
+            last_source_write_ms: None,
+            groups: None,
+            groups_moved: None,
+            open_dead_letters: None,
+            open_dead_letters_by_reason: BTreeMap::new(),
+            late_records: None,
+            trouble,
+            next: next.map_or(Remedy::Done, |obstacle| obstacle.remedy).line(invocation),
+            proofs: assessment.to_text(invocation),
+            is_retired: false,
+            assessment,
+        }
+    }
 }
 
 impl MigrationSummary {

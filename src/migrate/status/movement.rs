@@ -1,6 +1,7 @@
 //! How far the topology has got in each source partition, and how fast it goes.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::job::{Clusters, Job};
@@ -83,6 +84,32 @@ impl Movement {
         Ok(Self { starts, first, last, breaks })
     }
 
+    /// What each partition of a source holds; `None` unless all are known.
+    pub fn logs_of(&self, topic: &SourceTopic) -> Option<Vec<Range<Position>>> {
+        topic
+            .partitions()
+            .iter()
+            .map(|at| Some(*self.starts.get(at)?..*self.last.ends.get(at)?))
+            .collect()
+    }
+
+    /// `None` unless it is known for all of them.
+    pub fn lag(&self, at: &Snapshot, partitions: &[Partition]) -> Option<u64> {
+        let lag = |partition: &Partition| {
+            let reached = at.position(partition).max(*self.starts.get(partition)?);
+            Some(reached.distance_to(*at.ends.get(partition)?))
+        };
+        partitions.iter().map(lag).sum()
+    }
+
+    /// Whether a partition has got on since `earlier`, and is still short of where it ended then.
+    pub fn does_a_backlog_move(&self, earlier: &Snapshot) -> bool {
+        earlier.ends.iter().any(|(partition, end)| {
+            let position = self.last.position(partition);
+            earlier.position(partition) < position && position < *end
+        })
+    }
+
     /// The newest timestamp among the last records of each topic's partitions.
     pub fn last_writes(&self, clusters: &Clusters) -> Result<HashMap<String, i64>, KafkaError> {
         let mut spans = Vec::new();
@@ -113,10 +140,5 @@ impl Movement {
 impl Snapshot {
     pub fn position(&self, partition: &Partition) -> Position {
         self.committed.get(partition).map(|checkpoint| checkpoint.position).unwrap_or_default()
-    }
-
-    /// In the order of the partitions; `None` unless all are known.
-    pub fn ends_of(&self, topic: &SourceTopic) -> Option<Vec<Position>> {
-        topic.partitions().iter().map(|partition| self.ends.get(partition).copied()).collect()
     }
 }

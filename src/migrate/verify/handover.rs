@@ -1,11 +1,15 @@
 //! An audit's report with all that its reader needs who was not there.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
+use super::Verification;
 use crate::migrate::migration::Migration;
 use crate::migrate::state::{Ending, EndingKind, Promotion};
-use crate::mirror::AuditReport;
+use crate::mirror::proofs::ProofName;
+use crate::pattern::NamePattern;
 
 #[derive(Serialize)]
 pub(crate) struct Handover<'a> {
@@ -18,16 +22,24 @@ pub(crate) struct Handover<'a> {
     guarantee: &'static str,
     source_cluster_id: Option<String>,
     target_cluster_id: Option<String>,
-    /// Whether `ok` also says that nothing is pending and no dead letter is open.
+    /// Whether `ok` also says that the proofs of `verify --complete` hold.
     complete: bool,
     promotions: Vec<&'a Promotion>,
     dismissals: Vec<&'a Ending>,
+    /// What the topology leaves out or takes on trust.
+    accept_gaps: &'a [String],
+    start_at: String,
+    topics_config: &'a BTreeMap<String, String>,
+    topics_replication: Option<i32>,
+    assume: &'a BTreeMap<ProofName, String>,
+    groups_exclude: Vec<&'a str>,
+    caveat: &'static str,
     #[serde(flatten)]
-    report: &'a AuditReport,
+    report: &'a Verification,
 }
 
 impl<'a> Handover<'a> {
-    pub fn new(migration: &'a Migration, report: &'a AuditReport, complete: bool) -> Result<Self> {
+    pub fn new(migration: &'a Migration, report: &'a Verification, complete: bool) -> Result<Self> {
         let (job, clusters, decisions) =
             (migration.job(), migration.clusters(), migration.decisions());
         let endings = migration.topics().iter().flat_map(|topic| decisions.ending_entries(topic));
@@ -50,6 +62,13 @@ impl<'a> Handover<'a> {
             dismissals: endings
                 .filter(|ending| matches!(ending.end, EndingKind::Dismissed { .. }))
                 .collect(),
+            accept_gaps: job.accept_gaps(),
+            start_at: job.settings.tuning.start_at.to_string(),
+            topics_config: &job.settings.topics.config,
+            topics_replication: job.settings.topics.replication,
+            assume: &job.settings.assumptions,
+            groups_exclude: job.settings.groups.exclude.iter().map(NamePattern::text).collect(),
+            caveat: "Readers that commit no offsets and join no group cannot be seen.",
             report,
         })
     }

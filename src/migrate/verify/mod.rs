@@ -1,22 +1,28 @@
 //! Audits every partition of a migration, up to the topology's committed positions.
 
 mod handover;
+mod summary;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
 
 use anyhow::Result;
+use serde::Serialize;
 
 pub(crate) use self::handover::Handover;
-use super::OnProgress;
+use self::summary::{DeadLetterLogs, summarize};
 use super::letter_scan::load_letters;
 use super::migration::Migration;
+use super::state::{Audit, Entry};
+use super::{OnProgress, status};
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
+use crate::mirror::proofs::{Gate, ProofName, ProofText};
 use crate::mirror::{
-    AuditOptions, AuditReport, AuditedPartition, Endings, Letters, Log, Logs, RecentIds, StartAt,
-    audit,
+    AuditOptions, AuditReport, AuditedPartition, Boundary, Endings, Letters, Log, Logs, RecentIds,
+    StartAt, audit,
 };
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
@@ -27,8 +33,6 @@ pub(crate) struct VerifyOptions {
     /// A window, in epoch milliseconds of the source records' timestamps.
     pub since: Option<i64>,
     pub until: Option<i64>,
-    /// Also fail unless everything has arrived.
-    pub complete: bool,
     /// How many records of each kind are named. All are counted.
     pub max_named: u64,
     /// Only without a window.
@@ -39,11 +43,70 @@ pub(crate) struct VerifyOptions {
 
 type ByPartition = HashMap<Partition, Position>;
 
+#[derive(Serialize)]
+pub(crate) struct Verification {
+    /// What the exit status says.
+    pub ok: bool,
+    /// No record is wrong, whatever is still pending.
+    pub sound: bool,
+    #[serde(flatten)]
+    pub report: AuditReport,
+    /// By source topic, where the mirrors were to be complete.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub proofs: BTreeMap<Arc<str>, BTreeMap<ProofName, ProofText>>,
+    #[serde(skip)]
+    pub incomplete: Vec<Shortcoming>,
+}
+
+/// Why a topic is not complete, and the next step.
+pub(crate) struct Shortcoming {
+    pub topic: Arc<str>,
+    pub why: String,
+    pub next: String,
+}
+
+/// With `must_be_complete`, it passes only on the proofs of that gate.
 pub(crate) fn run(
     migration: &Migration,
     options: VerifyOptions,
+    must_be_complete: bool,
     progress: OnProgress,
-) -> Result<AuditReport> {
+) -> Result<Verification> {
+    let (report, audits) = audit_topics(migration, options, progress)?;
+    let state_topic = migration.state_topic();
+    let prepared =
+        if must_be_complete { state_topic.prepare_to_write(migration.topics()) } else { Ok(()) };
+    let entries = audits.iter().cloned().map(Entry::Audit).collect();
+    if let Err(error) = prepared.and_then(|()| state_topic.record(entries)) {
+        tracing::warn!("the audit is not recorded, so `status` will not know of it: {error:#}");
+    }
+    let sound = report.totals.wrong(migration.job().guarantee()).is_empty();
+    let (mut proofs, mut incomplete) = (BTreeMap::new(), Vec::new());
+    if must_be_complete {
+        for status in status::assess(migration, audits)?.topics {
+            let assessment = &status.assessment;
+            if let Some((why, step)) =
+                assessment.why_not(Gate::Complete).zip(assessment.next_step(Gate::Complete))
+            {
+                incomplete.push(Shortcoming {
+                    topic: Arc::clone(&status.topic),
+                    why,
+                    next: step.remedy.line(migration.invocation()),
+                });
+            }
+            proofs.insert(status.topic, status.proofs);
+        }
+    }
+    Ok(Verification { ok: sound && incomplete.is_empty(), sound, report, proofs, incomplete })
+}
+
+/// Returns what to remember of each topic too, unless a window leaves records out.
+pub(super) fn audit_topics(
+    migration: &Migration,
+    options: VerifyOptions,
+    progress: OnProgress,
+) -> Result<(AuditReport, Vec<Audit>)> {
+    let before = DeadLetterLogs::fetch(migration)?;
     let (job, clusters) = (migration.job(), migration.clusters());
     let firsts = first_positions(migration)?;
     let windows = windows(migration, &firsts, options)?;
@@ -93,8 +156,10 @@ pub(crate) fn run(
                 )?,
                 letters: letters.remove(&partition).unwrap_or_else(no_letters),
                 are_dead_letters_cut: dead_letters.bounds().start > Position::default(),
-                is_promoted: options.as_promoted
-                    || migration.decisions().promotion(topic).is_some(),
+                promoted: match migration.decisions().promotion(topic) {
+                    Some(promotion) => Some(promotion.boundary(number)),
+                    None => options.as_promoted.then_some(Boundary::TO_COME),
+                },
                 processor: WaitingProcessor::new(&topic.route, &job.schemas),
                 logs: &mut logs,
                 source_lookup: &mut source_lookup,
@@ -106,8 +171,9 @@ pub(crate) fn run(
         }
     }
     count_pending(migration, &firsts, &mut report)?;
-    report.give_verdict(job.guarantee(), options.complete);
-    Ok(report)
+    let is_whole = options.since.is_none() && options.until.is_none();
+    let audits = if is_whole { summarize(migration, &before, &report)? } else { Vec::new() };
+    Ok((report, audits))
 }
 
 /// Where the topology starts each partition when it has no offset.

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
-use crate::kafka::{Checkpoints, Scanner};
-use crate::migrate::groups::{ConsumerGroup, GroupListing, GroupOnTopic};
+use crate::kafka::{Checkpoints, KafkaLog, Scanner};
+use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupListing, GroupOnTopic};
 use crate::migrate::state::{Side, StateTopic};
-use crate::mirror::{ClusterView, Origin};
+use crate::mirror::{ClusterView, Origin, is_of_earlier_source, names_source};
 use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span};
-use crate::record::{Partition, Position};
+use crate::record::{Partition, Position, Record};
 use crate::throttle::warn_throttled;
+use crate::topology::WaitingProcessor;
 
 /// What has been reached by then is committed, and the next round goes on from there.
 const SCAN_TIME: Duration = Duration::from_secs(20);
@@ -68,11 +69,7 @@ impl GroupSync {
         Ok(Self { job: Arc::clone(job), clusters, state_topic, exact: HashSet::new() })
     }
 
-    pub fn round(
-        &mut self,
-        view: &ClusterView,
-        owned: &[Partition],
-    ) -> Result<SyncReport, KafkaError> {
+    pub fn round(&mut self, view: &ClusterView, owned: &[Partition]) -> anyhow::Result<SyncReport> {
         self.state_topic.refresh()?;
         let groups = GroupListing::list(&self.job, &self.clusters)?;
         let mut consumers = groups.consumer_groups(
@@ -81,7 +78,10 @@ impl GroupSync {
             self.state_topic.decisions(),
             |_| None,
         );
-        consumers.retain(|consumer| self.job.settings.groups.syncs(&consumer.name));
+        consumers.retain(|consumer| {
+            matches!(consumer.kind, GroupKind::Joined | GroupKind::Memberless)
+                && self.job.settings.groups.syncs(&consumer.name)
+        });
 
         let mut states = BTreeMap::new();
         let mut cursors = BTreeMap::<Partition, Vec<Cursor>>::new();
@@ -129,7 +129,7 @@ impl GroupSync {
         view: &ClusterView,
         cursors: BTreeMap<Partition, Vec<Cursor>>,
         states: &mut BTreeMap<usize, SyncState>,
-    ) -> Result<BTreeMap<usize, Checkpoints>, KafkaError> {
+    ) -> anyhow::Result<BTreeMap<usize, Checkpoints>> {
         let mut by_mirror = HashMap::new();
         for (source, cursors) in cursors {
             let topic = &view.topics[&source.topic];
@@ -149,6 +149,7 @@ impl GroupSync {
         }
         let mirrors: Vec<_> = by_mirror.keys().cloned().collect();
         let mut scanner = Scanner::new(&self.clusters.target);
+        let mut source_log = KafkaLog::for_sources(&self.clusters.source);
         let (deadline, was_exact) = (Instant::now() + SCAN_TIME, std::mem::take(&mut self.exact));
         let mut commits = BTreeMap::<usize, Checkpoints>::new();
         for span in self.clusters.target.spans(&mirrors, Lookup::StableEnd)? {
@@ -168,7 +169,32 @@ impl GroupSync {
                 }
             }
             let unknown = cursors.iter_mut().filter(|cursor| !was_exact.contains(&key(cursor)));
-            let has_finished = advance(&mut scanner, &span, &source, unknown.collect(), deadline)?;
+            let topic = &view.topics[&source.topic];
+            let may_repeat_offsets =
+                self.job.accept_gaps().iter().any(|entry| names_source(entry, &source.topic));
+            let mut processor = WaitingProcessor::new(&topic.route, &self.job.schemas);
+            if may_repeat_offsets {
+                source_log.turn_to_source(topic, source.number)?;
+            }
+            // The record of a producer or of an earlier source is unread for every group.
+            let source_offset = |record: &Record| match Origin::of(record, &source) {
+                Some(origin)
+                    if may_repeat_offsets
+                        && !origin.is_mended()
+                        && is_of_earlier_source(
+                            topic,
+                            &mut source_log,
+                            &mut processor,
+                            record,
+                            origin.offset(),
+                        )? =>
+                {
+                    Ok(None)
+                }
+                origin => Ok(origin.map(Origin::offset)),
+            };
+            let has_finished =
+                advance(&mut scanner, &span, source_offset, unknown.collect(), deadline)?;
             for cursor in cursors {
                 if has_finished && cursor.mirror_position < span.to {
                     self.exact.insert(key(&cursor));
@@ -188,7 +214,7 @@ impl GroupSync {
         Ok(commits)
     }
 
-    /// LastStatus the mirrors took a while, so it first looks whether a consumer has committed meanwhile.
+    /// Reading the mirrors took a while, so it first looks whether a consumer has committed meanwhile.
     fn commit(
         &self,
         consumers: &[ConsumerGroup],
@@ -256,10 +282,10 @@ impl Cursor {
 fn advance(
     scanner: &mut Scanner,
     mirror: &Span,
-    source: &Partition,
+    mut source_offset: impl FnMut(&Record) -> anyhow::Result<Option<i64>>,
     mut ahead: Vec<&mut Cursor>,
     deadline: Instant,
-) -> Result<bool, KafkaError> {
+) -> anyhow::Result<bool> {
     ahead.sort_by_key(|cursor| std::cmp::Reverse(cursor.mirror_position));
     while let Some(first) = ahead.pop() {
         if Instant::now() > deadline {
@@ -282,8 +308,7 @@ fn advance(
                     moving.partition_point(|other| other.source_position > met.source_position);
                 moving.insert(place, met);
             }
-            // A record that a producer wrote straight to the mirror is unread for every group.
-            let origin = Origin::of(&record, source).map(Origin::offset);
+            let origin = source_offset(&record)?;
             let is_last_turn = Instant::now() > deadline;
             let stops = |cursor: &mut &mut Cursor| {
                 is_last_turn

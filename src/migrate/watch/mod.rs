@@ -19,6 +19,7 @@ pub(crate) use self::group_sync::{SyncReport, SyncState};
 use super::status::{MigrationStatus, StatusReader};
 use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
+use crate::mirror::proofs::ProofName;
 use crate::runtime::Status;
 use crate::throttle::warn_throttled;
 
@@ -70,7 +71,8 @@ impl Watch {
         file: &Path,
     ) -> anyhow::Result<()> {
         let clusters = job.connect()?;
-        let reader = StatusReader::new(job, &clusters, TopicChoice::default(), file);
+        let all = TopicChoice::default();
+        let reader = StatusReader::new(job, &clusters, all.clone(), all.invocation(file));
         let (watch, shared) = (Arc::clone(self), Arc::clone(status));
         thread::Builder::new()
             .name("status".into())
@@ -96,7 +98,19 @@ impl Watch {
             if let Ok(migration) = &read {
                 let work = migration.topics.len() + migration.groups.as_ref().map_or(0, Vec::len);
                 interval = interval.max(INTERVAL_PER_TOPIC_OR_GROUP * work as u32);
-                log_late_writes(migration);
+                log_troubles(migration);
+                status.post_retired(
+                    migration
+                        .topics
+                        .iter()
+                        .filter(|topic| topic.is_retired)
+                        .map(|topic| Arc::clone(&topic.topic))
+                        .collect(),
+                );
+                // `run` needs no ACL to write there, since the commands record it too.
+                if let Err(error) = reader.record_retirable() {
+                    tracing::debug!("{error:#}");
+                }
             }
             let is_known = read.is_ok();
             let result = read.map(Arc::new).map_err(|error| format!("{error:#}"));
@@ -148,16 +162,15 @@ fn sleep_while_running(status: &Status, duration: Duration) -> bool {
     !status.is_stopping()
 }
 
-fn log_late_writes(migration: &MigrationStatus) {
+/// The engine says why a topic is not copied, and knows more about that.
+fn log_troubles(migration: &MigrationStatus) {
     for status in &migration.topics {
-        if let Some(late) = status.late_records.filter(|late| *late > 0) {
-            let topic = &*status.topic;
-            warn_throttled!(
-                topic,
-                "late",
-                topic,
-                "{late} record(s) were written to the source after it was promoted. They are mirrored; move that producer too, and promote again"
-            );
+        let topic = &*status.topic;
+        for (name, obstacle) in
+            status.assessment.troubles().filter(|(name, _)| *name != ProofName::Copied)
+        {
+            let proof = name.into_str();
+            warn_throttled!(topic, proof, topic, proof, "{}", obstacle.why);
         }
     }
 }

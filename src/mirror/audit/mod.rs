@@ -10,4 +10,4 @@ mod tests;
 mod walk;
 
 pub(crate) use self::report::{AuditReport, Counts, Kind};
-pub(crate) use self::walk::{AuditOptions, AuditedPartition, audit};
+pub(crate) use self::walk::{AuditOptions, AuditedPartition, Boundary, audit};

@@ -59,11 +59,15 @@ pub(crate) enum Kind {
     Dismissed,
     /// It has the message id of a recent earlier record.
     RepeatedIds,
+    /// A producer wrote it straight to a promoted mirror, with its metadata still inside the value.
+    Wrapped,
+    /// It comes from before the source was created again or cut back, as `accept_gaps` has accepted.
+    EarlierSource,
 }
 
 impl Kind {
     /// These fail an audit, though at-least-once allows duplicates.
-    pub const WRONG: [Self; 7] = [
+    pub const WRONG: [Self; 8] = [
         Self::Missing,
         Self::Lost,
         Self::Stale,
@@ -71,6 +75,7 @@ impl Kind {
         Self::Reordered,
         Self::Duplicated,
         Self::Foreign,
+        Self::Wrapped,
     ];
 }
 
@@ -110,7 +115,7 @@ impl Counts {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Finding {
     pub kind: Kind,
     pub topic: String,
@@ -119,6 +124,23 @@ pub(crate) struct Finding {
     pub offset: Option<i64>,
     pub mirror_offset: Option<i64>,
     pub detail: String,
+}
+
+/// A finding, and those like it at the offsets that follow.
+pub(crate) struct FindingRange {
+    pub first: Finding,
+    pub records: i64,
+}
+
+impl FindingRange {
+    fn is_followed_by(&self, next: &Finding) -> bool {
+        let after = |offset: Option<i64>| offset.map(|offset| offset.saturating_add(self.records));
+        let first = &self.first;
+        (first.kind, &first.topic, first.partition, &first.detail)
+            == (next.kind, &next.topic, next.partition, &next.detail)
+            && (after(first.offset), after(first.mirror_offset))
+                == (next.offset, next.mirror_offset)
+    }
 }
 
 #[derive(Serialize)]
@@ -137,10 +159,6 @@ pub(crate) struct PartitionReport {
 
 #[derive(Default, Serialize)]
 pub(crate) struct AuditReport {
-    /// What the exit status says.
-    pub ok: bool,
-    /// No record is wrong, whatever is still pending.
-    pub sound: bool,
     pub totals: Counts,
     /// Those that are neither replayed, dismissed, nor superseded by a later value of their key.
     pub open_dead_letters: u64,
@@ -151,6 +169,9 @@ pub(crate) struct AuditReport {
     pub partitions: Vec<PartitionReport>,
     /// Identical duplicates are named here under either guarantee.
     pub findings: Vec<Finding>,
+    /// The same, with neighbours joined. As many ranges are named as records are above.
+    #[serde(skip)]
+    pub ranges: Vec<FindingRange>,
 }
 
 impl AuditReport {
@@ -161,16 +182,6 @@ impl AuditReport {
             *audited.counts.of(Kind::Pending) = count;
             *self.totals.of(Kind::Pending) += count;
         }
-    }
-
-    /// With `must_be_complete`, everything must also have arrived.
-    pub fn give_verdict(&mut self, guarantee: Guarantee, must_be_complete: bool) {
-        self.sound = self.totals.wrong(guarantee).is_empty();
-        let is_complete = self.totals.get(Kind::Pending) == 0
-            && self.open_dead_letters == 0
-            && self.unknown_settings.is_empty()
-            && self.has_audited_anything();
-        self.ok = self.sound && (is_complete || !must_be_complete);
     }
 
     pub fn has_audited_anything(&self) -> bool {
@@ -185,11 +196,16 @@ pub(super) struct Tally<'a> {
     counts: Counts,
     /// How many findings of each kind the whole report names.
     max_named: u64,
+    ranges_named: Counts,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(report: &'a mut AuditReport, partition: Partition, max_named: u64) -> Self {
-        Self { report, partition, counts: Counts::default(), max_named }
+        let mut ranges_named = Counts::default();
+        for range in &report.ranges {
+            *ranges_named.of(range.first.kind) += 1;
+        }
+        Self { report, partition, counts: Counts::default(), max_named, ranges_named }
     }
 
     pub fn count(&mut self, kind: Kind) {
@@ -212,28 +228,39 @@ impl<'a> Tally<'a> {
         mirror_offset: Option<i64>,
         detail: &str,
     ) {
+        let finding = self.finding(kind, offset, mirror_offset, detail);
         if self.report.totals.get(kind) + self.counts.get(kind) < self.max_named {
-            self.name(kind, offset, mirror_offset, detail);
+            self.report.findings.push(finding.clone());
         }
         self.count(kind);
+        match self.report.ranges.last_mut() {
+            Some(last) if last.is_followed_by(&finding) => last.records += 1,
+            _ if self.ranges_named.get(kind) < self.max_named => {
+                *self.ranges_named.of(kind) += 1;
+                self.report.ranges.push(FindingRange { first: finding, records: 1 });
+            }
+            _ => {}
+        }
     }
 
-    /// Names a finding whatever the limit.
-    pub fn name(
-        &mut self,
+    /// Counts offsets that left the source unmirrored, and names them whatever the limit.
+    pub fn find_gap(&mut self, lost: Range<Position>, detail: &str) {
+        let count = lost.start.distance_to(lost.end);
+        self.add(Kind::Lost, count);
+        let first = self.finding(Kind::Lost, Some(lost.start.next_offset()), None, detail);
+        self.report.findings.push(first.clone());
+        self.report.ranges.push(FindingRange { first, records: count.cast_signed() });
+    }
+
+    fn finding(
+        &self,
         kind: Kind,
         offset: Option<i64>,
         mirror_offset: Option<i64>,
         detail: &str,
-    ) {
-        self.report.findings.push(Finding {
-            kind,
-            topic: self.partition.topic.to_string(),
-            partition: self.partition.number,
-            offset,
-            mirror_offset,
-            detail: detail.to_owned(),
-        });
+    ) -> Finding {
+        let (topic, partition) = (self.partition.topic.to_string(), self.partition.number);
+        Finding { kind, topic, partition, offset, mirror_offset, detail: detail.to_owned() }
     }
 
     pub fn finish(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use strum::VariantArray;
 
 use super::report::{AuditReport, Kind};
-use super::walk::{AuditOptions, AuditedPartition, audit};
+use super::walk::{AuditOptions, AuditedPartition, Boundary, audit};
 use crate::mirror::log::Log;
 use crate::mirror::promise::Guarantee;
 use crate::mirror::recent_ids::RecentIds;
@@ -33,6 +33,7 @@ enum Damage {
     OldValueBack,
     UnmirroredDeletion,
     ForeignRecord,
+    WrappedRecord,
     ShortRetention,
 }
 
@@ -43,6 +44,7 @@ struct Case {
     topics: Topics,
     guarantee: Guarantee,
     is_promoted: bool,
+    accept_gaps: Vec<String>,
     random: fastrand::Rng,
 }
 
@@ -56,18 +58,38 @@ impl Case {
         // In a table, a late duplicate is a damage.
         let duplicates = guarantee == Guarantee::AtLeastOnce && !is_table;
         let natives = random.bool();
+        let mut accept_gaps = Vec::new();
+        if !is_table && random.u8(..4) == 0 {
+            untidy_topics(&mut topics, &mut random, 30, Untidiness { duplicates, natives });
+            topics.recreate_source();
+            accept_gaps.push("s".into());
+        }
         untidy_topics(&mut topics, &mut random, 60, Untidiness { duplicates, natives });
+        // An application answers a record, and its framework passes the headers on.
+        if natives && let Some(answered) = random.choice(&topics.logs.mirror.records) {
+            let answer =
+                Record::new("s.mirror", "an answer").with_key("answer").with_timestamp(NOW_MS);
+            let origin =
+                topics.logs.origin(answered).filter(|_| !is_table && accept_gaps.is_empty());
+            if origin.is_some_and(|origin| !origin.is_mended()) {
+                topics.logs.mirror.append(Record { headers: answered.headers.clone(), ..answer });
+            }
+        }
         match random.u8(..4) {
             0 if is_table => topics.logs.source.compact(|| false),
             1 if is_table => topics.logs.mirror.compact(|| false),
             0 => topics.logs.source.expire_some(&mut random),
             _ => {}
         }
-        Self { topics, guarantee, is_promoted: natives, random }
+        Self { topics, guarantee, is_promoted: natives, accept_gaps, random }
     }
 
     /// Returns what must be found, or `None` if this mirror has no place for the damage.
     fn plant(&mut self, damage: Damage) -> Option<Vec<Found>> {
+        // There, a damaged copy is taken for an earlier source's, and its record is missing instead.
+        if !self.accept_gaps.is_empty() && !matches!(damage, Damage::None | Damage::OldValueBack) {
+            return self.lose_last_record().filter(|_| matches!(damage, Damage::LostRecord));
+        }
         let is_table = self.topics.topic.is_table();
         let found = match damage {
             Damage::None => return Some(Vec::new()),
@@ -116,6 +138,10 @@ impl Case {
                 self.topics.logs.mirror.append(order(-1).with_key("key"));
                 (Kind::Foreign, None)
             }
+            Damage::WrappedRecord if self.is_promoted => {
+                self.topics.logs.mirror.append(order(-1).with_key("key"));
+                (Kind::Wrapped, None)
+            }
             Damage::ShortRetention if !is_table => {
                 let first = self.copies().into_iter().find(|(index, _)| *index == 0)?;
                 let mirror = &mut self.topics.logs.mirror;
@@ -125,6 +151,12 @@ impl Case {
             _ => return None,
         };
         Some(vec![found])
+    }
+
+    fn lose_last_record(&mut self) -> Option<Vec<Found>> {
+        let copy = self.topics.mirror(order(-1).with_timestamp(NOW_MS));
+        self.topics.logs.mirror.records.pop();
+        Some(vec![(Kind::Missing, Some(self.source_offset(&copy)?))])
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Record<'static>)) -> Option<Found> {
@@ -212,7 +244,7 @@ impl Case {
             committed_by_now: None,
             letters: self.topics.letters(&topic),
             are_dead_letters_cut: false,
-            is_promoted: self.is_promoted,
+            promoted: self.is_promoted.then_some(Boundary::TO_COME),
             processor: processor(&topic),
             source_lookup: &mut self.topics.logs.source.clone(),
             logs: &mut self.topics.logs,
@@ -221,7 +253,7 @@ impl Case {
         };
         let options = AuditOptions {
             guarantee: self.guarantee,
-            accept_gaps: &[],
+            accept_gaps: &self.accept_gaps,
             has_since: false,
             has_until: false,
             max_named: 1000,
@@ -264,8 +296,13 @@ fn every_record_of_a_whole_source_is_counted_once() {
         let mut random = fastrand::Rng::with_seed(seed);
         untidy_topics(&mut topics, &mut random, 60, Untidiness { duplicates: true, natives: true });
         let records = topics.logs.source.records.len() as u64;
-        let mut case =
-            Case { topics, guarantee: Guarantee::AtLeastOnce, is_promoted: true, random };
+        let mut case = Case {
+            topics,
+            guarantee: Guarantee::AtLeastOnce,
+            is_promoted: true,
+            accept_gaps: Vec::new(),
+            random,
+        };
         let totals = case.audit().totals;
         let fates = [Kind::Mirrored, Kind::Filtered, Kind::DeadLettered, Kind::Replayed];
         assert_eq!(fates.map(|kind| totals.get(kind)).iter().sum::<u64>(), records, "seed {seed}");

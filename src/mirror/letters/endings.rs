@@ -98,17 +98,32 @@ pub(crate) struct Endings {
     /// Today's topology filters them out.
     pub filtered: RunSet,
     pub dismissed: RunSet,
-    /// The audit before a promotion found none open before this.
+    /// An audit found none open before this.
     pub audited_to: Position,
+    /// Those that were recorded before the source was created again. They end no letter of today's.
+    pub earlier: Option<Box<Self>>,
 }
 
 impl Endings {
     /// For `status`, which reads neither the mirror nor the source, and so takes all of this on trust.
-    pub fn has_ended(&self, offset: i64, timestamp: Option<i64>) -> bool {
-        self.audited_to.has_passed(offset)
-            || self.delivered.contains(offset, timestamp)
-            || self.filtered.contains(offset, timestamp)
-            || self.dismissed.contains(offset, timestamp)
+    pub fn has_ended(
+        &self,
+        offset: i64,
+        timestamp: Option<i64>,
+        is_of_earlier_source: bool,
+    ) -> bool {
+        self.any(is_of_earlier_source, |endings| {
+            endings.audited_to.has_passed(offset)
+                || endings.delivered.contains(offset, timestamp)
+                || endings.filtered.contains(offset, timestamp)
+                || endings.dismissed.contains(offset, timestamp)
+        })
+    }
+
+    /// Whether `says` holds for any of the endings that can be about a letter.
+    pub(super) fn any(&self, is_of_earlier_source: bool, says: impl Fn(&Self) -> bool) -> bool {
+        says(self)
+            || self.earlier.as_deref().is_some_and(|earlier| is_of_earlier_source && says(earlier))
     }
 }
 

@@ -64,8 +64,8 @@ pub(super) struct KeyHistory {
     pub in_source: Option<i64>,
     /// The timestamp and the source offset of its newest mirror record.
     pub on_mirror: Option<(Option<i64>, i64)>,
-    /// A producer has written it straight to the mirror.
-    pub is_native: bool,
+    /// The newest timestamp with which a producer has written it straight to the mirror.
+    pub native: Option<Option<i64>>,
 }
 
 /// What the two logs can still show.
@@ -148,8 +148,11 @@ impl Letter {
         let has_broker_times =
             topic.dead_letters.as_ref().is_some_and(|found| found.config.overwrites_timestamps());
         self.fingerprint() == other.fingerprint()
-            && (self.named_source == NamedSource::Earlier)
-                == (other.named_source == NamedSource::Earlier)
+            && !matches!(
+                (self.named_source, other.named_source),
+                (NamedSource::Earlier, NamedSource::Todays)
+                    | (NamedSource::Todays, NamedSource::Earlier)
+            )
             && (self.timestamp == other.timestamp || has_broker_times)
     }
 
@@ -172,8 +175,17 @@ impl Letter {
         mirrored: &Record,
         origin: Origin,
         places: &[LetterPlace],
+        endings: &Endings,
     ) {
-        let is_its_replay = places.iter().any(|place| origin.is_replay_of(*place));
+        // A place in a dead-letter topic repeats too, once that is created again. Edits can change
+        // all else, so a mended record needs the letter's time, or the record of its replay.
+        let may_be_earlier = self.named_source != NamedSource::Todays;
+        let is_its_replay = places.iter().any(|place| origin.is_replay_of(*place))
+            && (!origin.is_mended()
+                || mirrored.timestamp == self.timestamp
+                || endings.any(may_be_earlier, |endings| {
+                    endings.delivered.contains(self.offset, self.timestamp)
+                }));
         let sameness = match &self.content {
             Some((_, identity)) if !origin.is_mended() => identity.compare(topic, mirrored),
             _ => Sameness::Unknown,
@@ -182,7 +194,6 @@ impl Letter {
             Sameness::Same => OnMirror::TheRecord,
             Sameness::Unknown if is_its_replay => OnMirror::TheRecord,
             Sameness::Unknown => OnMirror::Lookalike,
-            // A place in a dead-letter topic repeats too, once that is created again.
             Sameness::Different => OnMirror::OtherRecord,
         };
         self.on_mirror = self.on_mirror.max(evidence);
@@ -208,20 +219,23 @@ impl Letter {
         horizon: &Horizon,
     ) -> LetterState {
         let has_successor = self.has_successor(topic, key, horizon);
+        let is_earlier = self.is_of_earlier_source(topic, horizon);
         if self.is_on_mirror() {
             LetterState::Delivered
         } else if topic.is_table() && has_successor == Some(true) {
             LetterState::Superseded
-        } else if self.is_recorded_as_delivered(endings)
+        } else if endings.any(is_earlier, |endings| self.is_recorded_as_delivered(endings))
             && self.may_have_left_mirror(topic, horizon)
         {
             LetterState::Delivered
-        } else if endings.dismissed.contains(self.offset, self.timestamp) {
+        } else if endings
+            .any(is_earlier, |endings| endings.dismissed.contains(self.offset, self.timestamp))
+        {
             LetterState::Dismissed
         } else if self.is_filtered {
             LetterState::Filtered
         } else if self.on_mirror == OnMirror::Lookalike
-            || (self.may_be_anothers() && self.is_of_earlier_source(topic, horizon))
+            || (self.may_be_anothers() && is_earlier)
             || horizon.oldest_mirrored.is_some_and(|oldest| self.offset < oldest)
             || has_successor != Some(false)
         {
@@ -240,13 +254,25 @@ impl Letter {
         key: &KeyHistory,
         horizon: &Horizon,
     ) -> Option<bool> {
+        match (self.has_successor_from_source(topic, key, horizon), key.native) {
+            (found @ Some(true), _) | (found, None) => found,
+            // A producer's record has no source offset, so only its time can show that it is later.
+            (_, Some(timestamp)) => {
+                (self.timestamp.is_some() && timestamp > self.timestamp).then_some(true)
+            }
+        }
+    }
+
+    fn has_successor_from_source(
+        &self,
+        topic: &SourceTopic,
+        key: &KeyHistory,
+        horizon: &Horizon,
+    ) -> Option<bool> {
         // The records of an earlier source can have higher offsets, but they are older.
         let is_later_on_mirror = key
             .on_mirror
             .is_some_and(|(timestamp, offset)| offset > self.offset && timestamp >= self.timestamp);
-        if key.is_native {
-            return Some(true);
-        }
         if self.is_of_earlier_source(topic, horizon) {
             // Its offset cannot be compared with those of today's source.
             let may_be_newer = key.in_source.is_some()

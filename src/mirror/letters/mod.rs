@@ -108,6 +108,9 @@ impl<'t> Letters<'t> {
     /// For an operator who wants them sent after all.
     pub fn forget_dismissals(&mut self) {
         self.endings.dismissed = RunSet::default();
+        if let Some(earlier) = &mut self.endings.earlier {
+            earlier.dismissed = RunSet::default();
+        }
     }
 
     /// Reads as much of both logs as it takes to tell every letter's state.
@@ -187,7 +190,7 @@ impl<'t> Letters<'t> {
     /// `origin` is `None` for a record that a producer wrote straight to the mirror.
     pub fn see_mirrored(&mut self, mirrored: &Record, origin: Option<Origin>) {
         if let Some(history) = self.history_of(mirrored) {
-            history.is_native |= origin.is_none();
+            history.native = history.native.max(origin.is_none().then_some(mirrored.timestamp));
             let claim = origin.map(|origin| (mirrored.timestamp, origin.offset()));
             history.on_mirror = history.on_mirror.max(claim);
         }
@@ -195,7 +198,7 @@ impl<'t> Letters<'t> {
         for (id, letter) in self.letters.range_mut(LetterId::all_at(origin.offset())) {
             let mut places = self.duplicates.get(id).cloned().unwrap_or_default();
             places.push(id.place);
-            letter.see_mirrored(self.topic, mirrored, origin, &places);
+            letter.see_mirrored(self.topic, mirrored, origin, &places, &self.endings);
         }
     }
 
@@ -248,6 +251,15 @@ impl<'t> Letters<'t> {
     /// Whether one of them holds this source record.
     pub fn holds(&self, source: &Record) -> bool {
         self.letters.range(LetterId::all_at(source.offset)).any(|(_, letter)| letter.holds(source))
+    }
+
+    /// Whether a mirror record is the replay of a letter that holds this source record.
+    pub fn is_replay_for(&self, origin: Origin, source: Option<&Record>) -> bool {
+        self.letters.range(LetterId::all_at(origin.offset())).any(|(id, letter)| {
+            let mut places = self.duplicates.get(id).into_iter().flatten().chain([&id.place]);
+            source.is_some_and(|source| letter.holds(source))
+                && places.any(|place| origin.is_replay_of(*place))
+        })
     }
 
     /// The source offsets of those whose records have not been seen on the mirror.

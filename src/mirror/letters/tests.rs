@@ -49,8 +49,32 @@ fn duplicates_are_one_letter_and_a_mended_replay_of_either_ends_it() {
     let letter = topics.set_aside(broken_order(1).with_timestamp(10));
     let duplicate = topics.dead_letters.append(letter);
     assert_eq!(topics.letter_states(), [Open]);
-    topics.replay_mended(&duplicate, keyed("other", 2));
+    topics.replay_mended(&duplicate, keyed("other", 2).with_timestamp(10));
     assert_eq!(topics.letter_states(), [Delivered]);
+}
+
+#[test]
+fn a_mended_record_with_another_time_ends_a_letter_only_with_the_record_of_its_replay() {
+    let mut topics = Topics::new(&[], &[]);
+    let letter = topics.set_aside(broken_order(1).with_timestamp(10));
+    // It may stand for the letter that an earlier dead-letter topic had in this place.
+    topics.replay_mended(&letter, keyed("other", 2));
+    assert_eq!(topics.letter_states(), [Unknown]);
+    topics.endings.delivered.insert(run_of(0, 10));
+    assert_eq!(topics.letter_states(), [Delivered]);
+}
+
+#[test]
+fn what_was_decided_about_an_earlier_source_ends_its_letters_and_no_others() {
+    let mut topics = Topics::new(COMPACTED, COMPACTED);
+    topics.set_aside(keyed("a", 1));
+    topics.set_aside(keyed("b", 2));
+    topics.recreate_source();
+    topics.set_aside(keyed("c", 1));
+    let earlier = topics.endings.earlier.get_or_insert_default();
+    earlier.dismissed.insert(run_of(0, 1001));
+    earlier.delivered.insert(run_of(1, 1002));
+    assert_eq!(topics.letter_states(), [Dismissed, Open, Delivered]);
 }
 
 #[test]
@@ -87,6 +111,14 @@ fn only_in_a_table_does_a_later_value_supersede() {
         topics.logs.source.append(keyed("filtered", 5).with_header(DROP_HEADER, "yes"));
         assert_eq!(topics.letter_states(), [expected, expected, expected, Open]);
     }
+}
+
+#[test]
+fn an_older_value_that_a_producer_wrote_to_the_mirror_supersedes_nothing() {
+    let mut topics = Topics::new(COMPACTED, COMPACTED);
+    topics.logs.mirror.append(keyed("a", 1));
+    topics.set_aside(keyed("a", 2));
+    assert_eq!(topics.letter_states(), [Unknown]);
 }
 
 #[test]

@@ -97,7 +97,7 @@ impl<'a> SegmentBuilder<'a> {
         build_state: &'a mut BuildState,
         lookbacks: &'a mut Lookbacks,
         [mirror, dead_letters]: [&'a KnownPartition; 2],
-        source_id: Option<&'a str>,
+        owner: Owner<'a>,
         chosen_codec: Option<Codec>,
         allowance: Allowance,
     ) -> Self {
@@ -120,7 +120,7 @@ impl<'a> SegmentBuilder<'a> {
         Self {
             mirror: open_batch(TopicRole::Mirror, mirror),
             dead_letters: open_batch(TopicRole::DeadLetters, dead_letters),
-            owner: Owner { mirror: Some(&mirror.partition().topic), source_id },
+            owner,
             now_ms: context.clock.now().epoch_millis(),
             context,
             build_state,

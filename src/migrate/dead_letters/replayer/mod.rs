@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use self::send::Sender;
-use super::mended::Mended;
+use super::mended::{Mended, MendedKey};
 use super::outcome::ReplayOutcome;
 use super::selection::Selection;
 use crate::batch::Codec;
@@ -20,6 +20,7 @@ use crate::mirror::{
     Endings, LetterId, LetterPlace, LetterState, Letters, Log, Logs, SourceTopic, TimeDoubt,
 };
 use crate::record::dead_letter::DeadLetter;
+use crate::record::file::Line;
 use crate::record::{
     Header, MENDED_HEADER, Partition, Position, Provenance, REPLAY_HEADER, Record,
 };
@@ -49,7 +50,7 @@ pub(super) struct Tried<'a> {
     pub letter: &'a DeadLetter<'a>,
     pub record: &'a Record<'a>,
     /// What was sent in its place, or would have been.
-    pub edit: Option<&'a Record<'a>>,
+    pub edit: Option<&'a MendedKey>,
     /// Of its source record, as its first and its last copy have it.
     pub timestamps: [Option<i64>; 2],
     /// Another dead letter has the same source offset.
@@ -62,7 +63,7 @@ pub(super) struct Tried<'a> {
 /// A dead letter that was chosen.
 struct Chosen<'a> {
     record: Record<'static>,
-    edit: Option<&'a Record<'static>>,
+    edit: Option<(&'a MendedKey, &'a Line)>,
 }
 
 /// The dead letters that are in memory at one time, by source partition.
@@ -98,13 +99,15 @@ pub(super) fn try_letters(
         let Some(known) = letters.get_mut(&partition) else { return Ok(()) };
         let Some(id) = known.find(offset, LetterPlace::of(record)) else { return Ok(()) };
         let key = (partition, offset, letter.source_timestamp());
-        let edit =
-            options.mended.as_ref().and_then(|all| all.find(&key, known.count_at(offset) > 1));
+        let edit = options
+            .mended
+            .as_ref()
+            .and_then(|all| all.find(&key, record.key.as_deref(), known.count_at(offset) > 1));
         if !selection.holds(letter) || (options.mended.is_some() && edit.is_none()) {
             return Ok(());
         }
-        if let Some(edit) = edit {
-            known.mend(id, edit);
+        if let Some((_, line)) = edit {
+            known.mend(id, &line.clone().into());
         }
         chunk
             .entry(key.0)
@@ -164,7 +167,7 @@ impl<'m> Replayer<'m> {
                     topic,
                     letter: &letter,
                     record: &chosen.record,
-                    edit: chosen.edit,
+                    edit: chosen.edit.map(|(key, _)| key),
                     timestamps: [replay.letters.timestamp(*id), letter.source_timestamp()],
                     shares_offset: replay.letters.count_at(id.offset()) > 1,
                     endings: replay.letters.endings(),
@@ -248,7 +251,8 @@ impl<'m> Replayer<'m> {
             }))
         };
         let original = original_of(letter, topic, &mut self.source_lookup)?;
-        let edit = edit.filter(|edit| Some(*edit) != original.as_ref());
+        let edit = edit.map(|(_, line)| line.clone().into_record_like(original.as_ref()));
+        let edit = edit.as_ref().filter(|edit| Some(*edit) != original.as_ref());
         let Some(source) = edit.or(original.as_ref()) else { return failing(POINTER_TARGET_GONE) };
         let key = original.as_ref().and_then(|original| original.key.as_ref());
         if topic.is_table() && key.is_some() && key != source.key.as_ref() {

@@ -10,7 +10,7 @@ use crate::mirror::audit::report::Kind;
 use crate::mirror::continuity::Break;
 use crate::mirror::letters::LetterState;
 use crate::mirror::log::{Log, count};
-use crate::protocol::Span;
+use crate::protocol::{Span, TopicConfig};
 use crate::record::Position;
 
 impl<L: Log> Walk<'_, L> {
@@ -78,7 +78,7 @@ impl<L: Log> Walk<'_, L> {
     fn explain_by_native_records(&mut self) -> Result<()> {
         let logs = &mut *self.logs;
         logs.mirror.seek(logs.mirror.bounds())?;
-        while self.is_promoted
+        while self.promoted.is_some()
             && self.absent.awaits_successors()
             && let Some(record) = logs.mirror.read()?
         {
@@ -109,8 +109,7 @@ impl<L: Log> Walk<'_, L> {
         if gap.is_accepted() {
             self.tally.add(Kind::Skipped, reached.distance_to(start));
         } else {
-            self.tally.add(Kind::Lost, reached.distance_to(start));
-            self.tally.name(Kind::Lost, Some(reached.next_offset()), None, gap.what());
+            self.tally.find_gap(reached..start, gap.what());
         }
     }
 
@@ -118,7 +117,9 @@ impl<L: Log> Walk<'_, L> {
     fn judge_output_start(&mut self, offsets: &RangeSet<i64>) -> Result<()> {
         let Some(last_run) = offsets.last() else { return Ok(()) };
         let config = self.topic.source.config();
-        if let Some(limit) = config.retention_bytes() {
+        if let Some(limit) =
+            [config, &self.promised].into_iter().filter_map(TopicConfig::retention_bytes).min()
+        {
             let rest = Position::before(last_run.end);
             if self.logs.source.holds_bytes_from(rest, limit.unsigned_abs())? {
                 self.tally.add(Kind::Expired, count(offsets));

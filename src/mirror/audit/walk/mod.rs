@@ -2,8 +2,10 @@
 //!
 //! Memory grows only with what is wrong or unusual: runs of absent offsets, and dead letters.
 
+mod claims;
 mod conclude;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -13,6 +15,7 @@ use super::absent::Absent;
 use super::compare::{Comparer, Verdict};
 use super::mirror_digest::MirrorHasher;
 use super::report::{AuditReport, Kind, Tally};
+use crate::mirror::continuity::names_source;
 use crate::mirror::letters::Letters;
 use crate::mirror::log::{Log, Logs, Lookups, only};
 use crate::mirror::origin::Origin;
@@ -20,6 +23,7 @@ use crate::mirror::payload::Decoders;
 use crate::mirror::promise::Guarantee;
 use crate::mirror::recent_ids::RecentIds;
 use crate::mirror::topics::SourceTopic;
+use crate::protocol::TopicConfig;
 use crate::record::{Position, Record};
 use crate::topology::{Outcome, WaitingProcessor};
 
@@ -34,6 +38,18 @@ pub(crate) struct AuditOptions<'a> {
     /// How many records of each kind are named. All are counted.
     pub max_named: u64,
     pub with_digests: bool,
+}
+
+/// Where a source and its mirror ended when the mirror was handed over to its producers.
+#[derive(Clone, Copy)]
+pub(crate) struct Boundary {
+    pub source: Position,
+    pub mirror: Position,
+}
+
+impl Boundary {
+    /// For a mirror that is judged as it would be once it is promoted.
+    pub const TO_COME: Self = Self { source: Position::MAX, mirror: Position::MAX };
 }
 
 /// One partition to audit. A mirror's extra partitions have an empty source, so all that they hold
@@ -55,7 +71,7 @@ pub(crate) struct AuditedPartition<'a, L> {
     pub letters: Letters<'a>,
     /// Retention has cut the dead-letter topic.
     pub are_dead_letters_cut: bool,
-    pub is_promoted: bool,
+    pub promoted: Option<Boundary>,
     /// Of the whole topic, since a publisher's retry may go to another partition.
     pub recent_ids: &'a mut RecentIds,
     pub now_ms: i64,
@@ -89,7 +105,10 @@ struct Walk<'a, L> {
     is_before_mirror: bool,
     /// Retention has cut the dead-letter topic.
     are_dead_letters_cut: bool,
-    is_promoted: bool,
+    promoted: Option<Boundary>,
+    /// Whether `accept_gaps` lets the source have been created again or cut back.
+    may_have_earlier_source: bool,
+    promised: Cow<'a, TopicConfig>,
     hasher: Option<MirrorHasher>,
 }
 
@@ -122,7 +141,12 @@ pub(crate) fn audit<'a, L: Log>(
         never_written: RangeSet::new(),
         is_before_mirror: mirror.start > Position::default(),
         are_dead_letters_cut: partition.are_dead_letters_cut,
-        is_promoted: partition.is_promoted,
+        promoted: partition.promoted,
+        may_have_earlier_source: options
+            .accept_gaps
+            .iter()
+            .any(|entry| names_source(entry, &partition.topic.route.source)),
+        promised: partition.topic.promised_config(),
         hasher: options.with_digests.then(|| MirrorHasher::new(mirror)),
     };
     walk.read_mirror(progress)?;
@@ -161,17 +185,7 @@ impl<L: Log> Walk<'_, L> {
         let is_gapless = self.gapless_to == Some(Position::before(mirrored.offset));
         self.gapless_to = is_gapless.then_some(Position::after(mirrored.offset));
         let source = self.logs.source.bounds();
-        let origin = self.logs.origin(mirrored);
-        self.letters.see_mirrored(mirrored, origin);
-        if origin.is_none() && self.is_promoted {
-            self.tally.count(Kind::Native);
-            return Ok(false);
-        }
-        let Some(origin) = origin.filter(|origin| source.end.has_passed(origin.offset())) else {
-            let detail = "it names no record of this source partition";
-            self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
-            return Ok(false);
-        };
+        let Some(origin) = self.believed_origin(mirrored)? else { return Ok(false) };
         let offset = origin.offset();
         self.mirrored_up_to = self.mirrored_up_to.max(Some(Position::after(offset)));
 
@@ -281,7 +295,8 @@ impl<L: Log> Walk<'_, L> {
     fn account_for(&mut self, source: &Record) -> Result<()> {
         let offset = source.offset;
         let has_letter = self.letters.count_at(offset) > 0;
-        if has_letter && !self.letters.holds(source) {
+        let holds_it = has_letter && self.letters.holds(source);
+        if has_letter && !holds_it && !self.may_have_earlier_source {
             self.tally.find(
                 Kind::Altered,
                 Some(offset),
@@ -290,7 +305,7 @@ impl<L: Log> Walk<'_, L> {
             );
             return Ok(());
         }
-        if has_letter {
+        if holds_it {
             self.tally.count(Kind::DeadLettered);
             self.dead_lettered.insert(only(offset));
             return Ok(());
@@ -306,7 +321,11 @@ impl<L: Log> Walk<'_, L> {
         let is_before_dead_letters = self.are_dead_letters_cut
             && self.letters.ids().next().is_none_or(|first| offset < first.offset());
         let is_before_start = self.is_before_mirror || (is_defective && is_before_dead_letters);
-        let may_be_compacted = self.topic.has_compacted_mirror() && !is_defective;
+        let source_config = self.topic.source.config();
+        let may_be_table = source_config.is_compacted()
+            || self.promised.is_compacted()
+            || !source_config.is_known();
+        let may_be_compacted = self.topic.has_compacted_mirror() && may_be_table && !is_defective;
         if may_be_compacted {
             self.explain_predecessor(offset, source);
             if self.gapless_to.is_some() {
@@ -314,7 +333,9 @@ impl<L: Log> Walk<'_, L> {
             }
         }
         if is_before_start
-            && self.topic.source.config().is_past_retention(source.timestamp, self.now_ms)
+            && [source_config, &self.promised]
+                .iter()
+                .any(|config| config.is_past_retention(source.timestamp, self.now_ms))
         {
             self.tally.count(Kind::Expired);
         } else if let Some(key) = source.key.as_deref().filter(|_| may_be_compacted)

@@ -1,0 +1,169 @@
+//! Notices that retention or a deletion has cut a mirror further than its source.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::movement::Movement;
+use crate::clock::now_ms;
+use crate::job::{Clusters, Job};
+use crate::kafka::Scanner;
+use crate::mirror::proofs::{MirrorStart, first_lost};
+use crate::mirror::{Logs, Origin, SourceTopic, StartAt, names_source};
+use crate::protocol::{Lookup, Span};
+use crate::record::{Partition, Position};
+use crate::topology::WaitingProcessor;
+
+/// Brokers remove records by their own clocks, which are not ours.
+const CLOCK_SKEW_MS: i64 = 60_000;
+
+#[derive(Default)]
+pub(super) struct MirrorStarts {
+    /// A mirror partition, its start, and the retention under which that was in time. It then stays
+    /// so, since the source owes ever less.
+    in_time: HashSet<(Partition, i64, Option<i64>)>,
+}
+
+/// A mirror partition that has lost its first records.
+struct Cut<'t> {
+    topic: &'t SourceTopic,
+    mirror: Span,
+    source: Partition,
+    retention_ms: Option<i64>,
+}
+
+impl Cut<'_> {
+    fn key(&self) -> (Partition, i64, Option<i64>) {
+        (self.mirror.partition.clone(), self.mirror.from.next_offset(), self.retention_ms)
+    }
+}
+
+impl MirrorStarts {
+    /// By source topic, for those that are not in time.
+    pub fn look(
+        &mut self,
+        job: &Job,
+        clusters: &Clusters,
+        topics: &[&SourceTopic],
+        movement: &Movement,
+    ) -> Result<HashMap<Arc<str>, MirrorStart>> {
+        let mut found = HashMap::new();
+        let was_in_time = std::mem::take(&mut self.in_time);
+        let mut cuts = Vec::new();
+        for cut in find_cuts(job, clusters, topics, movement)? {
+            let name = &cut.topic.route.source;
+            if was_in_time.contains(&cut.key()) {
+                self.in_time.insert(cut.key());
+            } else if cut.topic.mirror.as_ref().is_some_and(|mirror| !mirror.info.may_read) {
+                found.insert(
+                    Arc::clone(name),
+                    MirrorStart::Unreadable("the ACL Read on it is missing".into()),
+                );
+            } else {
+                cuts.push(cut);
+            }
+        }
+        let owed = oldest_owed(job, clusters, &cuts, movement)?;
+        let first_origins = first_origins(clusters, &cuts)?;
+        let mut logs = Logs::connect(&clusters.source, &clusters.target);
+        for cut in cuts {
+            let owed = owed[&cut.source]..movement.last.position(&cut.source);
+            let first = first_origins.get(&cut.mirror.partition).copied().unwrap_or(owed.end);
+            let mut lost = Ok(None);
+            if first.min(owed.end) > owed.start {
+                let mut processor = WaitingProcessor::new(&cut.topic.route, &job.schemas);
+                logs.turn_to(cut.topic, cut.source.number)?;
+                lost = first_lost(&mut logs, &mut processor, owed);
+            }
+            let name = Arc::clone(&cut.source.topic);
+            match lost {
+                Ok(None) => _ = self.in_time.insert(cut.key()),
+                Ok(Some(offset)) => _ = found.insert(name, MirrorStart::Passed(cut.source, offset)),
+                Err(error) => {
+                    _ = found.entry(name).or_insert(MirrorStart::Unreadable(format!("{error:#}")))
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Compaction, a size limit and an earlier source move a start for reasons that only an audit can judge.
+fn find_cuts<'t>(
+    job: &Job,
+    clusters: &Clusters,
+    topics: &[&'t SourceTopic],
+    movement: &Movement,
+) -> Result<Vec<Cut<'t>>> {
+    let mut by_mirror = HashMap::new();
+    for topic in topics.iter().copied().filter(|topic| topic.are_settings_known()) {
+        let Some(mirror) = &topic.mirror else { continue };
+        let has_gaps =
+            job.accept_gaps().iter().any(|entry| names_source(entry, &topic.route.source));
+        if topic.is_table() || mirror.config.retention_bytes().is_some() || has_gaps {
+            continue;
+        }
+        for partition in mirror.partitions_with_leaders(&topic.route.mirror) {
+            if movement.starts.contains_key(&topic.partition(partition.number)) {
+                by_mirror.insert(partition, topic);
+            }
+        }
+    }
+    let mut starts =
+        clusters.target.positions(&Vec::from_iter(by_mirror.keys().cloned()), Lookup::Start)?;
+    starts.retain(|_, start| *start > Position::default());
+    let mut cuts = Vec::new();
+    for mirror in clusters.target.spans(&Vec::from_iter(starts.into_keys()), Lookup::StableEnd)? {
+        let topic = by_mirror[&mirror.partition];
+        let limits = [topic.source.config().retention_ms(), topic.promised_config().retention_ms()];
+        let source = topic.partition(mirror.partition.number);
+        cuts.push(Cut { topic, mirror, source, retention_ms: limits.into_iter().flatten().min() });
+    }
+    Ok(cuts)
+}
+
+/// By source partition: before the oldest record that the mirror must have.
+fn oldest_owed(
+    job: &Job,
+    clusters: &Clusters,
+    cuts: &[Cut],
+    movement: &Movement,
+) -> Result<HashMap<Partition, Position>> {
+    let mut by_time = BTreeMap::<i64, Vec<Partition>>::new();
+    let (mut owed, now) = (HashMap::new(), now_ms());
+    for Cut { source, retention_ms, .. } in cuts {
+        let began_at = movement.last.committed.get(source).and_then(|found| found.topics.began_at);
+        owed.insert(source.clone(), movement.starts[source].max(began_at.unwrap_or_default()));
+        let mut oldest = retention_ms.map(|millis| now.saturating_sub(millis) + CLOCK_SKEW_MS);
+        if let StartAt::Time(millis) = job.settings.tuning.start_at {
+            oldest = oldest.max(Some(millis));
+        }
+        if let Some(oldest) = oldest.filter(|oldest| *oldest > 0) {
+            by_time.entry(oldest).or_default().push(source.clone());
+        }
+    }
+    for (time, partitions) in by_time {
+        for (partition, position) in clusters.source.positions(&partitions, Lookup::Time(time))? {
+            owed.entry(partition).and_modify(|owed| *owed = position.max(*owed));
+        }
+    }
+    Ok(owed)
+}
+
+/// By mirror partition: before the source record that its first record names. One fetch serves many.
+fn first_origins(clusters: &Clusters, cuts: &[Cut]) -> Result<HashMap<Partition, Position>> {
+    let sources: HashMap<_, _> =
+        cuts.iter().map(|cut| (&cut.mirror.partition, &cut.source)).collect();
+    let spans: Vec<_> = cuts.iter().map(|cut| cut.mirror.clone()).collect();
+    let mut origins = HashMap::new();
+    Scanner::new(&clusters.target).first_records(&spans, |record| {
+        let mirror = Partition::new(&*record.topic, record.partition);
+        if let Some(origin) =
+            Origin::of(record, sources[&mirror]).filter(|origin| !origin.is_replay())
+        {
+            origins.insert(mirror, Position::before(origin.offset()));
+        }
+    })?;
+    Ok(origins)
+}

@@ -1,0 +1,109 @@
+//! Sorts out the mirror records that are no copies of today's source, whatever their headers say.
+//!
+//! This cannot hide a damage. If a real copy were sorted out, its source record would be missing.
+
+use anyhow::Result;
+
+use super::Walk;
+use crate::mirror::audit::report::Kind;
+use crate::mirror::identity::{Identity, Sameness};
+use crate::mirror::log::Log;
+use crate::mirror::origin::Origin;
+use crate::record::Record;
+use crate::topology::{IdSource, Outcome, ValueStyle};
+
+impl<L: Log> Walk<'_, L> {
+    /// `None` for a record that has been accounted for here.
+    pub(super) fn believed_origin(&mut self, mirrored: &Record) -> Result<Option<Origin>> {
+        let mut origin = self.logs.origin(mirrored);
+        if let Some(claim) = origin
+            && self.has_forwarded_headers(mirrored, claim)?
+        {
+            origin = None;
+        }
+        self.letters.see_mirrored(mirrored, origin);
+        let kind = match origin {
+            Some(claim)
+                if self.may_have_earlier_source && !self.may_be_copy(mirrored, claim)? =>
+            {
+                Kind::EarlierSource
+            }
+            Some(claim) if self.logs.source.bounds().end.has_passed(claim.offset()) => {
+                return Ok(origin);
+            }
+            None if self.promoted.is_some() && self.is_wrapped(mirrored) => {
+                let detail = "a producer wrote it with its metadata in the value, and the mirror's readers do not unwrap";
+                self.tally.find(Kind::Wrapped, None, Some(mirrored.offset), detail);
+                return Ok(None);
+            }
+            None if self.promoted.is_some() => Kind::Native,
+            _ => {
+                let detail = "it names no record of this source partition";
+                self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
+                return Ok(None);
+            }
+        };
+        self.tally.count(kind);
+        Ok(None)
+    }
+
+    /// An application that reads the mirror and writes to it can pass our headers on. Those can only
+    /// name an offset that the mirror has named before.
+    fn has_forwarded_headers(&mut self, mirrored: &Record, claim: Origin) -> Result<bool> {
+        let is_repeat =
+            self.mirrored_up_to.is_some_and(|reached| reached.has_passed(claim.offset()));
+        let Some(boundary) = self.promoted.filter(|_| is_repeat) else { return Ok(false) };
+        if claim.is_replay() && self.dead_lettered.contains(&claim.offset()) {
+            return Ok(false);
+        }
+        // Before the boundary everything was mirrored, so `run` has no cause to write it again.
+        if !boundary.mirror.has_passed(mirrored.offset)
+            && boundary.source.has_passed(claim.offset())
+            && !claim.is_replay()
+        {
+            return Ok(true);
+        }
+        // Without a record to compare with, it is taken for a duplicate.
+        Ok(self
+            .compare_with_source(mirrored, claim)?
+            .is_some_and(|sameness| sameness != Sameness::Same)
+            && !claim.is_mended())
+    }
+
+    fn may_be_copy(&mut self, mirrored: &Record, claim: Origin) -> Result<bool> {
+        if self.logs.source.bounds().start.has_passed(claim.offset()) {
+            return Ok(true);
+        }
+        if claim.is_mended() {
+            return Ok(self.letters.is_replay_for(
+                claim,
+                self.lookups.record_at(self.source_lookup, claim.offset())?.as_ref(),
+            ));
+        }
+        Ok(self.compare_with_source(mirrored, claim)? == Some(Sameness::Same))
+    }
+
+    /// `None` if the source has no record at that offset.
+    fn compare_with_source(
+        &mut self,
+        mirrored: &Record,
+        claim: Origin,
+    ) -> Result<Option<Sameness>> {
+        let Some(source) = self.lookups.record_at(self.source_lookup, claim.offset())? else {
+            return Ok(None);
+        };
+        let identity = Identity::of(self.topic, &source, &mut self.comparer.processor)?;
+        Ok(Some(identity.compare(self.topic, mirrored)))
+    }
+
+    /// A schema that only the mirror's producers know is not waited for, since it is none of Hermes'.
+    fn is_wrapped(&mut self, native: &Record) -> bool {
+        self.topic.route.value_style() != Some(ValueStyle::Original)
+            && match self.comparer.processor.process_if_ready(native) {
+                Some(Outcome::Mirror(_, facts) | Outcome::Filtered(facts)) => {
+                    matches!(facts.id_source, IdSource::Body | IdSource::Both)
+                }
+                _ => false,
+            }
+    }
+}

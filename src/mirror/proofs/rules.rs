@@ -1,0 +1,313 @@
+//! The rule of each proof.
+
+use std::fmt::Display;
+
+use super::keeps::{Shortfall, replica_shortfall, shortfalls};
+use super::observed::{Copying, Fleet, HiddenGroups, MirrorStart, Observed, Retirement, Unmoved};
+use super::proof::{Proof, ProofName};
+use super::remedy::Remedy;
+use crate::mirror::audit::Kind;
+use crate::mirror::topics::{Source, SourceTopic};
+
+/// How many topics or groups a sentence names.
+const MAX_NAMED: usize = 5;
+
+pub(super) fn judge(name: ProofName, observed: &Observed) -> Proof {
+    let Some(copying) = &observed.copying else { return without_source(name, observed) };
+    match name {
+        ProofName::Scope => scope(observed.fleet),
+        ProofName::Copied => copied(copying, observed.fleet),
+        ProofName::Keeps => {
+            keeps(observed.topic, observed.fleet.target_brokers, &observed.mirror_start)
+        }
+        ProofName::Letters => letters(observed),
+        ProofName::Audited => audited(observed),
+        ProofName::Readers => readers(observed),
+        ProofName::Producers => producers(observed),
+    }
+}
+
+/// What a source held cannot be found out once it is gone, so only an earlier look can speak for it.
+fn without_source(name: ProofName, observed: &Observed) -> Proof {
+    if name == ProofName::Audited
+        && let Some(trouble) = findings(observed)
+    {
+        return trouble;
+    }
+    let record = observed.promotion.map_or(Retirement::NotRecorded, |promoted| promoted.record);
+    match (name, record, &observed.topic.source) {
+        (ProofName::Letters, Retirement::NotRecorded, _) => letters(observed),
+        (ProofName::Letters, ..) if observed.letters.is_some_and(|open| open.count > 0) => letters(observed),
+        (_, Retirement::Recorded, _) => Proof::HoldsByNote("it held when the source was last seen".into()),
+        (_, Retirement::Predates, _) => Proof::HoldsByNote(
+            "metamirror 0.1.0 promoted it, which did not record whether its source could be deleted".into(),
+        ),
+        (ProofName::Scope, _, Source::Deleted) => scope(observed.fleet),
+        (_, _, Source::Deleted) => Proof::unknown(
+            name,
+            "the source topic does not exist, and was never seen to be retirable, so what it held is not known",
+            "Take it out of the topology",
+        ),
+        _ => Proof::unknown(name, "the source cluster does not answer", "Bring it back"),
+    }
+}
+
+pub(crate) fn scope(fleet: &Fleet) -> Proof {
+    if !fleet.left_out.is_empty() {
+        let why = format!(
+            "a pattern leaves out {}, as the output of a metamirror",
+            named(&fleet.left_out)
+        );
+        let remedy =
+            "List each under `from` to mirror it, or under `exclude` to leave it out for good";
+        return Proof::pending(why, Remedy::Decide(remedy.into()));
+    }
+    if !fleet.blind_patterns.is_empty() {
+        let why = format!(
+            "{} could match topics that may not be described",
+            named(&fleet.blind_patterns)
+        );
+        return Proof::unknown(
+            ProofName::Scope,
+            why,
+            "Grant Describe on the prefix of those topics",
+        );
+    }
+    Proof::Holds
+}
+
+fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
+    match copying {
+        Copying::CaughtUp => Proof::Holds,
+        Copying::NoLeader => {
+            Proof::trouble("a partition of the source has no leader", Remedy::Check)
+        }
+        Copying::Unwritable(problem) => Proof::trouble(problem, Remedy::Check),
+        Copying::Broken(partition, broken) if broken.is_accepted() => {
+            Proof::trouble(format!("{partition}: {broken}"), Remedy::Run)
+        }
+        Copying::Broken(partition, broken) => {
+            let remedy =
+                format!("Decide whether to go on, with `accept_gaps: [\"{}\"]`", broken.token());
+            Proof::trouble(format!("{partition}: {broken}"), Remedy::Decide(remedy))
+        }
+        Copying::NotStarted => {
+            let remedy = if fleet.is_running == Some(true) { Remedy::Wait } else { Remedy::Run };
+            Proof::pending("it has not been mirrored", remedy)
+        }
+        Copying::Behind { .. } if fleet.is_running == Some(false) => {
+            Proof::trouble("no replica is running", Remedy::Run)
+        }
+        Copying::Behind { stuck: Some((partition, seconds)), .. } => Proof::trouble(
+            format!(
+                "{partition} has not moved for {seconds} s; the log or the status page of `run` says why"
+            ),
+            Remedy::Check,
+        ),
+        Copying::Behind { lag, .. } => {
+            Proof::pending(format!("{lag} record(s) are pending"), Remedy::Wait)
+        }
+    }
+}
+
+pub(crate) fn keeps(topic: &SourceTopic, target_brokers: usize, start: &MirrorStart) -> Proof {
+    let name = &topic.route.mirror;
+    let Some(mirror) = &topic.mirror else {
+        return Proof::pending(format!("the mirror `{name}` does not exist"), Remedy::Run);
+    };
+    let mut found = shortfalls(topic, &mirror.config);
+    found.extend(replica_shortfall(topic, target_brokers));
+    if !found.is_empty() {
+        let (what, mend): (Vec<_>, Vec<_>) =
+            found.into_iter().map(|Shortfall { what, mend }| (what, mend)).unzip();
+        let remedy = format!(
+            "On `{name}`, {}. Or ask for less under `topics` in the topology",
+            mend.join(" and ")
+        );
+        return Proof::trouble(format!("`{name}` {}", what.join(", and ")), Remedy::Decide(remedy));
+    }
+    if !topic.are_settings_known() {
+        let why = "the topics' settings cannot be read";
+        return Proof::unknown(
+            ProofName::Keeps,
+            why,
+            "Grant DescribeConfigs on the source and its mirror",
+        );
+    }
+    match start {
+        MirrorStart::InTime => Proof::Holds,
+        MirrorStart::Passed(partition, offset) => Proof::trouble(
+            format!(
+                "`{name}` has lost offset {offset} of {partition}, which the source still keeps"
+            ),
+            fill_anew(),
+        ),
+        MirrorStart::Unreadable(why) => {
+            let why =
+                format!("the oldest records of `{name}` cannot be held against the source: {why}");
+            Proof::unknown(ProofName::Keeps, why, "Mend that")
+        }
+    }
+}
+
+fn letters(observed: &Observed) -> Proof {
+    let name = &observed.topic.route.dead_letters;
+    let Some(open) = observed.letters else {
+        if observed.topic.dead_letters.is_none() {
+            return Proof::pending(
+                format!("the dead-letter topic `{name}` does not exist"),
+                Remedy::Run,
+            );
+        }
+        let why = format!("`{name}` cannot be read");
+        return Proof::unknown(ProofName::Letters, why, "Grant Read on it");
+    };
+    // An audit reads the mirror, where the count takes the state topic on trust.
+    let audit = observed.audit.as_ref().filter(|audit| audit.open_letters > 0);
+    let by_audit =
+        audit.filter(|audit| !audit.has_later_endings).map_or(0, |audit| audit.open_letters);
+    let count = open.count.max(by_audit);
+    if count > 0 {
+        let remedy = if open.have_been_tried {
+            Remedy::Decide(
+                "A replay has left them open. Mend their cause and replay again, or edit them with `dead-letters export` and `replay --from`, or give them up with `dead-letters dismiss`".into(),
+            )
+        } else {
+            Remedy::Replay
+        };
+        return Proof::pending(format!("{count} dead letter(s) are open"), remedy);
+    }
+    if audit.is_some() {
+        return Proof::pending("dead letters were open at the last audit", Remedy::Audit);
+    }
+    if open.may_have_vanished && observed.audit.is_none() {
+        return Proof::pending(
+            format!("retention has cut `{name}` since it was audited, if ever"),
+            Remedy::Audit,
+        );
+    }
+    if open.may_have_vanished {
+        let why = format!(
+            "retention has removed dead letters from `{name}` that no audit had seen ended"
+        );
+        return Proof::unknown(ProofName::Letters, why, "Audit more often than that topic expires");
+    }
+    Proof::Holds
+}
+
+fn audited(observed: &Observed) -> Proof {
+    if let Some(trouble) = findings(observed) {
+        return trouble;
+    }
+    match (&observed.audit, &observed.fleet.hidden_decisions) {
+        (Some(audit), _) if audit.unaudited == 0 => Proof::Holds,
+        (Some(audit), _) => Proof::pending(
+            format!("{} record(s) are pending or not audited", audit.unaudited),
+            Remedy::Audit,
+        ),
+        (None, Some(why)) => Proof::unknown(ProofName::Audited, why, "Grant it"),
+        (None, None) => {
+            Proof::pending("no audit of the stream's present output is recorded", Remedy::Audit)
+        }
+    }
+}
+
+fn findings(observed: &Observed) -> Option<Proof> {
+    let findings = &observed.audit.as_ref()?.findings;
+    let counts: Vec<_> = findings.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let why = format!("the audit found {}; `metamirror verify` names them", counts.join(", "));
+    let are_all = |kind: Kind| findings.keys().all(|found| found == kind.into_str());
+    if findings.is_empty() {
+        None
+    } else if are_all(Kind::Wrapped) {
+        Some(Proof::trouble(why, unwrap_at_the_producer()))
+    } else if are_all(Kind::Foreign) && observed.promotion.is_none() {
+        // Its producers may have moved already, and a promotion then makes their records native.
+        Some(Proof::pending(why, Remedy::Promote))
+    } else {
+        Some(Proof::trouble(why, fill_anew()))
+    }
+}
+
+fn readers(observed: &Observed) -> Proof {
+    let Some(first) = observed.unmoved_groups.iter().map(|(_, why)| *why).min() else {
+        return groups_are_known(observed.fleet.hidden_groups.as_ref());
+    };
+    let alike = observed.unmoved_groups.iter().filter(|(_, why)| *why == first);
+    let groups = named(&alike.map(|(group, _)| group.escape_debug()).collect::<Vec<_>>());
+    let decide = |sentence: &str| Remedy::Decide(sentence.into());
+    match first {
+        Unmoved::OnSource => {
+            Proof::pending(format!("the source is read by {groups}"), Remedy::MoveGroups)
+        }
+        Unmoved::Topology => Proof::pending(
+            format!("another topology, {groups}, has not read the source to its end"),
+            decide("Let that topology catch up, or add its group to `groups.exclude`"),
+        ),
+        Unmoved::OnBothSides => Proof::pending(
+            format!("both the source and the mirror are read by {groups}"),
+            decide(
+                "Stop its consumers. Then move it again with `offsets --overwrite`, or take its offsets on the mirror with `offsets --accept-existing`",
+            ),
+        ),
+        Unmoved::ShareGroup => Proof::pending(
+            format!("the source is read by the share group {groups}"),
+            decide(SHARE_GROUP_ADVICE),
+        ),
+    }
+}
+
+pub(crate) const SHARE_GROUP_ADVICE: &str = "A share group's offsets cannot be translated. Let it finish the source, start it on the mirror, and record that with `offsets --accept-existing`";
+
+pub(crate) fn groups_are_known(hidden: Option<&HiddenGroups>) -> Proof {
+    let Some(hidden) = hidden else { return Proof::Holds };
+    let to_find_out = match hidden {
+        HiddenGroups::Unlisted => "Grant that ACL",
+        HiddenGroups::Forbidden(_) => "Grant Describe on it or add it to `groups.exclude`",
+        HiddenGroups::Undescribed(_) => "Stop it or add it to `groups.exclude`",
+        HiddenGroups::Unanswered(_) | HiddenGroups::SourceIsOff => "Look again",
+    };
+    Proof::unknown(ProofName::Readers, hidden, to_find_out)
+}
+
+fn producers(observed: &Observed) -> Proof {
+    let wrapped =
+        observed.audit.as_ref().and_then(|audit| audit.findings.get(Kind::Wrapped.into_str()));
+    if let Some(count) = wrapped {
+        let why = format!(
+            "{count} record(s) were written straight to the mirror with their metadata still wrapped"
+        );
+        return Proof::trouble(why, unwrap_at_the_producer());
+    }
+    match (
+        observed.promotion.map(|promoted| promoted.late_records),
+        &observed.fleet.hidden_decisions,
+    ) {
+        (Some(Some(0)), _) => Proof::Holds,
+        (Some(Some(late)), _) => Proof::trouble(
+            format!(
+                "{late} record(s) were written to the source after its promotion; move that producer too"
+            ),
+            Remedy::Promote,
+        ),
+        (Some(None), _) => Proof::pending("the source's end is not known", Remedy::Wait),
+        (None, Some(why)) => Proof::unknown(ProofName::Producers, why, "Grant it"),
+        (None, None) => Proof::pending("it is not promoted", Remedy::Promote),
+    }
+}
+
+fn fill_anew() -> Remedy {
+    Remedy::Decide("Keep the source, and fill a new mirror from it".into())
+}
+
+fn unwrap_at_the_producer() -> Remedy {
+    Remedy::Decide("Point that producer back at the source, or have it write bare payloads with an `id` header".into())
+}
+
+fn named(names: &[impl Display]) -> String {
+    let first: Vec<_> = names.iter().take(MAX_NAMED).map(|name| format!("`{name}`")).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        rest => format!("{} and {rest} more", first.join(", ")),
+    }
+}
