@@ -1,7 +1,7 @@
 """Many consumer groups: moving them, telling where they are, and keeping them synced."""
 
 import pytest
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, ShareConsumer
 
 from harness import eventually, hermes
 from harness.kafka import Record
@@ -89,6 +89,37 @@ def test_offsets_that_a_group_got_on_the_mirror_by_itself_are_no_move(kafka, pro
     product.call("offsets", mirrored, "--all", "--apply", "--accept-existing")
     product.call("status", mirrored, "--require", "readers_moved")
     assert kafka.committed(f"{name}-app", f"{name}.mirror") == {0: 19}
+
+
+def test_a_share_group_is_seen_and_named_with_what_to_do(kafka, product, name, mirrored):
+    member = ShareConsumer(kafka.config | {"group.id": f"{name}-workers"})
+    member.subscribe([name])
+
+    def is_seen():
+        member.poll(0.1)
+        return product.json("status", mirrored)["groups"]
+
+    eventually(is_seen)
+    gate = product.call("status", mirrored, "--require", "readers_moved", status=1).stdout
+    assert f"the share group `{name}-workers`" in gate
+    assert "--accept-existing" in product.call("offsets", mirrored, "--all", "--apply", status=1).stdout
+    member.close()
+
+
+def test_a_live_group_without_offsets_is_named(kafka, product, name, mirrored):
+    member = member_of(kafka, f"{name}-new", name)
+    assert product.json("offsets", mirrored, "--all", status=1)["groups"][0]["state"] == "waiting"
+    member.close()
+
+
+def test_syncing_stops_before_the_records_of_an_earlier_source(kafka, product, name, mirrored):
+    kafka.delete(name)
+    kafka.produce(kafka.create(name), hermes.orders(30, start=100))
+    kafka.commit(f"{name}-app", name, {0: 25})
+    groups = {"sync": f"{name}-app", "interval": "200ms"}
+    product.backfill(product.topology(kafka.address, [{"from": name}], accept_gaps=[name]))
+    product.run(product.topology(kafka.address, [{"from": name}], accept_gaps=[name], groups=groups))
+    assert eventually(lambda: kafka.committed(f"{name}-app", f"{name}.mirror")) == {0: 0}
 
 
 def test_syncing_never_skips_and_leaves_alone_what_is_in_use(kafka, product, name):

@@ -221,6 +221,45 @@ def test_an_operator_needs_no_write_on_the_outputs(secured, product, name):
     product.call("status", topology, "--require", "promoted")
 
 
+def test_what_acls_may_hide_is_unknown_until_the_operator_vouches(secured, product, name):
+    secured.produce(secured.create(f"{name}.seen"), hermes.orders(3))
+    secured.create(f"{name}.hidden")
+    allow(secured, ResourceType.GROUP, name, AclOperation.ALL)
+    for prefix in (f"{name}.seen", f"__metamirror-{name}"):
+        allow(secured, ResourceType.TOPIC, prefix, AclOperation.ALL)
+    brokers, properties = connection(secured, "PLAIN", user="limited")
+    streams = [{"from_pattern": rf"{name}\.[a-z]+"}]
+    topology = product.topology(brokers, streams, properties)
+    product.backfill(topology)
+    product.call("promote", topology, "--quiet-for", "1s", "--apply")
+
+    [topic] = product.json("status", topology, "--require", "retirable", status=1)["topics"]
+    assert {key for key, proof in topic["proofs"].items() if proof["state"] == "unknown"} == {
+        "scope",
+        "readers",
+    }
+    assert "Describe on the cluster" in product.call("offsets", topology, "--all", status=1).stdout
+    assert "may not be described" in product.call("verify", topology, "--complete", status=1).stdout
+    vouched = product.topology(brokers, streams, properties, assume={"scope": "Asked", "readers": "Asked"})
+    product.call("offsets", vouched, "--all")
+    product.call("status", vouched, "--require", "retirable")
+
+
+def test_check_names_the_acl_that_positions_on_the_target_need(secured, kafka, product, name):
+    kafka.produce(kafka.create(name), hermes.orders(3))
+    allow(secured, ResourceType.GROUP, name, AclOperation.READ)
+    allow(secured, ResourceType.TRANSACTIONAL_ID, name, AclOperation.WRITE)
+    for operation in (AclOperation.WRITE, AclOperation.CREATE):
+        allow(secured, ResourceType.TOPIC, name, operation)
+    brokers, properties = connection(secured, "PLAIN", user="limited")
+    target = {"brokers": brokers, "properties": properties}
+    topology = product.topology(kafka.address, [{"from": name}], target=target, guarantee="exactly_once")
+    assert "takes the ACL Read on it too" in product.call("check", topology, status=1).stdout
+    allow(secured, ResourceType.TOPIC, name, AclOperation.READ)
+    product.call("check", topology)
+    product.backfill(topology)
+
+
 def test_each_missing_acl_is_named_and_the_documented_ones_suffice(secured, product, name):
     grant = functools.partial(allow, secured)
     secured.produce(secured.create(name), hermes.orders(3))
@@ -263,6 +302,6 @@ def test_each_missing_acl_is_named_and_the_documented_ones_suffice(secured, prod
     # The state topic and other groups are hidden, which stops no command and passes no gate.
     secured.commit(f"{name}-app", name, {0: 1})
     assert "not recorded" in product.call("offsets", plain, "--group", f"{name}-app", "--apply").stderr
-    assert "no lock can be had" in product.call("dead-letters", "replay", plain).stderr
+    assert "cannot take the lock" in product.call("dead-letters", "replay", plain, status=1).stderr
     status = product.json("status", plain, "--require", "readers_moved", status=1)
     assert (status["topics"][0]["groups"], len(status["notes"])) == (None, 2)

@@ -105,7 +105,7 @@ function drawTopics(status, missing) {
     rows: (status.migration?.topics ?? []).filter((row) => matches(row.topic)),
     columns,
     nothing: status.migration ? orFiltered("No topics yet.") : missing,
-    detail: (row) => (row.trouble ? prose(row.trouble) : []),
+    detail: (row) => (row.trouble || row.to_decide ? prose(row.trouble ?? row.to_decide ?? "") : []),
   });
 }
 

@@ -55,6 +55,7 @@ interface Progress {
   open_dead_letters: number | null;
   open_dead_letters_by_reason: Record<string, number>;
   trouble: string | null;
+  to_decide: string | null;
   next: string;
 }
 
