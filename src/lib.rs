@@ -46,8 +46,6 @@ mod topology;
 mod mirror;
 
 mod engine;
-#[cfg(test)]
-mod simulation;
 
 mod oauth;
 
@@ -68,6 +66,9 @@ mod observe;
 mod config;
 
 mod cli;
+
+#[cfg(test)]
+mod simulation;
 
 #[cfg(fuzzing)]
 pub mod fuzz;

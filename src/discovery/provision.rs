@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::findings::findings;
 use super::forecast::Forecast;
 use super::new_topics::{Designer, Target, widen};
 use super::refresher::{Access, MetadataRefresher};
+use crate::clock::{Instant, sleep};
 use crate::job::{Clusters, Job};
 use crate::kafka::Change;
 use crate::mirror::{Break, ClusterView, SourceTopic};
@@ -79,7 +80,7 @@ impl Provisioner {
             .any(|topic| changes.is_under_way(topic))
             && began.elapsed() < PROPAGATION
         {
-            std::thread::sleep(PROPAGATION_POLL);
+            sleep(PROPAGATION_POLL);
             latest = Some(self.look()?);
         }
         if let Some(mut latest) = latest {

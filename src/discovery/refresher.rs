@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::first_counts::FirstCounts;
 use super::output_filter::OutputFilter;
+use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::Cluster;
 use crate::mirror::{ClusterView, Described, Source, SourceTopic, StartAt, Unavailable};

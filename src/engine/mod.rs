@@ -45,7 +45,7 @@ pub(crate) use self::condition::HaltCause;
 pub(crate) use self::condition::{Condition, Halt, PartitionStatus, PauseCause};
 pub(crate) use self::events::{Event, Observer, Rebalance, RecordCounts};
 #[cfg(test)]
-pub(crate) use self::io::Endpoint;
+pub(crate) use self::io::{ClusterSide, Endpoint};
 pub(crate) use self::io::{Input, Lane, Output, RequestId};
 pub(crate) use self::machine::Engine;
 pub(crate) use self::mode::{Mode, positions_group};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -10,6 +10,7 @@ use super::network::Network;
 use super::pool::Pool;
 use super::wire::Wire;
 use crate::background::runtime;
+use crate::clock::{Instant, sleep};
 use crate::protocol::{
     ClusterMetadata, Code, Destination, KafkaError, Leader, Metadata, TopicInfo,
 };
@@ -72,7 +73,7 @@ impl Client {
             if attempt_began.elapsed() >= attempt.timeout {
                 attempt.timeout *= 2;
             }
-            std::thread::sleep(backoff);
+            sleep(backoff);
             backoff = MAX_BACKOFF.min(backoff * 2);
         }
     }
@@ -90,6 +91,10 @@ impl Attempt<'_> {
         request: R,
         wait: Duration,
     ) -> Result<R::Output, KafkaError> {
+        #[cfg(test)]
+        if let Some(stand_in) = &self.client.network.settings.stand_in {
+            return super::stand_in::ask(&**stand_in, &request);
+        }
         let (api, _) = request.api();
         let (sender, answer) = mpsc::channel();
         self.client

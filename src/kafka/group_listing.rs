@@ -10,6 +10,7 @@ use super::wire::{
     AllOffsets, ConsumerGroupDescribe, DescribeAcls, DescribeGroups, Members, ShareGroupDescribe,
     ShareGroupOffsets, StreamsGroupDescribe,
 };
+use crate::clock::sleep;
 use crate::protocol::{
     BrokerId, Code, Destination, Group, GroupProtocol, KafkaError, Leader, ListGroups,
 };
@@ -39,7 +40,7 @@ impl Cluster {
             let (brokers, coordinators) = brokers_and_coordinators(attempt)?;
             let mut listed = list(attempt, &brokers)?;
             if brokers.len() > 1 {
-                std::thread::sleep(BETWEEN_LISTINGS);
+                sleep(BETWEEN_LISTINGS);
                 listed.extend(list(attempt, &brokers)?);
             }
             if coordinators.contains(&None)

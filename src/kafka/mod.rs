@@ -22,6 +22,8 @@ mod sasl;
 mod scanner;
 mod scram;
 mod settings;
+#[cfg(test)]
+mod stand_in;
 mod tls;
 mod wire;
 
@@ -41,3 +43,5 @@ pub(crate) use self::settings::ClusterSettings;
 pub(crate) use self::wire::NewTopic;
 #[cfg(fuzzing)]
 pub(crate) use self::wire::tests::is_readable;
+#[cfg(test)]
+pub(crate) use self::{stand_in::StandIn, wire::Members};

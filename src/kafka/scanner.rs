@@ -1,10 +1,11 @@
 //! Reads fixed ranges of partitions. It joins no group and commits nothing.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::cluster::Cluster;
 use crate::batch::{BatchReader, RecordSet, Storage, Visit};
+use crate::clock::{Instant, sleep};
 use crate::protocol::{
     Code, Destination, Fetch, FetchPartition, KafkaError, Lookup, Span, answer_for,
 };
@@ -234,7 +235,7 @@ impl Scanner {
                 Some(Err(error)) if error.code() == Some(Code::OffsetOutOfRange) => {
                     let start = self.cluster.position(&span.partition, Lookup::Start)?;
                     if start <= span.bookmark.position {
-                        std::thread::sleep(MAX_WAIT);
+                        sleep(MAX_WAIT);
                     }
                     span.bookmark.position = span.bookmark.position.max(start);
                 }

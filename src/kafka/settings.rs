@@ -33,6 +33,9 @@ pub(crate) struct ClusterSettings {
     pub passed_over: BTreeMap<String, String>,
     /// librdkafka's built-in cluster, which has no admin API.
     pub embedded: bool,
+    /// It answers the blocking client in place of the brokers.
+    #[cfg(test)]
+    pub stand_in: Option<std::sync::Arc<dyn super::stand_in::StandIn>>,
 }
 
 impl ClusterSettings {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -12,7 +12,7 @@ use super::state::{Entry, Lock, Promotion, Retirable, stored_id};
 use super::topic_choice::TopicChoice;
 use super::verify::{self, VerifyOptions};
 use super::{OnProgress, status};
-use crate::clock::now_ms;
+use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::OUTPUT_END;
 use crate::mirror::proofs::Gate;
 use crate::mirror::{Kind, SourceTopic};
@@ -127,7 +127,7 @@ pub(crate) fn run(
     }
 
     while !candidates.is_empty() {
-        std::thread::sleep(POLL_INTERVAL.min(options.quiet_for).max(POLL_INTERVAL / 10));
+        sleep(POLL_INTERVAL.min(options.quiet_for).max(POLL_INTERVAL / 10));
         let asked_at = Instant::now();
         let mut ends = source_ends(migration, candidates.keys())?;
         let may_wait =

@@ -33,3 +33,6 @@ mod judge;
 mod ledger;
 mod marks;
 mod tests;
+
+// The commands of a migration, on the same model.
+mod migration;

@@ -38,7 +38,7 @@ const PLANTED_BUGS: [(Bug, Symptom, u64); 16] = [
     (Bug::AcceptsEveryGap, Symptom::RecreationIgnored, 20),
 ];
 
-fn number_from_env(name: &str) -> Option<u64> {
+pub fn number_from_env(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
@@ -57,21 +57,21 @@ fn run_seed(seed: u64) -> Outcome {
 }
 
 /// Shares the seeds out among the cores, and gives the outcomes in the order of their seeds.
-fn run_seeds(seeds: Range<u64>) -> Vec<Outcome> {
+pub fn run_seeds<T: Send>(seeds: Range<u64>, run: fn(u64) -> T) -> Vec<T> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let mut outcomes = Vec::new();
+    let mut outcomes = BTreeMap::new();
     thread::scope(|scope| {
         let mut threads = Vec::new();
         for core in 0..cores {
             let share = seeds.clone().skip(core).step_by(cores);
-            threads.push(scope.spawn(|| share.map(run_seed).collect::<Vec<_>>()));
+            threads
+                .push(scope.spawn(move || share.map(|seed| (seed, run(seed))).collect::<Vec<_>>()));
         }
         for thread in threads {
             outcomes.extend(thread.join().unwrap());
         }
     });
-    outcomes.sort_by_key(|outcome| outcome.seed);
-    outcomes
+    outcomes.into_values().collect()
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn nothing_is_lost_and_all_that_can_flow_does() {
     let mut failures = Vec::new();
     let mut hashes = String::new();
     let mut runs_by_mark = BTreeMap::from(Mark::ALL.map(|mark| (mark, 0)));
-    for outcome in run_seeds(seeds.clone()) {
+    for outcome in run_seeds(seeds.clone(), run_seed) {
         let scenario = Scenario::new(outcome.seed);
         failures.extend(outcome.failure.map(|failure| format!("{scenario:?}: {failure}")));
         writeln!(hashes, "{} {:016x}", outcome.seed, outcome.hash).unwrap();

@@ -7,7 +7,7 @@ mod plan;
 mod planner;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -21,7 +21,7 @@ use super::OnProgress;
 use super::groups::{ConsumerGroup, GroupKind, GroupListing};
 use super::migration::Migration;
 use super::state::{Entry, GroupMove, Side};
-use crate::clock::now_ms;
+use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::Checkpoints;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
 use crate::protocol::Checkpoint;
@@ -92,7 +92,7 @@ pub(crate) fn run(
         if !is_waiting {
             break listing.hidden(migration.job(), is_list_whole).filter(|_| !is_by_name);
         }
-        std::thread::sleep(POLL_INTERVAL);
+        sleep(POLL_INTERVAL);
     };
     for name in seen {
         ended.entry(name).or_insert_with_key(|name| Plan::without_offsets(name, options.from()));
@@ -118,7 +118,7 @@ fn refuse_moving_offsets(
     if !planned.iter().any(|(consumer, _)| consumer.kind == GroupKind::Memberless) {
         return Ok(());
     }
-    std::thread::sleep(STILL_FOR.saturating_sub(listed_at.elapsed()));
+    sleep(STILL_FOR.saturating_sub(listed_at.elapsed()));
     let listing = GroupListing::list(migration.job(), migration.clusters())?;
     let now: HashMap<_, _> = find_candidates(migration, &listing, options)
         .into_iter()

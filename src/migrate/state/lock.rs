@@ -7,13 +7,14 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use super::entries::Entry;
 use super::topic::{StateTopic, Writer};
+use crate::clock::{Instant, sleep};
 use crate::throttle;
 
 /// Longer than a hold and a write's time-out together.
@@ -47,7 +48,7 @@ impl Lock {
             if throttle::allow("state", "lock").is_some() {
                 tracing::info!("waiting for another command that acts on this topology");
             }
-            thread::sleep(Duration::from_millis(fastrand::u64(200..1200)));
+            sleep(Duration::from_millis(fastrand::u64(200..1200)));
         }
     }
 

@@ -1,14 +1,14 @@
 //! Reads and writes the state topic. Only its first partition is used, so all entries have one order.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
 use super::decisions::Decisions;
 use super::entries::Entry;
 use crate::batch::Codec;
-use crate::clock::now_ms;
+use crate::clock::{Instant, now_ms};
 use crate::discovery::state_topic;
 use crate::job::Job;
 use crate::kafka::{Change, Cluster, Producer, Scanner};

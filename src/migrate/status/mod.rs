@@ -12,7 +12,7 @@ mod readers;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -27,7 +27,7 @@ use super::groups::GroupListing;
 use super::migration::Migration;
 use super::state::{Audit, Decisions, Entry, Retirable, StateTopic};
 use super::topic_choice::TopicChoice;
-use crate::clock::now_ms;
+use crate::clock::{Instant, now_ms};
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
 use crate::mirror::proofs::{

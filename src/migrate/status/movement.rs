@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::{Instant, sleep};
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
 use crate::migrate::breaks;
@@ -64,7 +65,7 @@ impl Movement {
         let were_behind = behind(&last);
         let limit = LONGEST_WATCH.min(FEW_SECONDS + job.settings.tuning.commit_interval);
         while may_move && first.at.elapsed() < limit && !behind(&last).is_empty() {
-            std::thread::sleep(POLL_INTERVAL);
+            sleep(POLL_INTERVAL);
             last.ends.extend(clusters.source.positions(&were_behind, Lookup::HighWatermark)?);
             last.committed.extend(job.checkpoints(clusters, &were_behind)?);
             last.at = Instant::now();

@@ -1,0 +1,240 @@
+//! Judges what the commands say by the model's logs and by what each reader has read.
+//!
+//! It knows a message by its serial number alone, and uses none of the rules in `mirror`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::answers::Brokers;
+use super::ledger::{Kind, Ledger, Serial, serial_of};
+use super::readers::Reader;
+use super::scenario::{DAY_MS, DEAD_LETTERS, MIRROR_SUFFIX, mirror_of};
+
+/// "Later" is each of these many days from now. They lie between the retentions that are drawn.
+const DAYS_AHEAD: [i64; 3] = [0, 2, 30];
+/// A reader that has committed within this time is plainly running.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Symptom {
+    GateLosesMessage,
+    GateLeavesReader,
+    DoneAfterLoss,
+    GroupMisses,
+    GroupRepeatsOtherwise,
+    GroupMovedWhileReading,
+    CommandsDisagree,
+    CommandFails,
+    StepDestroys,
+    StepsNeverEnd,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub symptom: Symptom,
+    pub detail: String,
+}
+
+pub fn fail<T>(symptom: Symptom, detail: impl ToString) -> Result<T, Failure> {
+    Err(Failure { symptom, detail: detail.to_string() })
+}
+
+/// When a command began. It cannot answer for what happened while it ran.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    next_serial: Serial,
+    deeds: usize,
+}
+
+pub struct Oracle {
+    brokers: Brokers,
+    ledger: Ledger,
+    deeds: usize,
+    expects_internal: bool,
+    dismissed: BTreeSet<Serial>,
+    /// What each deletion of a source has cost.
+    deletions: BTreeMap<String, Result<(), Failure>>,
+    /// By group, how many messages its new offsets make it read again, or what is wrong with them.
+    moves: BTreeMap<String, Result<u64, Failure>>,
+}
+
+impl Oracle {
+    pub fn new(brokers: &Brokers) -> Self {
+        Self {
+            brokers: brokers.clone(),
+            ledger: Ledger::default(),
+            deeds: 0,
+            expects_internal: false,
+            dismissed: BTreeSet::new(),
+            deletions: BTreeMap::new(),
+            moves: BTreeMap::new(),
+        }
+    }
+
+    pub fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment { next_serial: self.ledger.next_serial(), deeds: self.deeds }
+    }
+
+    pub fn note_deed(&mut self) {
+        self.deeds += 1;
+    }
+
+    pub fn expect_internal_messages(&mut self) {
+        self.expects_internal = true;
+    }
+
+    /// The operator has given up every dead letter that there is.
+    pub fn note_dismissal(&mut self) {
+        let target = self.brokers.target();
+        self.dismissed.extend(target.kept_until(DEAD_LETTERS, 0).into_iter().map(serial_of));
+    }
+
+    pub fn note_deletion(&mut self, topic: &str, readers: &[Reader]) {
+        let cost = self.check_retirable(topic, self.moment(), readers);
+        self.deletions.insert(topic.into(), cost);
+    }
+
+    /// For a gate that has passed: the mirror keeps all that the source would, now and later.
+    /// Returns how many of the source's messages are lacking because they were dismissed.
+    pub fn check_copy(&self, topic: &str, began: Moment) -> Result<u64, Failure> {
+        let mut given_up = BTreeSet::new();
+        if began.deeds != self.deeds {
+            return Ok(0);
+        }
+        for days in DAYS_AHEAD {
+            let time_ms = self.brokers.source().now_ms() + days * DAY_MS;
+            let owed = serials(self.brokers.source().kept_until(topic, time_ms));
+            let kept = serials(self.brokers.target().kept_until(&mirror_of(topic), time_ms));
+            for &serial in owed.difference(&kept) {
+                let kind = self.ledger.kind(serial);
+                if serial >= began.next_serial || (kind == Kind::Internal && !self.expects_internal)
+                {
+                    continue;
+                }
+                if !self.dismissed.contains(&serial) {
+                    let detail = format!("{topic}: message {serial}, {kind:?}, in {days} days");
+                    return fail(Symptom::GateLosesMessage, detail);
+                }
+                given_up.insert(serial);
+            }
+        }
+        Ok(given_up.len() as u64)
+    }
+
+    pub fn check_retirable(
+        &self,
+        topic: &str,
+        began: Moment,
+        readers: &[Reader],
+    ) -> Result<(), Failure> {
+        for reader in readers {
+            if reader.topics().contains(&topic) && !reader.is_on_mirror() {
+                return fail(Symptom::GateLeavesReader, format!("{} on {topic}", reader.group()));
+            }
+        }
+        self.check_copy(topic, began).map(drop)
+    }
+
+    /// For a source that has gone without the operator's doing, and is called done.
+    pub fn check_done(&self, topic: &str) -> Result<(), Failure> {
+        match self.deletions.get(topic) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(cost)) => fail(Symptom::DoneAfterLoss, &cost.detail),
+            None => fail(Symptom::DoneAfterLoss, format!("{topic} still exists")),
+        }
+    }
+
+    /// Judges new offsets at the moment of their commit, before any reader goes on.
+    pub fn watch_moves(&mut self, readers: &[Reader], now: Duration) {
+        let mut commits = self.brokers.source().take_outside_commits();
+        commits.extend(self.brokers.target().take_outside_commits());
+        for reader in readers {
+            let mut own = commits.iter().filter(|(group, _)| **group == *reader.group()).peekable();
+            if own.peek().is_none() {
+                continue;
+            }
+            let verdict = match own.find(|(_, at)| !at.topic.ends_with(MIRROR_SUFFIX)) {
+                Some((_, at)) => {
+                    fail(Symptom::StepDestroys, format!("an offset on {at} is changed"))
+                }
+                None => self.judge_move(reader, now),
+            };
+            self.moves.insert(reader.group().into(), verdict);
+        }
+    }
+
+    /// `planned` has the repeats of each group that `offsets` says it has moved.
+    pub fn check_moves(&mut self, planned: &BTreeMap<String, u64>) -> Result<(), Failure> {
+        let moves = std::mem::take(&mut self.moves);
+        if !moves.keys().eq(planned.keys()) {
+            return fail(Symptom::CommandsDisagree, format!("moved {moves:?}, said {planned:?}"));
+        }
+        // Cleaning removes repeats, and lets a reader pass over messages that a plan counts as read.
+        let has_cleaned_source = self.brokers.source().has_cleaned();
+        let is_exact = !has_cleaned_source && !self.brokers.target().has_cleaned();
+        for (group, verdict) in moves {
+            let (repeats, said) = (verdict?, planned[&group]);
+            if repeats > said || (is_exact && repeats != said) {
+                let detail = format!("{group} repeats {repeats}, and its plan said {said}");
+                return fail(Symptom::GroupRepeatsOtherwise, detail);
+            }
+        }
+        Ok(())
+    }
+
+    /// The last message of each key, on a mirror whose source is a table.
+    pub fn last_values(&self, topic: &str) -> BTreeMap<Vec<u8>, Serial> {
+        let (target, mut last_values) = (self.brokers.target(), BTreeMap::new());
+        for partition in target.partitions(&mirror_of(topic)) {
+            for record in target.log(&partition).readable_records() {
+                last_values.insert(record.key.as_deref().unwrap().to_vec(), serial_of(record));
+            }
+        }
+        last_values
+    }
+
+    fn judge_move(&self, reader: &Reader, now: Duration) -> Result<u64, Failure> {
+        let group = reader.group();
+        if reader.last_read_on_source().is_some_and(|at| now < at + COMMIT_INTERVAL) {
+            return fail(Symptom::GroupMovedWhileReading, group);
+        }
+        let mut repeats = 0;
+        for topic in reader.topics() {
+            let on_source = serials(self.brokers.source().kept_until(topic, 0));
+            if on_source.is_empty() && self.deletions.contains_key(*topic) {
+                continue;
+            }
+            let target = self.brokers.target();
+            let (mut passed, mut ahead) = (BTreeSet::new(), BTreeSet::new());
+            for partition in target.partitions(&mirror_of(topic)) {
+                let position = reader.position_on_mirror(&target, &partition);
+                for record in target.log(&partition).readable_records() {
+                    let serial = serial_of(record);
+                    if record.offset < position {
+                        passed.insert(serial);
+                    } else {
+                        ahead.insert(serial);
+                        repeats += u64::from(reader.has_read(serial));
+                    }
+                }
+            }
+            for &serial in passed.difference(&ahead) {
+                // What has left the source, the reader would not have got there either.
+                let is_owed =
+                    on_source.contains(&serial) || self.ledger.kind(serial) == Kind::Native;
+                if is_owed && !reader.has_read(serial) {
+                    return fail(Symptom::GroupMisses, format!("{group}: message {serial}"));
+                }
+            }
+        }
+        Ok(repeats)
+    }
+}
+
+fn serials(records: Vec<&crate::record::Record>) -> BTreeSet<Serial> {
+    records.into_iter().map(serial_of).collect()
+}

@@ -1,0 +1,56 @@
+//! What the owners of topics and machines do, without asking the operator.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::scenario::Scenario;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Deed {
+    ShortenMirror,
+    CompactMirror,
+    KeepSourceForEver,
+    PurgeSource,
+    /// Only before its promotion, since nothing can tell what came after the last look.
+    DeleteSource,
+    KillProcess,
+    RunCleaner,
+}
+
+/// Each deed, with how many of a hundred draws give it.
+const SHARES: [(Deed, usize); 7] = [
+    (Deed::ShortenMirror, 8),
+    (Deed::CompactMirror, 4),
+    (Deed::KeepSourceForEver, 8),
+    (Deed::PurgeSource, 6),
+    (Deed::DeleteSource, 4),
+    (Deed::KillProcess, 20),
+    (Deed::RunCleaner, 50),
+];
+
+pub struct Owners {
+    /// Each with its time and its source topic. The last is the next.
+    plans: Vec<(Duration, Deed, &'static str)>,
+}
+
+impl Owners {
+    pub fn draw(scenario: &Scenario, random: &mut Rng) -> Self {
+        let mut deeds = Vec::new();
+        for (deed, share) in SHARES {
+            deeds.extend(vec![deed; share]);
+        }
+        let mut plans = Vec::new();
+        for _ in 0..random.u8(..8) {
+            let at = Duration::from_secs(random.u64(..60));
+            let topic = random.choice(&scenario.sources).unwrap().name;
+            plans.push((at, *random.choice(&deeds).unwrap(), topic));
+        }
+        plans.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
+        Self { plans }
+    }
+
+    pub fn take_due(&mut self, now: Duration) -> Option<(Deed, &'static str)> {
+        self.plans.pop_if(|(at, ..)| *at <= now).map(|(_, deed, topic)| (deed, topic))
+    }
+}

@@ -1,0 +1,80 @@
+//! The tests that run simulated migrations.
+
+use std::collections::BTreeMap;
+
+use super::bugs::Bug;
+use super::operator::{Ending, migrate};
+use super::oracle::Symptom;
+use crate::seeds::seeds;
+use crate::simulation::tests::{number_from_env, run_seeds};
+
+/// A gate that never passes proves nothing.
+const MIN_RETIRED_PERCENT: u64 = 60;
+/// A run of fewer seeds may fall short of that by chance.
+const SEEDS_TO_JUDGE_THE_SHARE: u64 = 40;
+const SEEDS_TO_CATCH_A_BUG: u64 = 1000;
+
+/// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
+const PLANTED_BUGS: [(Bug, Symptom, u64); 6] = [
+    (Bug::IgnoresThatMirrorKeepsLess, Symptom::GateLosesMessage, 0),
+    (Bug::CountsHiddenGroupsAsNone, Symptom::GateLeavesReader, 0),
+    (Bug::LeavesPartitionToReset, Symptom::GroupMisses, 0),
+    (Bug::MovesGroupThatStillCommits, Symptom::GroupMovedWhileReading, 0),
+    (Bug::AuditOutlivesOutput, Symptom::GateLosesMessage, 0),
+    (Bug::CountsDeletedSourceAsDone, Symptom::DoneAfterLoss, 0),
+];
+
+#[test]
+fn following_the_offered_steps_ends_and_loses_nothing() {
+    let chosen = number_from_env("SEED");
+    let range = match chosen {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_from_env("SEEDS").unwrap_or(seeds(1000)),
+    };
+    let mut failures = Vec::new();
+    let mut endings = BTreeMap::<Ending, u64>::new();
+    for (seed, (ending, journal)) in
+        range.clone().zip(run_seeds(range.clone(), |seed| migrate(seed, None)))
+    {
+        if chosen.is_some() {
+            println!("{journal}");
+        }
+        match ending {
+            Ok(ending) => *endings.entry(ending).or_default() += 1,
+            Err(failure) => failures.push(format!("seed {seed}: {failure:?}")),
+        }
+    }
+    let (count, retired) = (range.end - range.start, endings.get(&Ending::Retired).unwrap_or(&0));
+    println!("{retired} of {count} migrations reached `retirable`: {endings:#?}");
+    assert!(failures.is_empty(), "SEED=N prints a journal\n{}", failures.join("\n"));
+    if count >= SEEDS_TO_JUDGE_THE_SHARE {
+        assert!(retired * 100 >= count * MIN_RETIRED_PERCENT, "only {retired} of {count} retired");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_migration_each_time() {
+    let mut previous = String::new();
+    for seed in 0..seeds(100) {
+        let (_, journal) = migrate(seed, None);
+        assert_eq!(journal, migrate(seed, None).1, "seed {seed}");
+        assert_ne!(journal, previous, "seed {seed}");
+        previous = journal;
+    }
+}
+
+#[test]
+fn planted_bugs_are_caught() {
+    let mut missed = Vec::new();
+    for (bug, symptom, first_seed) in PLANTED_BUGS {
+        let catches = |seed: &u64| {
+            migrate(*seed, Some(bug)).0.is_err_and(|failure| failure.symptom == symptom)
+                && migrate(*seed, None).0.is_ok()
+        };
+        match (first_seed..first_seed + SEEDS_TO_CATCH_A_BUG).find(catches) {
+            Some(seed) => println!("seed {seed} catches {bug:?} as {symptom:?}"),
+            None => missed.push((bug, symptom)),
+        }
+    }
+    assert!(missed.is_empty(), "never caught: {missed:?}");
+}

@@ -1,0 +1,212 @@
+//! All that goes on while the operator works: the brokers, `run`, producers, readers and owners.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::answers::Brokers;
+use super::bugs::Bug;
+use super::oracle::Oracle;
+use super::owners::{Deed, Owners};
+use super::process::Process;
+use super::producers::Producers;
+use super::readers::Reader;
+use super::scenario::{DAY_MS, Edits, Scenario, mirror_of};
+use crate::job::Job;
+
+/// How often producers, readers and owners act.
+const PEOPLES_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct World {
+    scenario: Scenario,
+    bug: Option<Bug>,
+    now: Duration,
+    brokers: Brokers,
+    edits: Edits,
+    job: Job,
+    process: Option<Process>,
+    processes_started: usize,
+    producers: Vec<Producers>,
+    readers: Vec<Reader>,
+    owners: Owners,
+    /// `None` while they all pause.
+    people_act_at: Option<Duration>,
+    oracle: Oracle,
+    journal: Vec<String>,
+}
+
+impl World {
+    pub fn new(scenario: &Scenario, bug: Option<Bug>, random: &mut Rng) -> Self {
+        let (brokers, edits) = (Brokers::new(scenario), Edits::default());
+        let mut oracle = Oracle::new(&brokers);
+        let mut producers = Vec::new();
+        for source in &scenario.sources {
+            let ledger = oracle.ledger();
+            producers.push(Producers::new(*source, scenario, &brokers, ledger, random.fork()));
+        }
+        let mut readers = Vec::new();
+        for number in 0..random.u8(..4) {
+            readers.push(Reader::new(
+                format!("reader-{number}"),
+                scenario,
+                &brokers,
+                random.fork(),
+            ));
+        }
+        Self {
+            scenario: scenario.clone(),
+            bug,
+            now: Duration::ZERO,
+            job: scenario.job(&brokers, &edits, bug),
+            brokers,
+            edits,
+            process: None,
+            processes_started: 0,
+            producers,
+            readers,
+            owners: Owners::draw(scenario, random),
+            people_act_at: Some(Duration::ZERO),
+            oracle,
+            journal: vec![format!("{scenario:?}")],
+        }
+    }
+
+    pub fn job(&self) -> Job {
+        self.job.clone()
+    }
+
+    pub fn brokers(&self) -> &Brokers {
+        &self.brokers
+    }
+
+    /// It has seen all that has happened until now.
+    pub fn oracle(&mut self) -> (&mut Oracle, &[Reader]) {
+        self.oracle.watch_moves(&self.readers, self.now);
+        (&mut self.oracle, &self.readers)
+    }
+
+    pub fn note(&mut self, line: impl std::fmt::Display) {
+        self.journal.push(format!("{:7.2} {line}", self.now.as_secs_f64()));
+    }
+
+    pub fn journal(&self) -> String {
+        self.journal.join("\n")
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.oracle.watch_moves(&self.readers, self.now);
+        self.now = now;
+        self.brokers.source().tick(now);
+        self.brokers.target().tick(now);
+        if self.people_act_at.is_some_and(|at| at <= now) {
+            self.people_act_at = Some(now + PEOPLES_INTERVAL);
+            for producers in &mut self.producers {
+                producers.act(&self.brokers, self.oracle.ledger(), now);
+            }
+            for reader in &mut self.readers {
+                reader.act(&self.brokers, now);
+            }
+            while let Some((deed, topic)) = self.owners.take_due(now) {
+                self.suffer(deed, topic);
+            }
+        }
+        if let Some(process) = &mut self.process {
+            process.act(&self.brokers, now);
+        }
+    }
+
+    pub fn pause_people(&mut self) {
+        self.people_act_at = None;
+    }
+
+    pub fn resume_people(&mut self) {
+        self.people_act_at = Some(self.now);
+    }
+
+    /// Starts `run`, in place of any that is running.
+    pub fn start_process(&mut self) {
+        self.kill_process();
+        self.processes_started += 1;
+        self.process = Some(Process::start(self.job(), self.processes_started));
+    }
+
+    pub fn edit_topology(&mut self, edit: impl FnOnce(&mut Edits)) {
+        edit(&mut self.edits);
+        if self.edits.has_removed_filter {
+            self.oracle.expect_internal_messages();
+        }
+        self.job = self.scenario.job(&self.brokers, &self.edits, self.bug);
+        self.start_process();
+    }
+
+    pub fn ask_readers_to_stop(&mut self) {
+        for reader in &mut self.readers {
+            reader.ask_to_stop(self.now);
+        }
+    }
+
+    pub fn move_reader(&mut self, group: &str) {
+        for reader in self.readers.iter_mut().filter(|reader| reader.group() == group) {
+            reader.move_to_mirror(&self.brokers);
+        }
+    }
+
+    pub fn ask_producers_to_stop(&mut self) {
+        for producers in &mut self.producers {
+            producers.ask_to_stop(self.now);
+        }
+    }
+
+    pub fn mend_producers(&mut self) {
+        self.producers.iter_mut().for_each(Producers::mend);
+    }
+
+    pub fn move_producers(&mut self, topic: &str) {
+        for producers in self.producers.iter_mut().filter(|it| it.topic() == topic) {
+            producers.move_to_mirror(self.now);
+        }
+    }
+
+    pub fn delete_source(&mut self, topic: &str) {
+        if self.brokers.source().config(topic).is_none() {
+            return;
+        }
+        self.oracle.note_deletion(topic, &self.readers);
+        self.brokers.source().delete(topic);
+        // The model's group takes no partition back, so a new process stands in for that rebalance.
+        if self.process.is_some() {
+            self.start_process();
+        }
+    }
+
+    fn kill_process(&mut self) {
+        if let Some(process) = self.process.take() {
+            process.kill(&self.brokers);
+        }
+    }
+
+    fn suffer(&mut self, deed: Deed, topic: &str) {
+        self.note(format_args!("an owner of {topic}: {deed:?}"));
+        self.oracle.note_deed();
+        let mirror = mirror_of(topic);
+        match deed {
+            Deed::ShortenMirror => self.brokers.target().set(&mirror, "retention.ms", DAY_MS),
+            Deed::CompactMirror => self.brokers.target().set(&mirror, "cleanup.policy", "compact"),
+            Deed::KeepSourceForEver => self.brokers.source().set(topic, "retention.ms", -1),
+            Deed::PurgeSource => self.brokers.source().purge(topic),
+            Deed::DeleteSource => {
+                if self.producers.iter().any(|it| it.topic() == topic && it.is_on_source()) {
+                    self.delete_source(topic);
+                    if let Some(bug) = self.bug {
+                        bug.follow_deletion(&self.brokers, topic);
+                    }
+                }
+            }
+            Deed::KillProcess => self.kill_process(),
+            Deed::RunCleaner => {
+                self.brokers.source().clean();
+                self.brokers.target().clean();
+            }
+        }
+    }
+}
