@@ -10,7 +10,7 @@ use crate::migrate::groups::GroupPlace;
 use crate::migrate::offsets::GroupState;
 use crate::mirror::proofs::{Gate, ProofName};
 
-/// Says what they disagree about. `has_table` is whether a source is compacted.
+/// Says what they disagree about. `has_table` is whether a source or a mirror is compacted.
 pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
     // A backlog that still shrinks would make the answers differ by right.
     let before = commands::status(job.clone())?;
@@ -40,7 +40,7 @@ pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
     if status.summary.lag == Some(0) {
         let audited = verification.report.open_dead_letters;
         let counted = status.summary.open_dead_letters.unwrap_or(0);
-        // `status` reads no mirror, so it counts a superseded letter until a replay has recorded that.
+        // `status` reads no mirror, so it counts a superseded letter until a command has recorded that.
         if audited != listed || counted < listed || (counted > listed && !has_table) {
             return Ok(Some(format!(
                 "open letters: verify {audited}, list {listed}, status {counted}"

@@ -79,6 +79,10 @@ impl Broker {
         self.configs.get(topic)
     }
 
+    pub fn compacts(&self, topic: &str) -> bool {
+        self.config(topic).is_some_and(is_compacted)
+    }
+
     pub fn set(&mut self, topic: &str, key: &str, value: impl ToString) {
         if let Some(config) = self.configs.get_mut(topic) {
             config.set(key, value);
@@ -114,7 +118,7 @@ impl Broker {
             let first_kept = log.readable_records().find(|it| !has_expired(config, it, now_ms));
             log.expire_before(first_kept.map_or(log.end(), |record| record.offset));
             self.has_cleaned |= log.start() > start;
-            if config.get("cleanup.policy") == Some("compact") {
+            if is_compacted(config) {
                 self.has_cleaned |= !log.compact(false).is_empty();
             }
         }
@@ -139,7 +143,7 @@ impl Broker {
             let config = &self.configs[topic];
             let mut records: Vec<_> = self.log(&partition).readable_records().collect();
             records.retain(|record| !has_expired(config, record, time_ms));
-            if config.get("cleanup.policy") == Some("compact") {
+            if is_compacted(config) {
                 let last: BTreeMap<_, _> = records.iter().map(|it| (&it.key, *it)).collect();
                 records = last.into_values().collect();
             }
@@ -279,10 +283,14 @@ pub fn refusal(code: Code) -> KafkaError {
     KafkaError::broker("the model", code, None)
 }
 
-/// It reads the settings by itself, so that it shares no mistake with the commands.
+// These read the settings by themselves, so that they share no mistake with the commands.
+fn is_compacted(config: &TopicConfig) -> bool {
+    config.get("cleanup.policy") == Some("compact")
+}
+
 fn has_expired(config: &TopicConfig, record: &Record, time_ms: i64) -> bool {
     let retention_ms = config.number("retention.ms").unwrap();
-    config.get("cleanup.policy") == Some("delete")
+    !is_compacted(config)
         && retention_ms >= 0
         && record.timestamp.is_some_and(|timestamp| timestamp + retention_ms < time_ms)
 }

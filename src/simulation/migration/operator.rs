@@ -11,7 +11,7 @@ use super::bugs::Bug;
 use super::commands::{self, OffsetsFlags};
 use super::decisions::{Decision, between};
 use super::oracle::{Failure, Moment, Symptom, fail};
-use super::scenario::{Keeping, Scenario, one_in};
+use super::scenario::{Keeping, Scenario, mirror_of, one_in};
 use super::timeline::Timeline;
 use super::world::World;
 use crate::clock::{simulated, sleep};
@@ -268,7 +268,13 @@ impl Operator {
     fn compare_commands(&self) -> Result<(), Failure> {
         self.timeline.world().note("the commands are compared");
         self.timeline.world().pause_people();
-        let has_table = self.scenario.sources.iter().any(|it| it.keeping == Keeping::LastValues);
+        // A process that has just been started needs a moment to join its group.
+        sleep(Duration::from_secs(1));
+        let brokers = self.timeline.world().brokers().clone();
+        let has_table = self.scenario.sources.iter().any(|source| {
+            source.keeping == Keeping::LastValues
+                || brokers.target().compacts(&mirror_of(source.name))
+        });
         let found = self.run(|job| find_disagreement(&job, has_table))?;
         self.timeline.world().resume_people();
         match found {

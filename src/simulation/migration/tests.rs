@@ -9,7 +9,7 @@ use crate::seeds::seeds;
 use crate::simulation::tests::{number_from_env, run_seeds};
 
 /// A gate that never passes proves nothing.
-const MIN_RETIRED_PERCENT: u64 = 60;
+const MIN_RETIRED_PERCENT: u64 = 70;
 /// A run of fewer seeds may fall short of that by chance.
 const SEEDS_TO_JUDGE_THE_SHARE: u64 = 40;
 const SEEDS_TO_CATCH_A_BUG: u64 = 1000;
@@ -17,11 +17,11 @@ const SEEDS_TO_CATCH_A_BUG: u64 = 1000;
 /// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
 const PLANTED_BUGS: [(Bug, Symptom, u64); 6] = [
     (Bug::IgnoresThatMirrorKeepsLess, Symptom::GateLosesMessage, 0),
-    (Bug::CountsHiddenGroupsAsNone, Symptom::GateLeavesReader, 0),
-    (Bug::LeavesPartitionToReset, Symptom::GroupMisses, 0),
-    (Bug::MovesGroupThatStillCommits, Symptom::GroupMovedWhileReading, 0),
-    (Bug::AuditOutlivesOutput, Symptom::GateLosesMessage, 0),
-    (Bug::CountsDeletedSourceAsDone, Symptom::DoneAfterLoss, 0),
+    (Bug::CountsHiddenGroupsAsNone, Symptom::GateLeavesReader, 12),
+    (Bug::LeavesPartitionToReset, Symptom::GroupMisses, 12),
+    (Bug::MovesGroupThatStillCommits, Symptom::GroupMovedWhileReading, 1),
+    (Bug::AuditOutlivesOutput, Symptom::GateLosesMessage, 16),
+    (Bug::CountsDeletedSourceAsDone, Symptom::DoneAfterLoss, 9),
 ];
 
 #[test]
