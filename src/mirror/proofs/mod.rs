@@ -123,7 +123,15 @@ impl Assessment {
         names.retain(|name| gate.needs().contains(name));
         // The mirror must catch up first, and what has gone wrong comes before what is left to do.
         names.sort_by_key(|name| (*name != Copied, !matches!(self.get(*name), Proof::Trouble(_))));
-        names.into_iter().find_map(|name| self.get(name).obstacle())
+        let first = names.into_iter().find_map(|name| self.get(name).obstacle())?;
+        if first.remedy != Remedy::Promote {
+            return Some(first);
+        }
+        // A promotion is refused for as long as its own gate lacks more than the audit that it makes.
+        let mut lacking = self.obstacles(Gate::Promote).map(|(_, obstacle)| obstacle);
+        lacking
+            .find(|obstacle| !matches!(obstacle.remedy, Remedy::Audit | Remedy::Promote))
+            .or(Some(first))
     }
 
     /// Why a gate does not pass, as one sentence.

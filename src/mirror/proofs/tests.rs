@@ -133,3 +133,20 @@ fn a_replay_that_has_failed_is_not_offered_again() {
         );
     }
 }
+
+#[test]
+fn a_promotion_that_would_be_refused_is_not_offered() {
+    let (fleet, topic) = (Fleet::default(), topic(&[], &[]));
+    let next = |observed: &Observed| {
+        Assessment::of(observed).next_step(Gate::Retirable).unwrap().remedy.clone()
+    };
+    let mut observed = retirable(&fleet, &topic);
+    observed.promotion.as_mut().unwrap().late_records = Some(1);
+    observed.audit.as_mut().unwrap().unaudited = 1;
+    assert_eq!(next(&observed), Remedy::Promote);
+    observed.letters.as_mut().unwrap().count = 1;
+    assert_eq!(next(&observed), Remedy::Replay);
+    observed.letters.as_mut().unwrap().count = 0;
+    observed.audit.as_mut().unwrap().findings.insert("missing".into(), 1);
+    assert!(matches!(next(&observed), Remedy::Decide(_)));
+}
