@@ -82,16 +82,28 @@ pub(crate) fn dismiss(
     let lock = lock_unless(is_dry_run, migration)?;
     let (mut summary, mut dismissed) = (LetterSummary::default(), NewEndings::default());
     let verb = if is_dry_run { "would_dismiss" } else { "dismissed" };
-    each_open(migration, selection, |tried| {
+    let mut delivered = NewEndings::default();
+    let options = ReplayOptions { is_dry_run: true, ..ReplayOptions::default() };
+    try_letters(migration, selection, &options, None, |tried| {
         let letter = tried.letter;
-        summary.add(letter.source, Some(verb), letter.reason, letter.message);
-        dismissed.add(&tried);
+        if tried.outcome.is_open() {
+            summary.add(letter.source, Some(verb), letter.reason, letter.message);
+            dismissed.add(&tried);
+        } else if tried.outcome.is_delivered()
+            && !tried.endings.delivered.contains(letter.source.offset, letter.source_timestamp())
+        {
+            // It has ended by itself, and `status` would count it for as long as that is not recorded.
+            delivered.add(&tried);
+        }
         Ok(())
     })?;
     if let Some(lock) = lock {
         lock.check()?;
-        let entries =
+        let mut entries =
             dismissed.entries(migration, |_| EndingKind::Dismissed { note: note.to_owned() });
+        entries.extend(delivered.entries(migration, |topic| EndingKind::Delivered {
+            mirror_id: stored_id(topic.mirror.as_ref()),
+        }));
         migration.state_topic().write(entries)?;
     }
     Ok(summary)
