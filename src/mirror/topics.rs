@@ -180,6 +180,15 @@ impl SourceTopic {
         self.source.config().is_compacted() || self.has_compacted_mirror()
     }
 
+    /// Whether it is a table by right. A mirror that is compacted by mistake still owes every record.
+    pub fn may_drop_old_values(&self) -> bool {
+        let source = self.source.config();
+        self.is_table()
+            && (!source.is_known()
+                || source.is_compacted()
+                || self.promised_config().is_compacted())
+    }
+
     /// The source's settings, with those in their place that the topology asks for. A mirror may drop
     /// what either these or the source's own allow.
     pub fn promised_config(&self) -> Cow<'_, TopicConfig> {

@@ -222,7 +222,7 @@ impl Letter {
         let is_earlier = self.is_of_earlier_source(topic, horizon);
         if self.is_on_mirror() {
             LetterState::Delivered
-        } else if topic.is_table() && has_successor == Some(true) {
+        } else if topic.may_drop_old_values() && has_successor == Some(true) {
             LetterState::Superseded
         } else if endings.any(is_earlier, |endings| self.is_recorded_as_delivered(endings))
             && self.may_have_left_mirror(topic, horizon)

@@ -2,6 +2,7 @@
 
 use super::LetterState::{Delivered, Dismissed, Filtered, Open, Superseded, Unknown};
 use super::*;
+use crate::mirror::promise::TopicOverrides;
 use crate::mirror::testing::{COMPACTED, DROP_HEADER, Topics, broken_order, order};
 use crate::mirror::topics::Source;
 
@@ -89,12 +90,22 @@ fn a_letter_ends_when_run_mirrors_its_record_or_the_topology_filters_it() {
 #[test]
 fn a_pointer_stands_only_for_the_record_that_it_was_made_of() {
     let mut topics = Topics::new(&[], COMPACTED);
+    let config = [("cleanup.policy".into(), "compact".into())].into();
+    topics.topic.asked = TopicOverrides { config, replication: None }.into();
     topics.set_aside_as_pointer(keyed("a", 1));
     assert_eq!(topics.letter_states(), [Open]);
     topics.mirror(keyed("a", 2));
     assert_eq!(topics.letter_states(), [Superseded]);
     topics.recreate_source();
     topics.mirror(keyed("b", 3));
+    assert_eq!(topics.letter_states(), [Unknown]);
+}
+
+#[test]
+fn a_mirror_that_is_compacted_by_mistake_supersedes_nothing() {
+    let mut topics = Topics::new(&[], COMPACTED);
+    topics.set_aside(keyed("a", 1));
+    topics.mirror(keyed("a", 2));
     assert_eq!(topics.letter_states(), [Unknown]);
 }
 
