@@ -10,7 +10,7 @@ use crate::migrate::groups::GroupPlace;
 use crate::migrate::offsets::GroupState;
 use crate::mirror::proofs::{Gate, ProofName};
 
-/// Says what they disagree about. `has_table` is whether a source or a mirror is compacted.
+/// Says what they disagree about. `has_table` is whether a source is compacted.
 pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
     // A backlog that still shrinks would make the answers differ by right.
     let before = commands::status(job.clone())?;

@@ -79,10 +79,6 @@ impl Broker {
         self.configs.get(topic)
     }
 
-    pub fn compacts(&self, topic: &str) -> bool {
-        self.config(topic).is_some_and(is_compacted)
-    }
-
     pub fn set(&mut self, topic: &str, key: &str, value: impl ToString) {
         if let Some(config) = self.configs.get_mut(topic) {
             config.set(key, value);

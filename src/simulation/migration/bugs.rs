@@ -3,7 +3,7 @@
 use super::answers::Brokers;
 use super::scenario::{MIRROR_SUFFIX, mirror_of};
 use crate::protocol::{GroupProtocol, Request, Response, TopicConfig};
-use crate::record::{Partition, Record};
+use crate::record::{Partition, Position, Record};
 use crate::simulation::scenario::NAME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Bug {
                 let source = Partition::new(topic, mirror.number);
                 // To Kafka, a negative offset is none.
                 if brokers.source().offset_of(&commit.group, &source).is_none() {
-                    checkpoint.position = crate::record::Position::before(-1);
+                    checkpoint.position = Position::before(-1);
                 }
             }
         }

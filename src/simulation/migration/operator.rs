@@ -11,7 +11,7 @@ use super::bugs::Bug;
 use super::commands::{self, OffsetsFlags};
 use super::decisions::{Decision, between};
 use super::oracle::{Failure, Moment, Symptom, fail};
-use super::scenario::{Keeping, Scenario, mirror_of, one_in};
+use super::scenario::{Keeping, Scenario, one_in};
 use super::timeline::Timeline;
 use super::world::World;
 use crate::clock::{simulated, sleep};
@@ -66,6 +66,10 @@ impl Operator {
             self.random.shuffle(&mut steps);
             if let Some(step) = steps.iter().find(|step| self.is_dead_end(step)) {
                 self.timeline.world().note(step);
+                if !self.has_lost_a_source() && !self.timeline.world().oracle().0.may_mirror_lack()
+                {
+                    return fail(Symptom::StuckForNoReason, step);
+                }
                 return Ok(Ending::Undecided(step.clone()));
             }
             let Some(step) = steps.first() else { return Ok(Ending::Retired) };
@@ -270,11 +274,7 @@ impl Operator {
         self.timeline.world().pause_people();
         // A process that has just been started needs a moment to join its group.
         sleep(Duration::from_secs(1));
-        let brokers = self.timeline.world().brokers().clone();
-        let has_table = self.scenario.sources.iter().any(|source| {
-            source.keeping == Keeping::LastValues
-                || brokers.target().compacts(&mirror_of(source.name))
-        });
+        let has_table = self.scenario.sources.iter().any(|it| it.keeping == Keeping::LastValues);
         let found = self.run(|job| find_disagreement(&job, has_table))?;
         self.timeline.world().resume_people();
         match found {

@@ -9,6 +9,7 @@ use super::answers::Brokers;
 use super::ledger::{Kind, Ledger, Serial, serial_of};
 use super::readers::Reader;
 use super::scenario::{DAY_MS, DEAD_LETTERS, MIRROR_SUFFIX, mirror_of};
+use crate::record::Record;
 
 /// "Later" is each of these many days from now. They lie between the retentions that are drawn.
 const DAYS_AHEAD: [i64; 3] = [0, 2, 30];
@@ -27,6 +28,7 @@ pub enum Symptom {
     CommandFails,
     StepDestroys,
     StepsNeverEnd,
+    StuckForNoReason,
 }
 
 #[derive(Clone, Debug)]
@@ -39,17 +41,17 @@ pub fn fail<T>(symptom: Symptom, detail: impl ToString) -> Result<T, Failure> {
     Err(Failure { symptom, detail: detail.to_string() })
 }
 
-/// When a command began. It cannot answer for what happened while it ran.
+/// When a command began. It cannot answer for messages and settings that came while it ran.
 #[derive(Clone, Copy)]
 pub struct Moment {
     next_serial: Serial,
-    deeds: usize,
+    changes_of_settings: usize,
 }
 
 pub struct Oracle {
     brokers: Brokers,
     ledger: Ledger,
-    deeds: usize,
+    changes_of_settings: usize,
     expects_internal: bool,
     dismissed: BTreeSet<Serial>,
     /// What each deletion of a source has cost.
@@ -63,7 +65,7 @@ impl Oracle {
         Self {
             brokers: brokers.clone(),
             ledger: Ledger::default(),
-            deeds: 0,
+            changes_of_settings: 0,
             expects_internal: false,
             dismissed: BTreeSet::new(),
             deletions: BTreeMap::new(),
@@ -76,11 +78,14 @@ impl Oracle {
     }
 
     pub fn moment(&self) -> Moment {
-        Moment { next_serial: self.ledger.next_serial(), deeds: self.deeds }
+        Moment {
+            next_serial: self.ledger.next_serial(),
+            changes_of_settings: self.changes_of_settings,
+        }
     }
 
-    pub fn note_deed(&mut self) {
-        self.deeds += 1;
+    pub fn note_change_of_settings(&mut self) {
+        self.changes_of_settings += 1;
     }
 
     pub fn expect_internal_messages(&mut self) {
@@ -102,7 +107,7 @@ impl Oracle {
     /// Returns how many of the source's messages are lacking because they were dismissed.
     pub fn check_copy(&self, topic: &str, began: Moment) -> Result<u64, Failure> {
         let mut given_up = BTreeSet::new();
-        if began.deeds != self.deeds {
+        if began.changes_of_settings != self.changes_of_settings {
             return Ok(0);
         }
         for days in DAYS_AHEAD {
@@ -146,6 +151,11 @@ impl Oracle {
             Some(Err(cost)) => fail(Symptom::DoneAfterLoss, &cost.detail),
             None => fail(Symptom::DoneAfterLoss, format!("{topic} still exists")),
         }
+    }
+
+    /// Whether anything has happened that can leave a mirror lacking for good.
+    pub fn may_mirror_lack(&self) -> bool {
+        self.changes_of_settings > 0 || self.expects_internal
     }
 
     /// Judges new offsets at the moment of their commit, before any reader goes on.
@@ -235,6 +245,6 @@ impl Oracle {
     }
 }
 
-fn serials(records: Vec<&crate::record::Record>) -> BTreeSet<Serial> {
+fn serials(records: Vec<&Record>) -> BTreeSet<Serial> {
     records.into_iter().map(serial_of).collect()
 }

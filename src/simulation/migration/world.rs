@@ -187,7 +187,9 @@ impl World {
 
     fn suffer(&mut self, deed: Deed, topic: &str) {
         self.note(format_args!("an owner of {topic}: {deed:?}"));
-        self.oracle.note_deed();
+        if matches!(deed, Deed::ShortenMirror | Deed::CompactMirror | Deed::KeepSourceForEver) {
+            self.oracle.note_change_of_settings();
+        }
         let mirror = mirror_of(topic);
         match deed {
             Deed::ShortenMirror => self.brokers.target().set(&mirror, "retention.ms", DAY_MS),
