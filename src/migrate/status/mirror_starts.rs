@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use rangemap::RangeSet;
 
 use super::movement::Movement;
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
 use crate::mirror::proofs::{MirrorStart, first_lost};
-use crate::mirror::{Logs, Origin, SourceTopic, StartAt, names_source};
+use crate::mirror::{Logs, Origin, SourceTopic, StartAt, names_source, only};
 use crate::protocol::{Lookup, Span};
+use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position};
 use crate::topology::WaitingProcessor;
 
@@ -74,7 +76,7 @@ impl MirrorStarts {
             if first.min(owed.end) > owed.start {
                 let mut processor = WaitingProcessor::new(&cut.topic.route, &job.schemas);
                 logs.turn_to(cut.topic, cut.source.number)?;
-                lost = first_lost(&mut logs, &mut processor, owed);
+                lost = first_lost(&mut logs, &mut processor, owed, || dead_letters(clusters, &cut));
             }
             let name = Arc::clone(&cut.source.topic);
             match lost {
@@ -166,4 +168,19 @@ fn first_origins(clusters: &Clusters, cuts: &[Cut]) -> Result<HashMap<Partition,
         }
     })?;
     Ok(origins)
+}
+
+/// The offsets of the cut's source partition that have a dead letter.
+fn dead_letters(clusters: &Clusters, Cut { topic, source, .. }: &Cut) -> Result<RangeSet<i64>> {
+    let mut offsets = RangeSet::new();
+    let Some(described) = &topic.dead_letters else { return Ok(offsets) };
+    let partitions = described.info.partitions(&topic.route.dead_letters);
+    let mut scanner = Scanner::new(&clusters.target);
+    scanner.open(&clusters.target.spans(&partitions, Lookup::StableEnd)?);
+    while let Some(record) = scanner.read()? {
+        if let Some(letter) = DeadLetter::read(&record).filter(|letter| topic.owns(letter)) {
+            offsets.extend(letter.source.offset_in(source).map(only));
+        }
+    }
+    Ok(offsets)
 }

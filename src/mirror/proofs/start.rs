@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use rangemap::RangeSet;
 
 use crate::mirror::log::{Log, Logs};
 use crate::record::Position;
@@ -13,10 +14,12 @@ const MAX_RECORDS: usize = 10_000;
 
 /// The first source offset in `owed` that comes before all that the mirror has, and should be there.
 /// `owed` goes from the oldest record that the source must keep to the topology's position.
+/// `dead_letters` gives the offsets that were set aside, and is asked only where one seems lost.
 pub(crate) fn first_lost<L: Log>(
     logs: &mut Logs<L>,
     processor: &mut WaitingProcessor,
     owed: Range<Position>,
+    dead_letters: impl FnOnce() -> Result<RangeSet<i64>>,
 ) -> Result<Option<i64>> {
     let (mut end, mut passed_over) = (owed.end, 0);
     logs.mirror.seek(logs.mirror.bounds())?;
@@ -31,11 +34,17 @@ pub(crate) fn first_lost<L: Log>(
         }
     }
     logs.source.seek(owed.start..end.max(owed.start))?;
+    let mut absent = Vec::new();
     for _ in 0..MAX_RECORDS {
         let Some(source) = logs.source.read()? else { break };
         if processor.process(&source, |outcome| matches!(outcome, Outcome::Mirror(..)))? {
-            return Ok(Some(source.offset));
+            absent.push(source.offset);
         }
     }
-    Ok(None)
+    if absent.is_empty() {
+        return Ok(None);
+    }
+    // The mirror may have refused a sound record, and a replay puts it at the mirror's end.
+    let set_aside = dead_letters()?;
+    Ok(absent.into_iter().find(|offset| !set_aside.contains(offset)))
 }
