@@ -139,7 +139,10 @@ pub(crate) fn replay(
             *still_open.entry(Arc::clone(&topic.route.source)).or_default() += 1;
         }
         let (offset, timestamp) = (letter.source.offset, letter.source_timestamp());
-        if outcome.is_delivered() && !endings.delivered.contains(offset, timestamp) {
+        // One that had to be sent a second time is recorded anew, or `status` would offer this for ever.
+        let is_news =
+            *outcome == ReplayOutcome::Replayed || !endings.delivered.contains(offset, timestamp);
+        if outcome.is_delivered() && is_news {
             delivered.add(&tried);
         } else if *outcome == ReplayOutcome::Filtered
             && !endings.filtered.contains(offset, timestamp)
