@@ -54,7 +54,7 @@ pub(crate) struct StatusReader {
     mirror_starts: MirrorStarts,
     baseline: Option<Snapshot>,
     sight: Option<Sight>,
-    /// Where the last `read` contradicts what is recorded about a source being retirable.
+    /// Where the last `read` contradicts what is recorded about an audit, or a source being retirable.
     unrecorded: Vec<Entry>,
 }
 
@@ -194,6 +194,7 @@ impl StatusReader {
             status.last_source_write_ms =
                 last_writes.as_ref().and_then(|writes| writes.get(name).copied());
             unrecorded.extend(change_of_retirement(topic, &status, decisions));
+            unrecorded.extend(lapse_of_audit(topic, job, decisions));
             statuses.push(status);
         }
         statuses.extend(self.unseen_topics(view, &topics, &absent.hidden));
@@ -323,6 +324,14 @@ fn change_of_retirement(
         _ => return None,
     };
     Some(Entry::Retirable(Retirable { topic: status.topic.to_string(), at_ms: now_ms(), holds }))
+}
+
+/// Compaction leaves no trace once it is switched off again, so an audit must not outlast it.
+fn lapse_of_audit(topic: &SourceTopic, job: &Job, decisions: &Decisions) -> Option<Entry> {
+    let audit = decisions.audit(topic, job).filter(|audit| audit.findings.is_empty())?;
+    let is_compacted_by_mistake = topic.is_table() && !topic.may_drop_old_values();
+    // No output has the empty hash. What the audit says about dead letters stays on record.
+    is_compacted_by_mistake.then(|| Entry::Audit(Audit { output: String::new(), ..audit.clone() }))
 }
 
 /// One report serves all topics if all are ready. Otherwise each gets a file of its own.
