@@ -212,6 +212,9 @@ impl Operator {
         for plan in &moves.groups {
             if matches!(plan.state, GroupState::Moved | GroupState::AlreadyMoved) {
                 world.move_reader(&plan.group);
+            } else if plan.refusals.iter().any(|why| why.contains("Let the group read the source"))
+            {
+                world.resume_reader(&plan.group);
             }
         }
         Ok(())
@@ -261,7 +264,9 @@ impl Operator {
                 let detail = format!("{topic}: the report names {named} of {given_up} dismissals");
                 return fail(Symptom::GateLosesMessage, detail);
             }
-            if step.contains("then delete") {
+            // The exit status does not cover a producer that has come back since the last look.
+            let all_hold = verification.proofs[topic].values().all(|proof| proof.state == "holds");
+            if step.contains("then delete") && all_hold {
                 world.delete_source(topic);
                 self.deleted.push(topic);
             }

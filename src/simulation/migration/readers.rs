@@ -89,6 +89,12 @@ impl Reader {
         }
     }
 
+    pub fn resume(&mut self, brokers: &Brokers) {
+        if self.state == State::Stopped {
+            self.enter(brokers, State::OnSource);
+        }
+    }
+
     pub fn move_to_mirror(&mut self, brokers: &Brokers) {
         self.enter(brokers, State::Stopped);
         self.enter(brokers, State::OnMirror);

@@ -14,6 +14,8 @@ const MIN_RETIRED_PERCENT: u64 = 70;
 const SEEDS_TO_JUDGE_THE_SHARE: u64 = 40;
 const SEEDS_TO_CATCH_A_BUG: u64 = 1000;
 
+const RARE_SEEDS: [u64; 3] = [245, 3103, 4628];
+
 /// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
 const PLANTED_BUGS: [(Bug, Symptom, u64); 6] = [
     (Bug::IgnoresThatMirrorKeepsLess, Symptom::GateLosesMessage, 0),
@@ -49,6 +51,15 @@ fn following_the_offered_steps_ends_and_loses_nothing() {
     assert!(failures.is_empty(), "SEED=N prints a journal\n{}", failures.join("\n"));
     if count >= SEEDS_TO_JUDGE_THE_SHARE {
         assert!(retired * 100 >= count * MIN_RETIRED_PERCENT, "only {retired} of {count} retired");
+    }
+}
+
+/// Each of these seeds has met a rare fault in the commands.
+#[test]
+fn rare_migrations_end_well_too() {
+    for seed in RARE_SEEDS {
+        let (ending, journal) = migrate(seed, None);
+        assert!(ending.is_ok(), "seed {seed}: {ending:?}\n{journal}");
     }
 }
 

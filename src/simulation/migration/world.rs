@@ -145,6 +145,12 @@ impl World {
         }
     }
 
+    pub fn resume_reader(&mut self, group: &str) {
+        for reader in self.readers.iter_mut().filter(|reader| reader.group() == group) {
+            reader.resume(&self.brokers);
+        }
+    }
+
     pub fn move_reader(&mut self, group: &str) {
         for reader in self.readers.iter_mut().filter(|reader| reader.group() == group) {
             reader.move_to_mirror(&self.brokers);
