@@ -109,7 +109,7 @@ def test_a_mirror_whose_start_has_passed_an_owed_record_is_not_retirable_nor_don
 
 
 def test_filtered_records_before_a_mirrors_start_are_not_owed(kafka, product, name):
-    records = hermes.orders(5)
+    records = list(hermes.orders(5))
     records[1].headers.append(("x-test", b""))
     kafka.produce(kafka.create(name), records)
     topology = product.topology(kafka.address, [{"from": name, "drop": {"header": "x-test"}}])

@@ -213,7 +213,8 @@ def test_two_clusters_under_load_until_the_old_one_is_off(kafka, product, name, 
         mirror.stop()
 
     publisher.await_more()
-    assert {topic["stage"] for topic in status()["topics"]} == {"promoted"}
+    assert {topic["stage"] for topic in status()["topics"]} == {"retirable"}
+    assert {topic["next"] for topic in status()["topics"]} == {"done"}
     assert "No dead letters" in guide.call("list")
     publisher.stop()
     for subscriber in subscribers:

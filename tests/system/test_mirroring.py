@@ -64,7 +64,8 @@ def test_conformance_cases_pass_through_real_kafka(kafka, product, name, guarant
             assert (record.key, record.value) == (to_bytes(expect["key"]), to_bytes(expect["value"])), label
             if expect["outcome"] == "dead_letter":
                 assert record.header("__streams.errors.exception").decode() == expect["reason"], label
-                assert record.headers[:-5] == to_headers(case["input"]["headers"]), label
+                assert record.headers[:-8] == to_headers(case["input"]["headers"]), label
+                assert record.header("metamirror.mirror").decode() == f"{topic}.mirror", label
                 continue
             # Kafka chose the offset here, and two headers depend on it.
             moved = {"metamirror.source": f"{topic}:0:{offset}".encode()}

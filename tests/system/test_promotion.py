@@ -66,7 +66,8 @@ def test_a_topic_goes_through_every_stage(kafka, product, name, guarantee):
 
     kafka.produce(name, hermes.orders(2, start=20))
     eventually(lambda: mirror.metric("late_source_records", topic=name) == 2)
-    assert "after it was promoted" in mirror.log and mirror.metric("foreign_writes") == 0
+    assert "after its promotion" in mirror.log and mirror.metric("foreign_writes") == 0
+    assert mirror.metric("topic_trouble", topic=name, proof="producers") == 1
     assert status("stage", "late_records") == ("promoted", 2)
     product.call("promote", topology, *QUICKLY, "--wait", "1m", "--apply")
     assert product.json("verify", topology, "--complete")["totals"]["mirrored"] == 21
@@ -225,7 +226,7 @@ def test_the_report_can_be_checked_from_the_mirror_alone(kafka, product, name, g
         topology = product.topology(kafka.address, [{"from": name}], properties, guarantee=guarantee, **keys)
         product.backfill(topology)
         product.call("dead-letters", "dismiss", topology, "--note", "Agreed with <the team>")
-        product.call("verify", topology, "--complete", "--report", file)
+        product.call("verify", topology, "--complete", "--report", file, "--overwrite")
         assert password not in file.read_text()
         return json.loads(file.read_text())
 

@@ -129,7 +129,12 @@ def test_a_moved_group_never_skips_a_record(kafka, product, name):
         logs[record.partition].append(None if record.value == b"native" else record.source_offset)
     ends = kafka.ends(name)
 
+    def set_back(move, replaced):
+        """What the group had read past its new offset, which `--overwrite` adds to the repeats."""
+        return max(0, replaced.get(move["partition"], 0) - move["to_offset"])
+
     for _ in range(3):
+        replaced = kafka.committed(group, made)
         kafka.commit(group, name, {case: rng.randint(0, end) for case, end in enumerate(ends)})
         plan = product.plan(topology, group, "--overwrite", "--apply")
         assert kafka.committed(group, made) == {
@@ -139,13 +144,16 @@ def test_a_moved_group_never_skips_a_record(kafka, product, name):
             gets, unread = log[move["to_offset"] :], set(range(move["from_offset"], ends[move["partition"]]))
             assert gets.count(None) == log.count(None)
             assert unread - set(gets) == set(move["unseen_dead_letters"]["offsets"]) == unread - set(log)
-            assert move["repeats"] == len(gets) - gets.count(None) - len(unread & set(gets))
+            again = len(gets) - gets.count(None) - len(unread & set(gets))
+            assert move["repeats"] == again + set_back(move, replaced)
 
         kafka.commit(group, made, {case: rng.randint(0, len(log)) for case, log in enumerate(logs)})
+        replaced = kafka.committed(group, name)
         plan = product.plan(topology, group, "--overwrite", "--reverse", status=1)
         for move, log in zip(plan["moves"], logs, strict=True):
             read, rest = set(log[: move["from_offset"]]) - {None}, log[move["from_offset"] :]
             assert (move["to_offset"] is None) == (None in rest)
             if move["to_offset"] is not None:
                 assert all(offset in read or offset >= move["to_offset"] for offset in rest)
-                assert move["repeats"] == len([offset for offset in read if offset >= move["to_offset"]])
+                again = len([offset for offset in read if offset >= move["to_offset"]])
+                assert move["repeats"] == again + set_back(move, replaced)

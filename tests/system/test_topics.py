@@ -174,7 +174,7 @@ def test_a_pattern_takes_no_output_of_any_topology_unless_it_is_listed(kafka, pr
     assert hermes.numbers(kafka.read(f"{name}.a.left.mirror")) == [0]
 
 
-def test_a_topic_that_has_been_a_source_stays_one_whatever_headers_it_passes_on(kafka, product, name):
+def test_forwarded_headers_do_not_make_a_topic_an_output(kafka, product, name):
     forwarded = Record(b"{}", None, [("metamirror.source", b"elsewhere:0:7")])
     for topic in ("old", "new"):
         kafka.produce(kafka.create(f"{name}.in-{topic}"), [forwarded])
@@ -183,4 +183,5 @@ def test_a_topic_that_has_been_a_source_stays_one_whatever_headers_it_passes_on(
     topology = product.topology(kafka.address, [{"from_pattern": f"{name}.in-..."}])
     product.backfill(topology)
     assert kafka.ends(f"{name}.in-old.mirror") == [2]
-    assert product.json("verify", topology)["left_out"] == [f"{name}.in-new"]
+    assert kafka.ends(f"{name}.in-new.mirror") == [1]
+    assert product.json("verify", topology)["left_out"] == []

@@ -257,8 +257,11 @@ def test_a_replay_explains_the_value_that_compaction_removed_for_it(kafka, produ
     kafka.produce(kafka.create(name), [hermes.order(1), Record(b"{}", b"key-1"), hermes.order(2)])
     kafka.create(f"{name}.mirror", config={"cleanup.policy": "compact,delete"})
     product.backfill(product.topology(kafka.address, [{"from": name, "on_missing_id": "dead_letter"}]))
-    topology = product.topology(kafka.address, [{"from": name}])
+    asked = {"config": {"cleanup.policy": "compact,delete"}}
+    topology = product.topology(kafka.address, [{"from": name}], topics=asked)
     product.call("dead-letters", "replay", topology)
     kafka.expire(f"{name}.mirror", before=1)
+    unasked = product.topology(kafka.address, [{"from": name}])
+    assert product.json("verify", unasked, status=1)["totals"]["lost"] == 1
     totals = product.json("verify", topology, "--complete")["totals"]
     assert (totals["compacted"], totals["replayed"], totals["mirrored"]) == (1, 1, 1)
