@@ -6,17 +6,15 @@ use std::time::Duration;
 use super::client::Attempt;
 use super::cluster::{COORDINATOR_TIMEOUT, Cluster};
 use super::consumer_groups::Checkpoints;
+use super::coordinators::Coordinators;
 use super::wire::{
     AllOffsets, ConsumerGroupDescribe, DescribeAcls, DescribeGroups, Members, ShareGroupDescribe,
     ShareGroupOffsets, StreamsGroupDescribe,
 };
 use crate::clock::sleep;
-use crate::protocol::{
-    BrokerId, Code, Destination, Group, GroupProtocol, KafkaError, Leader, ListGroups,
-};
+use crate::protocol::{BrokerId, Code, Destination, Group, GroupProtocol, KafkaError, ListGroups};
 
 const GROUPS_PER_REQUEST: usize = 250;
-const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Time for brokers to hear of a move of coordinators that was under way during the first listing.
 const BETWEEN_LISTINGS: Duration = Duration::from_millis(100);
 
@@ -37,21 +35,13 @@ impl Cluster {
     /// seen to have moved meanwhile.
     pub fn groups(&self) -> Result<BTreeMap<String, GroupDetails>, KafkaError> {
         self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
-            let (brokers, coordinators) = brokers_and_coordinators(attempt)?;
-            let mut listed = list(attempt, &brokers)?;
-            if brokers.len() > 1 {
+            let coordinators = Coordinators::find(attempt)?;
+            let mut listed = list(attempt, coordinators.brokers())?;
+            if coordinators.brokers().len() > 1 {
                 sleep(BETWEEN_LISTINGS);
-                listed.extend(list(attempt, &brokers)?);
+                listed.extend(list(attempt, coordinators.brokers())?);
             }
-            if coordinators.contains(&None)
-                || brokers_and_coordinators(attempt)? != (brokers, coordinators)
-            {
-                return Err(KafkaError::broker(
-                    "ListGroups",
-                    Code::CoordinatorLoadInProgress,
-                    None,
-                ));
-            }
+            coordinators.check_unmoved(attempt)?;
 
             let mut by_broker = BTreeMap::<BrokerId, Vec<Group>>::new();
             for (broker, group) in listed.into_values() {
@@ -81,24 +71,6 @@ impl Cluster {
             Err(_) => Ok(false),
         }
     }
-}
-
-/// The coordinators are the leaders of the offsets topic. There are none if it may not be described.
-fn brokers_and_coordinators(
-    attempt: &Attempt,
-) -> Result<(Vec<BrokerId>, Vec<Option<Leader>>), KafkaError> {
-    let mut metadata = attempt.metadata(Some(vec![OFFSETS_TOPIC.into()]))?;
-    let mut leaders = metadata
-        .topics
-        .remove(OFFSETS_TOPIC)
-        .and_then(Result::ok)
-        .map(|info| info.leaders)
-        .unwrap_or_default();
-    for leader in leaders.iter_mut().flatten() {
-        leader.in_sync_replicas = 0;
-    }
-    metadata.brokers.sort_unstable();
-    Ok((metadata.brokers, leaders))
 }
 
 fn list(

@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod connection;
 mod consumer_groups;
+mod coordinators;
 mod dial;
 mod directory;
 mod embedded;

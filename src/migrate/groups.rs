@@ -162,10 +162,10 @@ impl GroupListing {
         all.filter(|(name, _)| job.owns_group(name)).map(|(_, group)| group.is_live).max()
     }
 
-    /// Why there may be a group that reads a source unseen. `is_list_whole` is what the source
+    /// Why there may be a group that reads on one side unseen. `is_list_whole` is what that
     /// cluster's `lists_every_group` says.
-    pub fn hidden(&self, job: &Job, is_list_whole: bool) -> Option<HiddenGroups> {
-        for (name, group) in &self.source {
+    pub fn hidden(&self, job: &Job, side: Side, is_list_whole: bool) -> Option<HiddenGroups> {
+        for (name, group) in if side == Side::Source { &self.source } else { self.on_target() } {
             if job.settings.groups.excludes(name) || job.owns_group(name) {
                 continue;
             } else if group.is_hidden {

@@ -26,12 +26,16 @@ impl TopicChoice {
         Invocation { file: shell_word(&file.to_string_lossy()), topic_flags }
     }
 
+    pub(super) fn is_all(&self) -> bool {
+        self.names.is_empty() && self.patterns.is_empty()
+    }
+
     pub(super) fn is_by_name(&self) -> bool {
         !self.names.is_empty() && self.patterns.is_empty()
     }
 
     pub(super) fn holds(&self, topic: &str) -> bool {
-        (self.names.is_empty() && self.patterns.is_empty())
+        self.is_all()
             || self.names.contains(topic)
             || self.patterns.iter().any(|pattern| pattern.matches(topic))
     }

@@ -108,6 +108,16 @@ def test_a_mirror_whose_start_has_passed_an_owed_record_is_not_retirable_nor_don
     assert (topic["stage"], topic["lag"], topic["proofs"]["copied"]["state"]) == ("promoted", None, "unknown")
 
 
+def test_a_cut_that_only_an_audit_can_judge_asks_for_one(kafka, product, name):
+    kafka.produce(kafka.create(name, config=FOREVER | {"retention.bytes": 10**9}), hermes.orders(10))
+    topology = product.topology(kafka.address, [{"from": name}])
+    product.backfill(topology)
+    product.call("promote", topology, *QUICKLY, "--apply")
+    kafka.expire(f"{name}.mirror", before=3)
+    assert missing(product, topology) == {"audited": "fails"}
+    assert product.json("verify", topology, "--complete", status=1)["totals"]["lost"] == 3
+
+
 def test_filtered_records_before_a_mirrors_start_are_not_owed(kafka, product, name):
     records = list(hermes.orders(5))
     records[1].headers.append(("x-test", b""))

@@ -90,7 +90,9 @@ pub(crate) fn run(
             }
         }
         if !is_waiting {
-            break listing.hidden(migration.job(), is_list_whole).filter(|_| !is_by_name);
+            break listing
+                .hidden(migration.job(), options.from(), is_list_whole)
+                .filter(|_| !is_by_name);
         }
         sleep(POLL_INTERVAL);
     };

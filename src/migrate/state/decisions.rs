@@ -61,6 +61,11 @@ impl Decisions {
         }
     }
 
+    pub fn has_recorded_scope(&self, topic: &SourceTopic) -> bool {
+        let entry = self.entries.get(&Retirable::key(&topic.route.source));
+        matches!(entry, Some(Entry::Retirable(retirable)) if retirable.scope)
+    }
+
     /// An audit lapses with the source, the mirror and the output that it was about.
     pub fn audit(&self, topic: &SourceTopic, job: &Job) -> Option<&Audit> {
         self.any_audit(topic).filter(|audit| {

@@ -62,6 +62,8 @@ pub(crate) struct Audit {
     pub output: String,
     /// How far it went in each partition.
     pub source_ends: Vec<Position>,
+    /// Where each partition of the mirror started then.
+    pub mirror_starts: Vec<Position>,
     /// How many there were of each kind that fails an audit.
     pub findings: BTreeMap<String, u64>,
     pub open_dead_letters: u64,
@@ -82,13 +84,15 @@ pub(crate) struct Replay {
     pub still_open: u64,
 }
 
-/// All proofs of a promoted topic have held, so its source may go.
+/// The proofs about a promoted topic itself have held, so its source may go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retirable {
     pub topic: String,
     pub at_ms: i64,
     /// False once a proof has been seen to fail.
     pub holds: bool,
+    /// Whether `scope`, which is about all topics, was seen to hold as well.
+    pub scope: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -183,6 +183,7 @@ impl Evidence<'_> {
         Some(Promoted {
             late_records: ends.map(|ends| promotion.late_records(topic, &ends)),
             record: self.decisions.retirement(topic),
+            has_scope: self.decisions.has_recorded_scope(topic),
         })
     }
 }

@@ -10,6 +10,7 @@ use super::movement::Movement;
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
+use crate::migrate::state::{Audit, Decisions};
 use crate::mirror::proofs::{MirrorStart, first_lost};
 use crate::mirror::{Logs, Origin, SourceTopic, StartAt, names_source, only};
 use crate::protocol::{Lookup, Span};
@@ -36,6 +37,24 @@ struct Cut<'t> {
 }
 
 impl Cut<'_> {
+    /// Compaction, a size limit and an earlier source move a start for reasons that only an audit can judge.
+    fn needs_audit(&self, job: &Job) -> bool {
+        self.topic.is_table()
+            || self
+                .topic
+                .mirror
+                .as_ref()
+                .is_some_and(|mirror| mirror.config.retention_bytes().is_some())
+            || job.accept_gaps().iter().any(|entry| names_source(entry, &self.source.topic))
+    }
+
+    fn is_later_than(&self, audit: &Audit) -> bool {
+        let audited = usize::try_from(self.source.number)
+            .ok()
+            .and_then(|number| audit.mirror_starts.get(number));
+        audited.is_none_or(|start| *start < self.mirror.from)
+    }
+
     fn key(&self) -> (Partition, i64, Option<i64>) {
         (self.mirror.partition.clone(), self.mirror.from.next_offset(), self.retention_ms)
     }
@@ -49,13 +68,18 @@ impl MirrorStarts {
         clusters: &Clusters,
         topics: &[&SourceTopic],
         movement: &Movement,
+        decisions: &Decisions,
     ) -> Result<HashMap<Arc<str>, MirrorStart>> {
         let mut found = HashMap::new();
         let was_in_time = std::mem::take(&mut self.in_time);
         let mut cuts = Vec::new();
-        for cut in find_cuts(job, clusters, topics, movement)? {
+        for cut in find_cuts(clusters, topics, movement)? {
             let name = &cut.topic.route.source;
-            if was_in_time.contains(&cut.key()) {
+            if cut.needs_audit(job) {
+                if decisions.audit(cut.topic, job).is_some_and(|audit| cut.is_later_than(audit)) {
+                    found.entry(Arc::clone(name)).or_insert(MirrorStart::Unaudited);
+                }
+            } else if was_in_time.contains(&cut.key()) {
                 self.in_time.insert(cut.key());
             } else if cut.topic.mirror.as_ref().is_some_and(|mirror| !mirror.info.may_read) {
                 found.insert(
@@ -91,9 +115,7 @@ impl MirrorStarts {
     }
 }
 
-/// Compaction, a size limit and an earlier source move a start for reasons that only an audit can judge.
 fn find_cuts<'t>(
-    job: &Job,
     clusters: &Clusters,
     topics: &[&'t SourceTopic],
     movement: &Movement,
@@ -101,11 +123,6 @@ fn find_cuts<'t>(
     let mut by_mirror = HashMap::new();
     for topic in topics.iter().copied().filter(|topic| topic.are_settings_known()) {
         let Some(mirror) = &topic.mirror else { continue };
-        let has_gaps =
-            job.accept_gaps().iter().any(|entry| names_source(entry, &topic.route.source));
-        if topic.is_table() || mirror.config.retention_bytes().is_some() || has_gaps {
-            continue;
-        }
         for partition in mirror.partitions_with_leaders(&topic.route.mirror) {
             if movement.starts.contains_key(&topic.partition(partition.number)) {
                 by_mirror.insert(partition, topic);

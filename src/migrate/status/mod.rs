@@ -25,13 +25,13 @@ use super::absent_sources;
 use super::blind_spots::blind_patterns;
 use super::groups::GroupListing;
 use super::migration::Migration;
-use super::state::{Audit, Decisions, Entry, Retirable, StateTopic};
+use super::state::{Audit, Decisions, Entry, Retirable, Side, StateTopic};
 use super::topic_choice::TopicChoice;
 use crate::clock::{Instant, now_ms};
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
 use crate::mirror::proofs::{
-    Assessment, Fleet, Gate, HiddenGroups, Invocation, MirrorStart, Remedy, Retirement,
+    Assessment, Fleet, Gate, HiddenGroups, Invocation, MirrorStart, ProofName, Remedy, Retirement,
 };
 use crate::mirror::{ClusterView, SourceTopic};
 use crate::protocol::KafkaError;
@@ -115,6 +115,13 @@ impl StatusReader {
         self.state_topic.decisions()
     }
 
+    /// Whether the last `read` has found something on record that is no longer true.
+    pub(super) fn has_to_take_back(&self) -> bool {
+        let is_good_news =
+            |entry: &Entry| matches!(entry, Entry::Retirable(retirable) if retirable.holds);
+        !self.unrecorded.iter().all(is_good_news)
+    }
+
     /// Once a source has gone, only this record tells whether it was retirable.
     pub fn record_retirable(&mut self) -> Result<()> {
         let recorded = self.state_topic.record(std::mem::take(&mut self.unrecorded));
@@ -158,7 +165,7 @@ impl StatusReader {
         known(indexed, "The dead letters cannot be read", &mut notes);
         let (mut mirror_starts, mut last_writes) = (Ok(HashMap::new()), None);
         if let Some(movement) = &movement {
-            mirror_starts = self.mirror_starts.look(job, clusters, &topics, movement);
+            mirror_starts = self.mirror_starts.look(job, clusters, &topics, movement, decisions);
             if self.reads_last_writes {
                 last_writes = known(
                     movement.last_writes(clusters),
@@ -182,6 +189,7 @@ impl StatusReader {
         };
         let mut readers =
             readers::by_topic(consumers.as_deref().unwrap_or_default(), movement.as_ref());
+        let sees_whole_scope = self.choice.is_all() || !job.topology.has_patterns();
         let (mut statuses, mut unrecorded) = (Vec::new(), Vec::new());
         for topic in &topics {
             let name = &*topic.route.source;
@@ -193,7 +201,7 @@ impl StatusReader {
                 evidence.judge(topic, readers.remove(name).unwrap_or_default(), mirror_start);
             status.last_source_write_ms =
                 last_writes.as_ref().and_then(|writes| writes.get(name).copied());
-            unrecorded.extend(change_of_retirement(topic, &status, decisions));
+            unrecorded.extend(change_of_retirement(topic, &status, decisions, sees_whole_scope));
             unrecorded.extend(lapse_of_audit(topic, job, decisions));
             statuses.push(status);
         }
@@ -256,7 +264,9 @@ impl StatusReader {
             target_brokers: self.clusters.target.broker_count()?,
             is_running: groups.ok().and_then(|groups| groups.is_topology_running(&self.job)),
             hidden_groups: match (groups, sight) {
-                (Ok(groups), Some(sight)) => groups.hidden(&self.job, sight.lists_every_group),
+                (Ok(groups), Some(sight)) => {
+                    groups.hidden(&self.job, Side::Source, sight.lists_every_group)
+                }
                 (Ok(_), None) => Some(HiddenGroups::SourceIsOff),
                 (Err(error), _) => Some(HiddenGroups::Unanswered(error.to_string())),
             },
@@ -304,10 +314,16 @@ fn change_of_retirement(
     topic: &SourceTopic,
     status: &TopicStatus,
     decisions: &Decisions,
+    sees_whole_scope: bool,
 ) -> Option<Entry> {
     if !topic.source.is_present() || status.late_records.is_none() {
         return None;
     }
+    let had_scope = decisions.has_recorded_scope(topic);
+    let scope = match status.assessment.get(ProofName::Scope) {
+        proof if proof.fails() => false,
+        proof => had_scope || (sees_whole_scope && proof.obstacle().is_none()),
+    };
     let holds = match decisions.retirement(topic) {
         Retirement::NotRecorded | Retirement::Predates
             if status.assessment.passes(Gate::Deletable) =>
@@ -315,6 +331,7 @@ fn change_of_retirement(
             true
         }
         Retirement::Recorded if status.assessment.fails(Gate::Deletable) => false,
+        Retirement::Recorded if scope != had_scope => true,
         // Such a promotion has no audit on record, and that alone says nothing against it.
         Retirement::Predates
             if status.assessment.fails(Gate::ReadersMoved) || status.trouble.is_some() =>
@@ -323,7 +340,12 @@ fn change_of_retirement(
         }
         _ => return None,
     };
-    Some(Entry::Retirable(Retirable { topic: status.topic.to_string(), at_ms: now_ms(), holds }))
+    Some(Entry::Retirable(Retirable {
+        topic: status.topic.to_string(),
+        at_ms: now_ms(),
+        holds,
+        scope,
+    }))
 }
 
 /// Compaction leaves no trace once it is switched off again, so an audit must not outlast it.

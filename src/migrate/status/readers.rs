@@ -29,6 +29,10 @@ pub(super) fn by_topic(
     let mut by_topic = HashMap::<Arc<str>, Readers>::new();
     for consumer in consumers {
         for (topic, on_topic) in &consumer.topics {
+            // Synced offsets can outlast the group's own.
+            if !on_topic.is_on(Side::Source) && !on_topic.is_on(Side::Mirror) {
+                continue;
+            }
             let readers = by_topic.entry(Arc::clone(topic)).or_default();
             let why = match (consumer.kind, on_topic.place()) {
                 (GroupKind::Topology, GroupPlace::Mirror) => continue,

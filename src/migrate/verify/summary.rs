@@ -32,6 +32,9 @@ pub(super) fn summarize(
     let (job, decisions) = (migration.job(), migration.decisions());
     let source_starts =
         migration.clusters().source.positions(&migration.source_partitions(), Lookup::Start)?;
+    let mirrors: Vec<_> =
+        migration.topics().iter().flat_map(SourceTopic::mirror_partitions).collect();
+    let mirror_starts = migration.clusters().target.positions(&mirrors, Lookup::Start)?;
     let mut audits = Vec::new();
     for partitions in report.partitions.chunk_by(|one, next| one.topic == next.topic) {
         let topic = migration.topic(&partitions[0].topic).expect("these topics were audited");
@@ -61,6 +64,7 @@ pub(super) fn summarize(
             mirror_id: stored_id(topic.mirror.as_ref()),
             output: job.output_hash(&topic.route),
             source_ends: partitions.iter().map(|partition| partition.to).collect(),
+            mirror_starts: topic.mirror_partitions().iter().map(|at| mirror_starts[at]).collect(),
             findings: wrong
                 .into_iter()
                 .map(|kind| (kind.into_str().to_owned(), counts.get(kind)))

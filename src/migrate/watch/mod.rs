@@ -108,8 +108,15 @@ impl Watch {
                         .collect(),
                 );
                 // `run` needs no ACL to write there, since the commands record it too.
-                if let Err(error) = reader.record_retirable() {
-                    tracing::debug!("{error:#}");
+                let has_to_take_back = reader.has_to_take_back();
+                if let Err(error) = reader.record_retirable()
+                    && has_to_take_back
+                {
+                    warn_throttled!(
+                        "state",
+                        "retirable",
+                        "{error:#}. Run `metamirror status`, which records it"
+                    );
                 }
             }
             let is_known = read.is_ok();

@@ -91,6 +91,8 @@ pub(crate) enum MirrorStart {
     InTime,
     /// The mirror has lost this source record, which the source still has to keep.
     Passed(Partition, i64),
+    /// It has moved since the last audit, in a way that only an audit can judge.
+    Unaudited,
     Unreadable(String),
 }
 
@@ -128,6 +130,8 @@ pub(crate) struct Promoted {
     /// Offsets that the source has gained since; `None` if its ends are not known.
     pub late_records: Option<u64>,
     pub record: Retirement,
+    /// Whether that record speaks for `scope` too.
+    pub has_scope: bool,
 }
 
 /// What the state topic says about whether a promoted source could be deleted.

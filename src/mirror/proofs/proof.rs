@@ -76,7 +76,7 @@ impl Proof {
         Self::Trouble(Obstacle { why: why.to_string(), remedy })
     }
 
-    /// `to_find_out` is what would settle it. An operator's word always does.
+    /// `to_find_out` is what would settle it, short of an operator's word.
     pub(super) fn unknown(name: ProofName, why: impl ToString, to_find_out: &str) -> Self {
         let key = name.into_str();
         let remedy = Remedy::Decide(format!(

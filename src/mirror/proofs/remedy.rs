@@ -1,4 +1,4 @@
-//! What to do next. All advice on a proof is worded here, so no two places can differ.
+//! What to do next, and how every command prints it.
 
 use std::sync::Arc;
 
@@ -27,8 +27,8 @@ pub(crate) struct Invocation {
 }
 
 impl Remedy {
-    /// A line to paste. It is about all the topics that the present command is, since a step for one
-    /// topic alone could move half a group. What a person must decide comes as a shell's comment.
+    /// A line to paste. It is about all the topics that the present command is.
+    /// What a person must decide comes as a shell's comment.
     pub fn line(&self, Invocation { file, topic_flags }: &Invocation) -> String {
         match self {
             Self::Wait => "wait".into(),

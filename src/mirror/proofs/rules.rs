@@ -35,14 +35,18 @@ fn without_source(name: ProofName, observed: &Observed) -> Proof {
         return trouble;
     }
     let record = observed.promotion.map_or(Retirement::NotRecorded, |promoted| promoted.record);
+    let has_scope = observed.promotion.is_some_and(|promoted| promoted.has_scope);
     match (name, record, &observed.topic.source) {
         (ProofName::Letters, Retirement::NotRecorded, _) => letters(observed),
         (ProofName::Letters, ..) if observed.letters.is_some_and(|open| open.count > 0) => letters(observed),
-        (_, Retirement::Recorded, _) => Proof::HoldsByNote("it held when the source was last seen".into()),
-        (_, Retirement::Predates, _) => Proof::HoldsByNote(
+        (ProofName::Scope, _, Source::Deleted) => scope(observed.fleet),
+        (_, Retirement::Recorded, _) if name != ProofName::Scope || has_scope => {
+            Proof::HoldsByNote("it held when the source was last seen".into())
+        }
+        // A cluster that does not answer may be back in a minute, with readers and producers.
+        (_, Retirement::Predates, Source::Deleted) => Proof::HoldsByNote(
             "metamirror 0.1.0 promoted it, which did not record whether its source could be deleted".into(),
         ),
-        (ProofName::Scope, _, Source::Deleted) => scope(observed.fleet),
         (_, _, Source::Deleted) => Proof::unknown(
             name,
             "the source topic does not exist, and was never seen to be retirable, so what it held is not known",
@@ -135,7 +139,7 @@ pub(crate) fn keeps(topic: &SourceTopic, target_brokers: usize, start: &MirrorSt
         );
     }
     match start {
-        MirrorStart::InTime => Proof::Holds,
+        MirrorStart::InTime | MirrorStart::Unaudited => Proof::Holds,
         MirrorStart::Passed(partition, offset) => Proof::trouble(
             format!(
                 "`{name}` has lost offset {offset} of {partition}, which the source still keeps"
@@ -200,6 +204,9 @@ fn audited(observed: &Observed) -> Proof {
         return trouble;
     }
     match (&observed.audit, &observed.fleet.hidden_decisions) {
+        (Some(_), _) if observed.mirror_start == MirrorStart::Unaudited => {
+            Proof::pending("the mirror's start has moved since the audit", Remedy::Audit)
+        }
         (Some(audit), _) if audit.unaudited == 0 => Proof::Holds,
         (Some(audit), _) => Proof::pending(
             format!("{} record(s) are pending or not audited", audit.unaudited),
@@ -301,7 +308,7 @@ fn fill_anew() -> Remedy {
 }
 
 fn unwrap_at_the_producer() -> Remedy {
-    Remedy::Decide("Point that producer back at the source, or have it write bare payloads with an `id` header".into())
+    Remedy::Decide("Point that producer back at the source, or have it write bare payloads with an `id` header. What it has written is a finding until it expires, or a new mirror is filled".into())
 }
 
 fn named(names: &[impl Display]) -> String {

@@ -18,7 +18,11 @@ fn retirable<'a>(fleet: &'a Fleet, topic: &'a SourceTopic) -> Observed<'a> {
         letters: Some(OpenLetters::default()),
         audit: Some(LastAudit::default()),
         unmoved_groups: Vec::new(),
-        promotion: Some(Promoted { late_records: Some(0), record: Retirement::NotRecorded }),
+        promotion: Some(Promoted {
+            has_scope: true,
+            late_records: Some(0),
+            record: Retirement::NotRecorded,
+        }),
     }
 }
 
@@ -109,10 +113,11 @@ fn a_source_that_is_gone_is_done_only_if_it_was_seen_to_be_retirable() {
     for source in [Source::Deleted, Source::Unreachable] {
         topic.source = source;
         for record in [Retirement::NotRecorded, Retirement::Recorded, Retirement::Predates] {
-            let promotion = Some(Promoted { late_records: None, record });
+            let promotion = Some(Promoted { has_scope: true, late_records: None, record });
             let assessment =
                 Assessment::of(&Observed { copying: None, promotion, ..retirable(&fleet, &topic) });
-            let is_done = record != Retirement::NotRecorded;
+            let is_done = record == Retirement::Recorded
+                || (record == Retirement::Predates && matches!(topic.source, Source::Deleted));
             assert_eq!(assessment.passes(Gate::Retirable), is_done);
             assert_eq!(assessment.troubles().next().map(|(_, trouble)| trouble).is_none(), is_done);
             assert!(!assessment.fails(Gate::Retirable));

@@ -62,7 +62,7 @@ impl Bug {
             "source_ends": [], "mirror_ends": [], "native": 0, "output": "",
         });
         let retirable = serde_json::json!({
-            "format": 1, "kind": "retirable", "topic": topic, "at_ms": 0, "holds": true,
+            "format": 1, "kind": "retirable", "topic": topic, "at_ms": 0, "holds": true, "scope": true,
         });
         for (kind, entry) in [("promotion", promotion), ("retirable", retirable)] {
             let record = Record::new("", entry.to_string()).with_key(format!("{kind}/{topic}"));
