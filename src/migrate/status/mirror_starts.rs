@@ -139,6 +139,8 @@ fn find_cuts<'t>(
         let source = topic.partition(mirror.partition.number);
         cuts.push(Cut { topic, mirror, source, retention_ms: limits.into_iter().flatten().min() });
     }
+    // Each look then names the same partition, where several have lost records.
+    cuts.sort_by(|a, b| a.source.cmp(&b.source));
     Ok(cuts)
 }
 
