@@ -60,8 +60,9 @@ def cargo(*arguments, cwd):
 def outside(tmp_path_factory):
     """A crate that depends on the committed code by its git URL, with two binaries."""
     folder = tmp_path_factory.mktemp("outside")
-    if not (ROOT / "target/outside").exists():
-        shutil.copytree(ROOT / "target/release", ROOT / "target/outside/release", symlinks=True)
+    # In a folder that has served another commit, `cargo install --git` keeps the build script's old answer.
+    shutil.rmtree(ROOT / "target/outside", ignore_errors=True)
+    shutil.copytree(ROOT / "target/release", ROOT / "target/outside/release", symlinks=True)
     manifest = (ROOT / "Cargo.toml").read_text()
     profile = manifest[manifest.index("[profile.release]") :].split("\n\n")[0]
     (folder / "Cargo.toml").write_text(
@@ -115,7 +116,8 @@ class TestFromOutside:
         assert "After, on shop.orders.mirror" in product.call("-c", script, binary="sh").stdout
         head = product.call("-C", ROOT, "rev-parse", "HEAD", binary="git").stdout[:12]
         for binary in (product.folder / "bin/metamirror", outside / "outside"):
-            assert product.call("--version", binary=binary).stdout.endswith(f" (commit {head})\n")
+            version = product.call("--version", binary=binary, env={"TOPIC": "any"}).stdout
+            assert version.endswith(f" (commit {head})\n")
 
 
 def test_the_cloudevents_sdk_reads_the_cloudevents_style(kafka, product, name, registry):
