@@ -38,6 +38,9 @@ mod requests;
 
 mod machine;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use self::breaker::Breaker;
 pub(crate) use self::clock::Now;
 #[cfg(test)]

@@ -78,7 +78,9 @@ impl Coordinator {
             ErrorKind::Broker(code) => {
                 matches!(code, Code::NotCoordinator | Code::CoordinatorNotAvailable)
             }
-            ErrorKind::NotSent | ErrorKind::NoAnswer | ErrorKind::Lasting => true,
+            ErrorKind::NotSent | ErrorKind::NoAnswer | ErrorKind::NotYet | ErrorKind::Lasting => {
+                true
+            }
         };
         if is_gone && self.broker().is_some() {
             self.state = Search::Unknown;

@@ -85,7 +85,7 @@ pub fn on_answer(
             share_out(context, tasks, id, |named| match answer_for(&answers, named)? {
                 // Only a time can be past every record.
                 None if !matches!(lookup, Lookup::Time(_)) => {
-                    Err(KafkaError::no_answer("the answer has no offset"))
+                    Err(KafkaError::not_yet("the leader gives no offset"))
                 }
                 position => Ok(StartAnswer::Offset(position)),
             });

@@ -14,7 +14,7 @@ use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::io::RequestId;
 use crate::engine::memory::{Reservation, Traffic};
-use crate::protocol::{BrokerId, Code, FetchPartition, Fetched, KafkaError};
+use crate::protocol::{BrokerId, Code, ErrorKind, FetchPartition, Fetched, KafkaError};
 use crate::record::Position;
 
 /// How long a partition that is starting is expected soon.
@@ -154,11 +154,11 @@ impl Task {
     pub fn on_fetch_failed(&mut self, context: &mut Context, error: &KafkaError) {
         let Some(pipe) = self.state.pipe_mut() else { return };
         if !pipe.intake.leave_follower(&context.clock) {
-            match error.code() {
-                Some(Code::OffsetOutOfRange) => {
+            match error.kind() {
+                ErrorKind::Broker(Code::OffsetOutOfRange) => {
                     _ = pipe.after_drain.get_or_insert(AfterDrain::Restart)
                 }
-                Some(Code::ThrottlingQuotaExceeded) => {}
+                ErrorKind::Broker(Code::ThrottlingQuotaExceeded) | ErrorKind::NotYet => {}
                 _ => {
                     self.end.forget();
                     self.leaders.forget_leader(TopicRole::Source);

@@ -1,11 +1,11 @@
-use super::{batch, context, partitions};
-use crate::batch::{BatchReader, ProducerId, RecordSet, Stamp};
+use super::{context, fetched, partitions};
+use crate::batch::BatchReader;
 use crate::engine::io::RequestId;
 use crate::engine::mode::Mode;
 use crate::engine::task::parts::lookback::{Ahead, Lookback, Lookbacks};
 use crate::engine::task::parts::partitions::TopicRole::{self, DeadLetters, Mirror};
 use crate::mirror::testing::{COMPACTED, Topics, order};
-use crate::protocol::{Fetched, Floors};
+use crate::protocol::Floors;
 use crate::record::{Partition, Position, Record};
 
 /// An output that an earlier owner has written to from its start.
@@ -24,7 +24,8 @@ impl Bench {
             Mirror => (both.mirror, &topics.logs.mirror),
             _ => (both.dead_letters, &topics.dead_letters),
         };
-        Self { lookback, written: log.records.clone(), pages: 0 }
+        let written = (0..).zip(&log.records).map(|(offset, it)| Record { offset, ..it.clone() });
+        Self { lookback, written: written.collect(), pages: 0 }
     }
 
     /// The source offset of what comes next, after as many pages as that takes.
@@ -41,23 +42,7 @@ impl Bench {
     /// A page has one record. Returns whether the lookback got on.
     fn give_page(&mut self) -> bool {
         let offset = self.lookback.wanted().unwrap().next_offset();
-        let mut bytes = Vec::new();
-        if let Some(record) = self.written.get(offset as usize) {
-            let batch = batch(std::slice::from_ref(record));
-            let stamp = Stamp {
-                producer: ProducerId { id: 1, epoch: 0 },
-                sequence: 0,
-                is_transactional: false,
-            };
-            bytes = [&batch.header(stamp)[..], batch.body()].concat();
-            bytes[..8].copy_from_slice(&offset.to_be_bytes());
-        }
-        let page = Fetched {
-            records: RecordSet::new(bytes.into(), Vec::new()),
-            high_watermark: Position::before(self.written.len() as i64),
-            stable_end: Position::before(self.written.len() as i64),
-            preferred_replica: None,
-        };
+        let page = fetched(&self.written, offset, 1);
         self.lookback.ask(RequestId(1));
         assert!(self.lookback.take_request(RequestId(1)));
         self.pages += 1;

@@ -1,0 +1,91 @@
+//! When positions are committed, and what allows a write.
+
+use std::time::Duration;
+
+use super::bench::Bench;
+use crate::engine::Mode;
+use crate::mirror::testing::order;
+use crate::protocol::{Code, KafkaError, Request};
+
+const A_WHILE: Duration = Duration::from_secs(3);
+
+fn with_orders(mode: Mode) -> Bench {
+    let mut bench = Bench::new(mode);
+    bench.append("s", (0..3).map(order));
+    bench
+}
+
+#[test]
+fn nothing_is_written_before_the_starting_point_is_committed() {
+    let mut bench = with_orders(Mode::AtLeastOnce);
+    let commit = bench.intercept("OffsetCommit");
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.count_sent("Produce"), 0);
+    bench.answer(commit);
+    bench.run_for(A_WHILE);
+    assert_eq!((bench.mirrored(), bench.committed_offset()), (vec![0, 1, 2], Some(3)));
+}
+
+#[test]
+fn a_position_is_committed_only_after_its_records_are_acknowledged() {
+    let mut bench = with_orders(Mode::AtLeastOnce);
+    let write = bench.intercept("Produce");
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.committed_offset(), Some(0));
+    bench.answer(write);
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.committed_offset(), Some(3));
+}
+
+#[test]
+fn a_worker_whose_lease_has_run_out_asks_its_group_before_it_writes() {
+    let mut bench = with_orders(Mode::AtLeastOnce);
+    bench.run_for(Duration::from_secs(20));
+    bench.append("s", [order(3)]);
+    for _ in 0..3 {
+        let (id, _) = bench.intercept("OffsetCommit");
+        bench.fail(id, KafkaError::broker("OffsetCommit", Code::UnknownMemberId, None));
+    }
+    assert_eq!(bench.mirrored(), [0, 1, 2]);
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.mirrored(), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_transaction_adds_its_partitions_then_writes_then_commits_its_positions() {
+    let mut bench = with_orders(Mode::ExactlyOnce);
+    bench.run_for(A_WHILE);
+    let mut kinds = bench.kinds_sent();
+    kinds.retain(|kind| kind.contains("Txn") || kind == "Produce");
+    let positions = ["AddOffsetsToTxn", "TxnOffsetCommit", "EndTxn"];
+    assert_eq!(kinds, [&positions[..], &["AddPartitionsToTxn", "Produce"], &positions].concat());
+}
+
+#[test]
+fn an_unanswered_end_of_a_transaction_is_never_sent_again() {
+    let mut bench = with_orders(Mode::ExactlyOnce);
+    let write = bench.intercept("Produce");
+    bench.answer(write);
+    let (id, _) = bench.intercept("EndTxn");
+    let before = bench.sent().len();
+    bench.fail(id, KafkaError::no_answer("the connection broke"));
+    bench.run_for(A_WHILE);
+    // A new epoch ends the doubt, and the group then tells how.
+    let after = &bench.kinds_sent()[before..];
+    assert!(after.contains(&"InitProducerId".into()) && after.contains(&"OffsetFetch".into()));
+    assert!(!after.contains(&"EndTxn".into()), "{after:?}");
+    assert_eq!(bench.mirrored(), [0, 1, 2]);
+}
+
+#[test]
+fn an_unanswered_batch_is_sent_again_with_the_same_sequence_number() {
+    let mut bench = with_orders(Mode::AtLeastOnce);
+    let stamp_of = |request: Request| match request {
+        Request::Produce(produce) => produce.batches.into_values().next().unwrap().0,
+        _ => unreachable!(),
+    };
+    let (id, first) = bench.intercept("Produce");
+    bench.fail(id, KafkaError::no_answer("the connection broke"));
+    let (_, second) = bench.intercept("Produce");
+    assert_eq!(stamp_of(first), stamp_of(second));
+}
