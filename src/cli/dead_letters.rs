@@ -96,7 +96,7 @@ impl DeadLetters {
         | Self::Export { chosen, .. }
         | Self::Replay { chosen, .. }
         | Self::Dismiss { chosen, .. }) = &self;
-        let (mut migration, as_json) =
+        let (migration, as_json) =
             (chosen.scope.open(loader, Sources::Optional)?, chosen.scope.json);
         let selection = Selection {
             reasons: chosen.reasons.clone(),
@@ -109,7 +109,7 @@ impl DeadLetters {
             }
             Self::Export { file, .. } => (export(&migration, &selection, &file)?, false),
             Self::Dismiss { note, dry_run, .. } => {
-                (dead_letters::dismiss(&mut migration, &selection, &note, dry_run)?, dry_run)
+                (dead_letters::dismiss(&migration, &selection, &note, dry_run)?, dry_run)
             }
             Self::Replay { dry_run, include_unknown, include_dismissed, from, .. } => {
                 let options = ReplayOptions {
@@ -120,7 +120,7 @@ impl DeadLetters {
                 };
                 (
                     Bar::during("topics", |progress| {
-                        dead_letters::replay(&mut migration, &selection, &options, progress)
+                        dead_letters::replay(&migration, &selection, &options, progress)
                     })?,
                     dry_run,
                 )

@@ -70,7 +70,7 @@ impl Offsets {
             wait: self.wait.unwrap_or_default(),
             apply: self.apply,
         };
-        let mut migration = self.scope.open(loader, Sources::Required)?;
+        let migration = self.scope.open(loader, Sources::Required)?;
         if let Some(own) =
             self.names.iter().chain(&self.to_group).find(|name| migration.job().owns_group(name))
         {
@@ -80,7 +80,7 @@ impl Offsets {
             .into());
         }
         let mut moves =
-            Bar::during("topics", |progress| offsets::run(&mut migration, &options, progress))?;
+            Bar::during("topics", |progress| offsets::run(&migration, &options, progress))?;
         match (&moves.groups[..], self.names.len() == 1, self.scope.json) {
             ([plan], true, false) => print_one(plan)?,
             (_, _, true) => output::json(&moves)?,

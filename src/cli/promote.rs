@@ -31,7 +31,7 @@ pub(super) struct Promote {
 impl Promote {
     pub fn execute(self, loader: &Loader) -> anyhow::Result<Verdict> {
         let outcomes = if self.undo {
-            promote::undo(&mut self.scope.open(loader, Sources::Optional)?, self.apply)?
+            promote::undo(&self.scope.open(loader, Sources::Optional)?, self.apply)?
         } else {
             let migration = self.scope.open(loader, Sources::Required)?;
             let wait = self.wait.unwrap_or_default();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::WrongCall;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
-use crate::migrate::{Migration, Sources, TopicChoice};
+use crate::migrate::{self, Migration, Sources, TopicChoice};
 use crate::pattern::NamePattern;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ impl Scope {
 
     pub fn open(&self, loader: &Loader, sources: Sources) -> anyhow::Result<Migration> {
         let (job, choice) = self.load(loader)?;
-        Migration::open(job, &self.topology, &choice, sources)
+        migrate::open(job, &self.topology, &choice, sources)
     }
 }
 

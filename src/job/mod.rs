@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use self::settings::{GROUP, GroupSettings, Histograms, Settings};
 use crate::engine::positions_group;
 use crate::kafka::{Cluster, ClusterSettings, Network};
-use crate::mirror::{ClusterView, Guarantee, names_source};
+use crate::mirror::{ClusterView, Guarantee, accepted_breaks};
 use crate::protocol::{Checkpoint, KafkaError};
 use crate::record::{Partition, Position};
 use crate::schema::Schemas;
@@ -44,13 +44,11 @@ impl Job {
 
     /// Stands for all that decides what a source's mirror should hold. An audit lapses when it changes.
     pub fn output_hash(&self, route: &Route) -> String {
-        let (tuning, source) = (&self.settings.tuning, &*route.source);
-        let gaps = tuning.accept_gaps.iter().filter(|token| names_source(token, source));
         let output = serde_json::json!({
             "stream": route.definition(),
             "code": route.code_version(executable::hash),
-            "start_at": tuning.start_at.to_string(),
-            "accept_gaps": gaps.collect::<Vec<_>>(),
+            "start_at": self.settings.tuning.start_at.to_string(),
+            "accept_gaps": accepted_breaks(self.accept_gaps(), &route.source),
             "topics": self.settings.topics.config,
         });
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(output.to_string().as_bytes()))

@@ -11,9 +11,7 @@ use super::pool::Pool;
 use super::wire::Wire;
 use crate::background::runtime;
 use crate::clock::{Instant, sleep};
-use crate::protocol::{
-    ClusterMetadata, Code, Destination, KafkaError, Leader, Metadata, TopicInfo,
-};
+use crate::protocol::{ClusterMetadata, Destination, KafkaError, Leader, Metadata, TopicInfo};
 use crate::record::Partition;
 
 /// Short at first, so that a silent broker is soon passed over. It doubles for each silence.
@@ -146,9 +144,8 @@ impl Attempt<'_> {
                 info.map_err(|error| error.about(format_args!("cannot describe `{name}`")))?;
             }
         }
-        let leaderless = |partition: &Partition| {
-            KafkaError::broker("Metadata", Code::LeaderNotAvailable, None).about(partition)
-        };
+        let leaderless =
+            |partition: &Partition| KafkaError::not_yet(format_args!("{partition} has no leader"));
         partitions
             .iter()
             .map(|partition| known(partition).ok_or_else(|| leaderless(partition)))

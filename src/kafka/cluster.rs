@@ -155,7 +155,7 @@ impl Cluster {
                     let found = answer_for(&answers, &partition).map_err(about)?;
                     let found = found.or_else(|| ends.get(&partition).copied());
                     let found =
-                        found.ok_or_else(|| about(KafkaError::no_answer("none was given")))?;
+                        found.ok_or_else(|| about(KafkaError::not_yet("the leader gives none")))?;
                     positions.insert(partition, found);
                 }
             }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::client::Attempt;
 use super::cluster::{COORDINATOR_TIMEOUT, Cluster};
+use super::wire::AllOffsets;
 use crate::protocol::{
     Checkpoint, Code, Destination, FindCoordinator, KafkaError, Membership, OffsetCommit,
     OffsetFetch, answer_for,
@@ -14,6 +15,28 @@ use crate::record::Partition;
 const COMMITTING_CONNECTIONS: usize = 8;
 
 pub(crate) type Checkpoints = BTreeMap<Partition, Checkpoint>;
+
+impl Attempt<'_> {
+    /// Each group's offsets. An old broker answers for one group at a time.
+    pub(super) fn all_offsets(
+        &self,
+        coordinator: Destination,
+        mut groups: Vec<String>,
+    ) -> Result<BTreeMap<String, Result<Checkpoints, KafkaError>>, KafkaError> {
+        let mut answers = BTreeMap::new();
+        while !groups.is_empty() {
+            let asked = groups.len();
+            answers.extend(self.call(coordinator, AllOffsets { groups: groups.clone() })?);
+            groups.retain(|group| !answers.contains_key(group));
+            if groups.len() == asked {
+                return Err(KafkaError::not_yet(
+                    "the answer to OffsetFetch leaves out every group",
+                ));
+            }
+        }
+        Ok(answers)
+    }
+}
 
 impl Cluster {
     /// Fails without the ACL Read on the group or on one of these topics, which need not exist. It

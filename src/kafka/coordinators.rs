@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::client::Attempt;
-use super::wire::AllOffsets;
-use crate::protocol::{BrokerId, Code, Destination, KafkaError, Leader};
+use crate::protocol::{BrokerId, Destination, KafkaError, Leader};
 
 const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -58,39 +57,19 @@ impl Coordinators {
                         asked.push(group.clone());
                     }
                 }
-                self.ask(attempt, broker, asked)?;
+                for (group, answer) in attempt.all_offsets(Destination::Broker(broker), asked)? {
+                    if !answer.is_err_and(|error| error.is_retriable()) {
+                        self.answered.insert(group, broker);
+                    }
+                }
             }
         }
         if self.answered.len() == groups.len() { Ok(()) } else { Err(moving()) }
     }
-
-    /// An old broker answers for one group at a time.
-    fn ask(
-        &mut self,
-        attempt: &Attempt,
-        broker: BrokerId,
-        mut groups: Vec<String>,
-    ) -> Result<(), KafkaError> {
-        while !groups.is_empty() {
-            let asked = groups.len();
-            for (group, answer) in
-                attempt.call(Destination::Broker(broker), AllOffsets { groups: groups.clone() })?
-            {
-                groups.retain(|other| *other != group);
-                if !answer.is_err_and(|error| error.is_retriable()) {
-                    self.answered.insert(group, broker);
-                }
-            }
-            if groups.len() == asked {
-                return Err(moving());
-            }
-        }
-        Ok(())
-    }
 }
 
 fn moving() -> KafkaError {
-    KafkaError::broker("ListGroups", Code::CoordinatorLoadInProgress, None)
+    KafkaError::not_yet("the coordinators of some groups are moving")
 }
 
 /// In the order of the partitions to which Kafka assigns them.

@@ -8,7 +8,7 @@ use super::cluster::{COORDINATOR_TIMEOUT, Cluster};
 use super::consumer_groups::Checkpoints;
 use super::coordinators::Coordinators;
 use super::wire::{
-    AllOffsets, ConsumerGroupDescribe, DescribeAcls, DescribeGroups, Members, ShareGroupDescribe,
+    ConsumerGroupDescribe, DescribeAcls, DescribeGroups, Members, ShareGroupDescribe,
     ShareGroupOffsets, StreamsGroupDescribe,
 };
 use crate::clock::sleep;
@@ -115,17 +115,9 @@ fn describe(
             unanswered.push(name.clone());
         }
     }
-    while !unanswered.is_empty() {
-        let answers = attempt.call(coordinator, AllOffsets { groups: unanswered.clone() })?;
-        let asked = unanswered.len();
-        for (name, answer) in answers {
-            unanswered.retain(|other| *other != name);
-            if let Some(found) = details.get_mut(&name) {
-                note_offsets(found, answer)?;
-            }
-        }
-        if unanswered.len() == asked {
-            return Err(KafkaError::no_answer("the answer to OffsetFetch leaves out every group"));
+    for (name, answer) in attempt.all_offsets(coordinator, unanswered)? {
+        if let Some(found) = details.get_mut(&name) {
+            note_offsets(found, answer)?;
         }
     }
     Ok(details)

@@ -11,12 +11,12 @@ use crate::job::{Clusters, Job};
 use crate::kafka::{Cluster, Scanner};
 use crate::mirror::proofs::Retirement;
 use crate::mirror::{ClusterView, Described, Source, SourceTopic, Unavailable, named_source};
-use crate::protocol::{KafkaError, Lookup};
+use crate::protocol::{ErrorKind, KafkaError, Lookup};
 
 /// Whether an error may mean that the source cluster is off. If it is the target that does not
 /// answer, the next request shows that.
 pub(super) fn is_off(job: &Job, error: &KafkaError) -> bool {
-    job.target.is_some() && error.code().is_none() && error.is_retriable()
+    job.target.is_some() && matches!(error.kind(), ErrorKind::NotSent | ErrorKind::NoAnswer)
 }
 
 pub(super) struct AbsentSources {

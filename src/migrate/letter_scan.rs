@@ -21,9 +21,7 @@ pub(super) fn each_letter<'m>(
 ) -> Result<()> {
     let mut partitions = BTreeSet::new();
     for topic in migration.topics().iter().filter(|topic| is_wanted(topic)) {
-        if let Some(described) = &topic.dead_letters {
-            partitions.extend(described.info.partitions(&topic.route.dead_letters));
-        }
+        partitions.extend(topic.dead_letter_partitions());
     }
     let (target, partitions) = (&migration.clusters().target, Vec::from_iter(partitions));
     let mut scanner = Scanner::new(target);

@@ -19,12 +19,14 @@ mod blind_spots;
 mod breaks;
 pub(crate) mod groups;
 mod letter_scan;
+mod look;
 mod migration;
 mod sample;
 pub(crate) mod state;
 mod topic_choice;
 
-pub(crate) use self::migration::{Migration, Sources};
+pub(crate) use self::look::{Sources, open};
+pub(crate) use self::migration::Migration;
 pub(crate) use self::topic_choice::TopicChoice;
 
 /// Is told how much is done, and of how much.

@@ -8,10 +8,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::migration::Migration;
-use super::state::{Entry, Lock, Promotion, Retirable, stored_id};
+use super::state::{Entry, Lock, Promotion, Retirable, StateTopic, stored_id};
 use super::topic_choice::TopicChoice;
 use super::verify::{self, VerifyOptions};
-use super::{OnProgress, status};
+use super::{OnProgress, look, status};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::OUTPUT_END;
 use crate::mirror::proofs::Gate;
@@ -83,7 +83,8 @@ pub(crate) fn run(
 ) -> Result<Vec<PromotionOutcome>> {
     if options.apply {
         // Before the wait, so that a missing ACL shows at once.
-        migration.state_topic().prepare_to_write(migration.topics())?;
+        StateTopic::new(migration.job(), &migration.clusters().target)
+            .prepare_to_write(migration.topics())?;
     }
     let mut outcomes = Vec::new();
     let mut candidates = BTreeMap::new();
@@ -163,7 +164,7 @@ pub(crate) fn run(
     Ok(outcomes)
 }
 
-pub(crate) fn undo(migration: &mut Migration, apply: bool) -> Result<Vec<PromotionOutcome>> {
+pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOutcome>> {
     if let Some(why) = migration.decisions().refusal() {
         anyhow::bail!("{why}");
     }
@@ -181,9 +182,10 @@ pub(crate) fn undo(migration: &mut Migration, apply: bool) -> Result<Vec<Promoti
         outcomes.push(PromotionOutcome::new(Arc::clone(&topic.route.source), state, promotion));
     }
     if apply && !keys.is_empty() {
-        migration.state_topic().prepare_to_write(migration.topics())?;
-        let _lock = Lock::acquire(migration.state_topic_mut())?;
-        migration.state_topic().remove(keys)?;
+        let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+        state_topic.prepare_to_write(migration.topics())?;
+        let _lock = Lock::acquire(&mut state_topic)?;
+        state_topic.remove(keys)?;
     }
     Ok(outcomes)
 }
@@ -214,7 +216,7 @@ fn keep_mirrored(migration: &Migration, ends: &mut Ends) -> Result<()> {
             .extend((0..).map(|number| Partition::new(Arc::clone(name), number)).zip(ends.clone()));
     }
     let partitions: Vec<_> = wanted.keys().cloned().collect();
-    let committed = migration.fetch_checkpoints(&partitions)?;
+    let committed = look::fetch_checkpoints(migration, &partitions)?;
     for (partition, end) in wanted {
         if committed.get(&partition).is_none_or(|checkpoint| checkpoint.position < end) {
             ends.remove(&partition.topic);
@@ -230,7 +232,8 @@ fn audit_and_record(
     progress: OnProgress,
 ) -> Result<Vec<PromotionOutcome>> {
     let names = quiet.keys().map(ToString::to_string).collect();
-    let mut audited = migration.reopen(&TopicChoice { names, patterns: Vec::new() })?;
+    let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+    let mut audited = look::reopen(migration, &TopicChoice { names, patterns: Vec::new() })?;
     let mirrors: Vec<_> =
         audited.topics().iter().flat_map(SourceTopic::mirror_partitions).collect();
     let mirror_ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
@@ -241,11 +244,14 @@ fn audit_and_record(
         *native.entry(&partition.topic).or_default() += partition.counts.get(Kind::Native);
     }
     if options.apply {
-        audited.state_topic().write(audits.iter().cloned().map(Entry::Audit).collect())?;
+        state_topic.write(audits.iter().cloned().map(Entry::Audit).collect())?;
     }
     let assessments = status::assess(&audited, audits)?.into_assessments();
 
-    let lock = if options.apply { Some(Lock::acquire(audited.state_topic_mut())?) } else { None };
+    let lock = options.apply.then(|| Lock::acquire(&mut state_topic)).transpose()?;
+    if lock.is_some() {
+        audited = audited.with_decisions(state_topic.decisions());
+    }
     let ends_now = source_ends(migration, quiet.keys())?;
     let (mut outcomes, mut entries) = (Vec::new(), Vec::new());
     for topic in audited.topics() {
@@ -287,7 +293,7 @@ fn audit_and_record(
     }
     if let Some(lock) = lock.filter(|_| !entries.is_empty()) {
         lock.check()?;
-        audited.state_topic().write(entries)?;
+        state_topic.write(entries)?;
         drop(lock);
         // The promotion may have been the last proof that was missing, and this look records that.
         status::assess(&audited, Vec::new())?;

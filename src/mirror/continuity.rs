@@ -233,9 +233,13 @@ impl fmt::Display for Break {
     }
 }
 
-/// Whether an entry of `accept_gaps` accepts some break of this source.
-pub(crate) fn names_source(entry: &str, source: &str) -> bool {
-    entry.strip_prefix(source).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']))
+/// The entries of `accept_gaps` that are about this source. With any, its mirror may name an offset twice.
+pub(crate) fn accepted_breaks<'a>(accept_gaps: &'a [String], source: &str) -> Vec<&'a String> {
+    let ends_the_name = |rest: &str| rest.is_empty() || rest.starts_with([':', '@']);
+    accept_gaps
+        .iter()
+        .filter(|entry| entry.strip_prefix(source).is_some_and(ends_the_name))
+        .collect()
 }
 
 #[cfg(test)]

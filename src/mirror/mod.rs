@@ -21,7 +21,7 @@ mod translate;
 pub(crate) use self::audit::{
     AuditOptions, AuditReport, AuditedPartition, Boundary, Counts, Kind, audit,
 };
-pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity, names_source};
+pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity, accepted_breaks};
 pub(crate) use self::history::{HistoryQuestion, MirrorHistory};
 pub(crate) use self::identity::{Fingerprint, is_of_earlier_source};
 pub(crate) use self::letters::{

@@ -159,6 +159,11 @@ impl SourceTopic {
         self.mirror_partition_count().max(self.source.partition_count())
     }
 
+    pub fn dead_letter_partitions(&self) -> Vec<Partition> {
+        let name = &self.route.dead_letters;
+        self.dead_letters.iter().flat_map(|topic| topic.info.partitions(name)).collect()
+    }
+
     /// Where the dead letters of a source partition go. They wrap around, since their topic may be
     /// shared or smaller.
     pub fn dead_letter_partition(&self, number: i32) -> Partition {

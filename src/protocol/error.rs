@@ -21,6 +21,8 @@ pub(crate) enum ErrorKind {
     NotSent,
     /// The request may have had its effect, or may still have it.
     NoAnswer,
+    /// Brokers have answered without an error, but not yet with what was asked for.
+    NotYet,
     /// Trying again will not help until someone changes a setting or mends the data.
     Lasting,
 }
@@ -36,6 +38,10 @@ impl KafkaError {
 
     pub fn no_answer(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::NoAnswer, message)
+    }
+
+    pub fn not_yet(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::NotYet, message)
     }
 
     pub fn lasting(message: impl fmt::Display) -> Self {
@@ -75,7 +81,7 @@ impl KafkaError {
         match self.kind {
             ErrorKind::Broker(Code::ConcurrentTransactions | Code::BrokerNotAvailable) => true,
             ErrorKind::Broker(code) => code.is_retriable(),
-            ErrorKind::NotSent | ErrorKind::NoAnswer => true,
+            ErrorKind::NotSent | ErrorKind::NoAnswer | ErrorKind::NotYet => true,
             ErrorKind::Lasting => false,
         }
     }

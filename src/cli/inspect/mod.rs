@@ -15,7 +15,7 @@ use super::output::{self, Bar};
 use super::{Verdict, WrongCall};
 use crate::config::{Loader, Purpose};
 use crate::migrate::inspect::{self, SampleSize};
-use crate::migrate::{Migration, Sources, TopicChoice};
+use crate::migrate::{self, Sources, TopicChoice};
 use crate::pattern::NamePattern;
 use crate::record::Record;
 use crate::record::file::Line;
@@ -74,12 +74,8 @@ impl Inspect {
             Path::new("arguments"),
             Purpose::OneOff,
         )?;
-        let migration = Migration::open(
-            job,
-            Path::new("TOPOLOGY"),
-            &TopicChoice::default(),
-            Sources::Required,
-        )?;
+        let migration =
+            migrate::open(job, Path::new("TOPOLOGY"), &TopicChoice::default(), Sources::Required)?;
 
         let create = |path: &PathBuf| {
             File::create(path).map(BufWriter::new).map_err(|error| unwritable(path, &error))

@@ -87,8 +87,7 @@ impl Wire for Fetch {
 }
 
 fn throttled(entry: &crate::protocol::FetchPartition) -> (Partition, Result<Fetched, KafkaError>) {
-    let code = crate::protocol::Code::ThrottlingQuotaExceeded;
-    (entry.partition.clone(), Err(KafkaError::broker("Fetch", code, None)))
+    (entry.partition.clone(), Err(KafkaError::not_yet("the broker throttles us under a quota")))
 }
 
 fn fetched(data: PartitionData) -> Fetched {

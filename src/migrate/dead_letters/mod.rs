@@ -22,7 +22,7 @@ pub(crate) use self::summary::{LetterRow, LetterSummary};
 use super::OnProgress;
 use super::letter_scan::{each_letter, original_of};
 use super::migration::Migration;
-use super::state::{EndingKind, Entry, Lock, Replay, stored_id};
+use super::state::{EndingKind, Entry, Lock, Replay, StateTopic, stored_id};
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
 use crate::record::dead_letter::DeadLetter;
@@ -74,12 +74,13 @@ pub(crate) fn export(
 }
 
 pub(crate) fn dismiss(
-    migration: &mut Migration,
+    migration: &Migration,
     selection: &Selection,
     note: &str,
     is_dry_run: bool,
 ) -> Result<LetterSummary> {
-    let lock = lock_unless(is_dry_run, migration)?;
+    let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+    let (lock, migration) = &lock_unless(is_dry_run, migration, &mut state_topic)?;
     let (mut summary, mut dismissed) = (LetterSummary::default(), NewEndings::default());
     let verb = if is_dry_run { "would_dismiss" } else { "dismissed" };
     let mut delivered = NewEndings::default();
@@ -104,18 +105,19 @@ pub(crate) fn dismiss(
         entries.extend(delivered.entries(migration, |topic| EndingKind::Delivered {
             mirror_id: stored_id(topic.mirror.as_ref()),
         }));
-        migration.state_topic().write(entries)?;
+        state_topic.write(entries)?;
     }
     Ok(summary)
 }
 
 pub(crate) fn replay(
-    migration: &mut Migration,
+    migration: &Migration,
     selection: &Selection,
     options: &ReplayOptions,
     progress: OnProgress,
 ) -> Result<LetterSummary> {
-    let lock = lock_unless(options.is_dry_run, migration)?;
+    let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+    let (lock, migration) = &lock_unless(options.is_dry_run, migration, &mut state_topic)?;
     let topics = migration.topics();
     let mut summary = LetterSummary::default();
     let (mut delivered, mut filtered) = (NewEndings::default(), NewEndings::default());
@@ -176,7 +178,7 @@ pub(crate) fn replay(
                 (migration.job().output_hash(&topic.route), topic.route.source.to_string());
             entries.push(Entry::Replay(Replay { topic, at_ms: now_ms(), output, still_open }));
         }
-        migration.state_topic().write(entries)?;
+        state_topic.write(entries)?;
     }
     Ok(summary)
 }
@@ -192,11 +194,17 @@ fn each_open(
     })
 }
 
-fn lock_unless(is_dry_run: bool, migration: &mut Migration) -> Result<Option<Lock>> {
+/// Gives the migration with what other commands have decided while this one waited for the lock.
+fn lock_unless(
+    is_dry_run: bool,
+    migration: &Migration,
+    state_topic: &mut StateTopic,
+) -> Result<(Option<Lock>, Migration)> {
     if is_dry_run {
-        return Ok(None);
+        return Ok((None, migration.clone()));
     }
-    let prepared = migration.state_topic().prepare_to_write(migration.topics());
+    let prepared = state_topic.prepare_to_write(migration.topics());
     prepared.context("cannot take the lock that keeps two commands from ending one dead letter")?;
-    Lock::acquire(migration.state_topic_mut()).map(Some)
+    let lock = Lock::acquire(state_topic)?;
+    Ok((Some(lock), migration.clone().with_decisions(state_topic.decisions())))
 }

@@ -19,8 +19,9 @@ pub(crate) use self::plan::{GroupState, Plan};
 use self::planner::plan_moves;
 use super::OnProgress;
 use super::groups::{ConsumerGroup, GroupKind, GroupListing};
+use super::look::fetch_checkpoints;
 use super::migration::Migration;
-use super::state::{Entry, GroupMove, Side};
+use super::state::{Entry, GroupMove, Side, StateTopic};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::Checkpoints;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
@@ -43,7 +44,7 @@ pub(crate) struct Moves {
 }
 
 pub(crate) fn run(
-    migration: &mut Migration,
+    migration: &Migration,
     options: &MoveOptions,
     progress: OnProgress,
 ) -> Result<Moves> {
@@ -58,11 +59,17 @@ pub(crate) fn run(
     let mut seen: BTreeSet<_> = options.groups.names().cloned().collect();
     let began = Instant::now();
     let mut ended = BTreeMap::<String, Plan>::new();
+    let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
     let hidden = loop {
         let is_last_round = began.elapsed() >= options.wait;
         let listing = GroupListing::list(migration.job(), migration.clusters())?;
         let listed_at = Instant::now();
-        migration.state_topic_mut().refresh()?;
+        state_topic.refresh()?;
+        let checkpoints = fetch_checkpoints(migration, &migration.source_partitions())?;
+        let migration = &migration
+            .clone()
+            .with_decisions(state_topic.decisions())
+            .with_checkpoints(checkpoints);
         let mut candidates = find_candidates(migration, &listing, options);
         seen.extend(candidates.iter().map(|(consumer, _)| consumer.name.clone()));
         candidates.retain(|(consumer, _)| !ended.contains_key(&consumer.name));
@@ -73,13 +80,12 @@ pub(crate) fn run(
             is_waiting |= waits;
             !waits
         });
-        migration.refresh_checkpoints()?;
         plan_moves(migration, options, &mut candidates, progress)?;
         if options.apply {
             refuse_moving_offsets(migration, options, &mut candidates, listed_at)?;
             for some in candidates.chunks_mut(GROUPS_PER_STEP) {
                 commit_moves(migration, options, some);
-                record_moves(migration, options, some);
+                record_moves(migration, &state_topic, options, some);
             }
         }
         for (consumer, plan) in candidates {
@@ -170,7 +176,12 @@ fn commit_moves(
 
 /// A move holds without its record, so a failure here only makes `status` see the group on both
 /// sides.
-fn record_moves(migration: &Migration, options: &MoveOptions, groups: &[(ConsumerGroup, Plan)]) {
+fn record_moves(
+    migration: &Migration,
+    state_topic: &StateTopic,
+    options: &MoveOptions,
+    groups: &[(ConsumerGroup, Plan)],
+) {
     let mut entries = Vec::new();
     for (consumer, _) in groups.iter().filter(|(_, plan)| plan.is_on_its_new_side()) {
         for (topic, on_topic) in &consumer.topics {
@@ -187,8 +198,8 @@ fn record_moves(migration: &Migration, options: &MoveOptions, groups: &[(Consume
     if entries.is_empty() {
         return;
     }
-    let prepared = migration.state_topic().prepare_to_write(migration.topics());
-    if let Err(error) = prepared.and_then(|()| migration.state_topic().write(entries)) {
+    let prepared = state_topic.prepare_to_write(migration.topics());
+    if let Err(error) = prepared.and_then(|()| state_topic.write(entries)) {
         tracing::warn!(
             "the move is not recorded, so `status` will see the groups on both sides: {error:#}"
         );

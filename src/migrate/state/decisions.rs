@@ -8,7 +8,7 @@ use crate::mirror::proofs::Retirement;
 use crate::mirror::{Endings, SourceTopic, is_same_topic};
 use crate::record::Position;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Decisions {
     /// By key. The keys of one kind and topic are neighbours.
     entries: BTreeMap<String, Entry>,

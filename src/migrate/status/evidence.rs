@@ -61,7 +61,7 @@ impl Evidence<'_> {
             mirror: Some(topic.route.mirror.clone()),
             groups: are_groups_known.then_some(groups),
             groups_moved: are_groups_known.then_some(readers.moved),
-            open_dead_letters,
+            open_dead_letters: observed.open_letters(),
             open_dead_letters_by_reason: by_reason.unwrap_or_default(),
             late_records: observed.promotion.and_then(|promoted| promoted.late_records),
             holding: stages(&observed, &assessment),

@@ -12,7 +12,7 @@ use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
 use crate::migrate::state::{Audit, Decisions};
 use crate::mirror::proofs::{MirrorStart, first_lost};
-use crate::mirror::{Logs, Origin, SourceTopic, StartAt, names_source, only};
+use crate::mirror::{Logs, Origin, SourceTopic, StartAt, accepted_breaks, is_same_topic, only};
 use crate::protocol::{Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position};
@@ -45,7 +45,7 @@ impl Cut<'_> {
                 .mirror
                 .as_ref()
                 .is_some_and(|mirror| mirror.config.retention_bytes().is_some())
-            || job.accept_gaps().iter().any(|entry| names_source(entry, &self.source.topic))
+            || !accepted_breaks(job.accept_gaps(), &self.source.topic).is_empty()
     }
 
     fn is_later_than(&self, audit: &Audit) -> bool {
@@ -189,15 +189,16 @@ fn first_origins(clusters: &Clusters, cuts: &[Cut]) -> Result<HashMap<Partition,
     Ok(origins)
 }
 
-/// The offsets of the cut's source partition that have a dead letter.
+/// The offsets of today's source partition that have a dead letter.
 fn dead_letters(clusters: &Clusters, Cut { topic, source, .. }: &Cut) -> Result<RangeSet<i64>> {
     let mut offsets = RangeSet::new();
-    let Some(described) = &topic.dead_letters else { return Ok(offsets) };
-    let partitions = described.info.partitions(&topic.route.dead_letters);
     let mut scanner = Scanner::new(&clusters.target);
-    scanner.open(&clusters.target.spans(&partitions, Lookup::StableEnd)?);
+    scanner.open(&clusters.target.spans(&topic.dead_letter_partitions(), Lookup::StableEnd)?);
     while let Some(record) = scanner.read()? {
-        if let Some(letter) = DeadLetter::read(&record).filter(|letter| topic.owns(letter)) {
+        if let Some(letter) = DeadLetter::read(&record)
+            && topic.owns(&letter)
+            && is_same_topic(letter.owner().source_id, topic.source.id())
+        {
             offsets.extend(letter.source.offset_in(source).map(only));
         }
     }

@@ -15,8 +15,8 @@ pub(crate) use self::handover::Handover;
 use self::summary::{DeadLetterLogs, summarize};
 use super::letter_scan::load_letters;
 use super::migration::Migration;
-use super::state::{Audit, Entry};
-use super::{OnProgress, status};
+use super::state::{Audit, Entry, StateTopic};
+use super::{OnProgress, look, status};
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
 use crate::mirror::proofs::{Gate, ProofName, ProofText};
@@ -73,7 +73,7 @@ pub(crate) fn run(
     progress: OnProgress,
 ) -> Result<Verification> {
     let (report, audits) = audit_topics(migration, options, progress)?;
-    let state_topic = migration.state_topic();
+    let state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
     let prepared =
         if must_be_complete { state_topic.prepare_to_write(migration.topics()) } else { Ok(()) };
     let entries = audits.iter().cloned().map(Entry::Audit).collect();
@@ -220,7 +220,7 @@ fn committed_by_now(
     if migration.position(partition).unwrap_or_default() >= source_start {
         return Ok(None);
     }
-    let checkpoints = migration.fetch_checkpoints(slice::from_ref(partition))?;
+    let checkpoints = look::fetch_checkpoints(migration, slice::from_ref(partition))?;
     Ok(checkpoints.get(partition).map(|checkpoint| checkpoint.position))
 }
 

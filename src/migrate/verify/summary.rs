@@ -18,7 +18,7 @@ pub(super) struct DeadLetterLogs(HashMap<Partition, Span>);
 impl DeadLetterLogs {
     pub fn fetch(migration: &Migration) -> Result<Self> {
         let partitions: BTreeSet<_> =
-            migration.topics().iter().flat_map(dead_letter_partitions).collect();
+            migration.topics().iter().flat_map(SourceTopic::dead_letter_partitions).collect();
         let spans = migration.clusters().target.spans(&Vec::from_iter(partitions), OUTPUT_END)?;
         Ok(Self(spans.into_iter().map(|span| (span.partition.clone(), span)).collect()))
     }
@@ -46,7 +46,8 @@ pub(super) fn summarize(
             partitions.iter().map(|partition| partition.open_dead_letters).sum();
         let wrong = counts.wrong(job.guarantee());
 
-        let (starts, ends): (Vec<_>, Vec<_>) = dead_letter_partitions(topic)
+        let (starts, ends): (Vec<_>, Vec<_>) = topic
+            .dead_letter_partitions()
             .iter()
             .map(|at| (before.0[at].from, before.0[at].to))
             .unzip();
@@ -80,12 +81,4 @@ pub(super) fn summarize(
         });
     }
     Ok(audits)
-}
-
-fn dead_letter_partitions(topic: &SourceTopic) -> Vec<Partition> {
-    topic
-        .dead_letters
-        .iter()
-        .flat_map(|found| found.info.partitions(&topic.route.dead_letters))
-        .collect()
 }

@@ -13,7 +13,7 @@ use crate::job::{Clusters, Job};
 use crate::kafka::{Checkpoints, KafkaLog, Scanner};
 use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupListing, GroupOnTopic};
 use crate::migrate::state::{Side, StateTopic};
-use crate::mirror::{ClusterView, Origin, is_of_earlier_source, names_source};
+use crate::mirror::{ClusterView, Origin, accepted_breaks, is_of_earlier_source};
 use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span};
 use crate::record::{Partition, Position, Record};
 use crate::throttle::warn_throttled;
@@ -171,7 +171,7 @@ impl GroupSync {
             let unknown = cursors.iter_mut().filter(|cursor| !was_exact.contains(&key(cursor)));
             let topic = &view.topics[&source.topic];
             let may_repeat_offsets =
-                self.job.accept_gaps().iter().any(|entry| names_source(entry, &source.topic));
+                !accepted_breaks(self.job.accept_gaps(), &source.topic).is_empty();
             let mut processor = WaitingProcessor::new(&topic.route, &self.job.schemas);
             if may_repeat_offsets {
                 source_log.turn_to_source(topic, source.number)?;

@@ -70,6 +70,14 @@ pub(crate) struct Observed<'a> {
     pub promotion: Option<Promoted>,
 }
 
+impl Observed<'_> {
+    /// An audit reads the mirror, where the count takes the state topic on trust.
+    pub fn open_letters(&self) -> Option<u64> {
+        let audit = self.audit.as_ref().filter(|audit| !audit.has_later_endings);
+        Some(self.letters?.count.max(audit.map_or(0, |audit| audit.open_letters)))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Copying {
     NoLeader,

@@ -166,11 +166,7 @@ fn letters(observed: &Observed) -> Proof {
         let why = format!("`{name}` cannot be read");
         return Proof::unknown(ProofName::Letters, why, "Grant Read on it");
     };
-    // An audit reads the mirror, where the count takes the state topic on trust.
-    let audit = observed.audit.as_ref().filter(|audit| audit.open_letters > 0);
-    let by_audit =
-        audit.filter(|audit| !audit.has_later_endings).map_or(0, |audit| audit.open_letters);
-    let count = open.count.max(by_audit);
+    let count = observed.open_letters().unwrap_or_default();
     if count > 0 {
         let remedy = if open.have_been_tried {
             Remedy::Decide(
@@ -181,7 +177,7 @@ fn letters(observed: &Observed) -> Proof {
         };
         return Proof::pending(format!("{count} dead letter(s) are open"), remedy);
     }
-    if audit.is_some() {
+    if observed.audit.as_ref().is_some_and(|audit| audit.open_letters > 0) {
         return Proof::pending("dead letters were open at the last audit", Remedy::Audit);
     }
     if open.may_have_vanished && observed.audit.is_none() {

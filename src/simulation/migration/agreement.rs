@@ -52,7 +52,11 @@ pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
     for group in status.groups.iter().flatten().filter(|group| group.place != GroupPlace::Mirror) {
         by_status.insert(&group.group);
     }
-    let unmoved = moves.groups.iter().filter(|plan| plan.state != GroupState::AlreadyMoved);
+    // A group whose two offsets mean the same place needs no commit, but its move is yet to be recorded.
+    let unmoved = moves
+        .groups
+        .iter()
+        .filter(|plan| plan.state != GroupState::AlreadyMoved || !plan.moves.is_empty());
     let by_offsets: BTreeSet<_> = unmoved.map(|plan| &plan.group).collect();
     if by_status != by_offsets {
         return Ok(Some(format!("unmoved groups: status {by_status:?}, offsets {by_offsets:?}")));

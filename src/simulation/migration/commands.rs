@@ -15,7 +15,7 @@ use crate::migrate::promote::{self, PromoteOptions, PromotionOutcome};
 use crate::migrate::state::Side;
 use crate::migrate::status::{MigrationStatus, StatusReader};
 use crate::migrate::verify::{self, Verification, VerifyOptions};
-use crate::migrate::{Migration, Sources, TopicChoice};
+use crate::migrate::{self, Migration, Sources, TopicChoice};
 
 const FILE: &str = "topology.yaml";
 /// Shorter than the commands' own, since every simulated second takes real time too.
@@ -45,7 +45,7 @@ pub fn status(job: Job) -> Result<MigrationStatus> {
 pub fn verify(job: Job, topic: Option<&str>) -> Result<Verification> {
     let names = topic.into_iter().map(str::to_owned).collect();
     let choice = TopicChoice { names, patterns: Vec::new() };
-    let migration = Migration::open(job, Path::new(FILE), &choice, Sources::Required)?;
+    let migration = migrate::open(job, Path::new(FILE), &choice, Sources::Required)?;
     let options = VerifyOptions { max_named: 10, ..VerifyOptions::default() };
     verify::run(&migration, options, true, &|_, _| {})
 }
@@ -65,16 +65,16 @@ pub fn offsets(job: Job, flags: OffsetsFlags) -> Result<Moves> {
         wait: if flags == OffsetsFlags::Apply { WAIT } else { Duration::ZERO },
         apply: flags != OffsetsFlags::DryRun,
     };
-    offsets::run(&mut open(job, Sources::Required)?, &options, &|_, _| {})
+    offsets::run(&open(job, Sources::Required)?, &options, &|_, _| {})
 }
 
 pub fn replay(job: Job) -> Result<LetterSummary> {
-    let mut migration = open(job, Sources::Optional)?;
-    dead_letters::replay(&mut migration, &ALL_LETTERS, &ReplayOptions::default(), &|_, _| {})
+    let migration = open(job, Sources::Optional)?;
+    dead_letters::replay(&migration, &ALL_LETTERS, &ReplayOptions::default(), &|_, _| {})
 }
 
 pub fn dismiss(job: Job) -> Result<LetterSummary> {
-    dead_letters::dismiss(&mut open(job, Sources::Optional)?, &ALL_LETTERS, "beyond repair", false)
+    dead_letters::dismiss(&open(job, Sources::Optional)?, &ALL_LETTERS, "beyond repair", false)
 }
 
 pub fn count_open_letters(job: Job) -> Result<u64> {
@@ -83,5 +83,5 @@ pub fn count_open_letters(job: Job) -> Result<u64> {
 }
 
 fn open(job: Job, sources: Sources) -> Result<Migration> {
-    Migration::open(job, Path::new(FILE), &TopicChoice::default(), sources)
+    migrate::open(job, Path::new(FILE), &TopicChoice::default(), sources)
 }

@@ -227,8 +227,8 @@ impl Oracle {
                     if record.offset < position {
                         passed.insert(serial);
                     } else {
-                        ahead.insert(serial);
-                        repeats += u64::from(reader.has_read(serial));
+                        let comes_twice = !ahead.insert(serial);
+                        repeats += u64::from(comes_twice || reader.has_read(serial));
                     }
                 }
             }

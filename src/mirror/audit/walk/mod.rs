@@ -15,7 +15,7 @@ use super::absent::Absent;
 use super::compare::{Comparer, Verdict};
 use super::mirror_digest::MirrorHasher;
 use super::report::{AuditReport, Kind, Tally};
-use crate::mirror::continuity::names_source;
+use crate::mirror::continuity::accepted_breaks;
 use crate::mirror::letters::Letters;
 use crate::mirror::log::{Log, Logs, Lookups, only};
 use crate::mirror::origin::Origin;
@@ -142,10 +142,11 @@ pub(crate) fn audit<'a, L: Log>(
         is_before_mirror: mirror.start > Position::default(),
         are_dead_letters_cut: partition.are_dead_letters_cut,
         promoted: partition.promoted,
-        may_have_earlier_source: options
-            .accept_gaps
-            .iter()
-            .any(|entry| names_source(entry, &partition.topic.route.source)),
+        may_have_earlier_source: !accepted_breaks(
+            options.accept_gaps,
+            &partition.topic.route.source,
+        )
+        .is_empty(),
         promised: partition.topic.promised_config(),
         hasher: options.with_digests.then(|| MirrorHasher::new(mirror)),
     };
