@@ -55,6 +55,8 @@ mod kafka;
 
 mod job;
 
+mod state;
+
 mod discovery;
 
 mod runtime;

@@ -8,6 +8,9 @@ pub(crate) struct NamePattern(Regex);
 
 impl NamePattern {
     pub fn new(text: &str) -> Result<Self, String> {
+        if has_bare_comma(text) {
+            return Err("a comma does not separate patterns here; write a list, or `a|b`. For a comma in a name, write `[,]`".into());
+        }
         // Compiled alone first, so that an error quotes what the user wrote.
         let anchored = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
         anchored.map(Self).map_err(|error| {
@@ -47,6 +50,12 @@ impl NamePattern {
     }
 }
 
+/// MirrorMaker takes several patterns in one text. Here that would match nothing, without a word.
+fn has_bare_comma(text: &str) -> bool {
+    let enclosed = Regex::new(r"\\.|\[[^\]]*\]|\{[^}]*\}").expect("it is valid");
+    enclosed.replace_all(text, "").contains(',')
+}
+
 /// What stood for `placeholder`, if `template` gave `name`.
 pub(crate) fn unfill<'n>(template: &str, placeholder: &str, name: &'n str) -> Option<&'n str> {
     let (before, after) = template.split_once(placeholder)?;
@@ -69,6 +78,14 @@ pub(crate) fn literal_prefixes(pattern: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_in_one_text_is_refused() {
+        assert!(
+            NamePattern::new(r".*\.private, .*\.scratch").unwrap_err().contains("write a list")
+        );
+        assert!(NamePattern::new(r"a{1,2}[,]\,").unwrap().matches("aa,,"));
+    }
 
     #[test]
     fn a_prefix_holds_nothing_that_a_match_may_lack() {

@@ -612,6 +612,28 @@ tests:
               description: "3 record(s) came late. They are mirrored only while shop runs, so the source cannot be retired."
               runbook: docs/runbook.md#metamirrorpromotedsourcewritten
 
+  - name: MetamirrorMirrorInDoubt is about a mirror that has caught up, and not one that is behind
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x40
+      - series: metamirror_topic_trouble{job="m", instance="a", topic="prices", proof="copied"}
+        values: _x10 1x30
+      - series: metamirror_topic_trouble{job="m", instance="a", topic="orders", proof="copied"}
+        values: 1x40
+      - series: metamirror_topic_stage{job="m", instance="a", topic="orders", stage="copying"}
+        values: 1x40
+    alert_rule_test:
+      - { alertname: MetamirrorMirrorInDoubt, eval_time: 20m, exp_alerts: [] }
+      - alertname: MetamirrorMirrorInDoubt
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, topology: shop, topic: prices, proof: copied }
+            exp_annotations:
+              summary: "The mirror of prices may differ from its source."
+              description: "The proof `copied` does not hold, and `metamirror status` says why."
+              runbook: docs/runbook.md#metamirrormirrorindoubt
+
   - name: MetamirrorForeignWrites stays quiet until its series says so
     interval: 1m
     input_series:

@@ -276,6 +276,24 @@ groups:
           description: "{{ $value }} record(s) came late. They are mirrored only while {{ $labels.topology }} runs, so the source cannot be retired."
           runbook: docs/runbook.md#metamirrorpromotedsourcewritten
 
+      - alert: MetamirrorMirrorInDoubt
+        # A topic that is merely behind has alerts of its own, so `copied` counts only once it has caught up.
+        expr: |
+          group by (namespace, topology, topic, proof) (
+            (
+              metamirror_topic_trouble{proof=~"keeps|audited"}
+              or metamirror_topic_trouble{proof="copied"} unless on (job, instance, topic) metamirror_topic_stage{stage=~"not_started|copying"}
+            )
+            * on (job, instance) group_left (topology) metamirror_build_info
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The mirror of {{ $labels.topic }} may differ from its source."
+          description: "The proof `{{ $labels.proof }}` does not hold, and `metamirror status` says why."
+          runbook: docs/runbook.md#metamirrormirrorindoubt
+
       - alert: MetamirrorForeignWrites
         expr: |
           group by (namespace, topology, topic) (

@@ -36,6 +36,8 @@ pub enum Wanted {
     /// As `Newer`, for a value that may not be Avro at all. A subject without any version is then
     /// no reason to wait.
     Candidate,
+    /// As `Id`, for the prefix of such a value.
+    CandidateId(i32),
 }
 
 /// The state of the search for a schema.
@@ -91,6 +93,14 @@ impl KnownSchemas {
     /// The one schema that the stream uses for every record, whatever the record names.
     pub fn sole(&self) -> Option<&Schema> {
         self.sole.as_deref()
+    }
+
+    /// As they were before any version after `newest` was registered. 0 stands for no schemas at all.
+    pub(crate) fn up_to(&self, newest: i32) -> Self {
+        let mut known = Self { is_final: true, ..self.clone() };
+        known.versions.retain(|schema| schema.version <= Some(newest));
+        known.elsewhere.retain(|_| newest > 0);
+        known
     }
 }
 

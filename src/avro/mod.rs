@@ -1,6 +1,7 @@
 //! Avro for readers: find a record's schema, then lift a metadata map out of the datum without
 //! decoding the rest.
 
+mod compare;
 mod cursor;
 pub(crate) mod decode;
 mod lookup;
@@ -64,13 +65,6 @@ impl Schema {
     /// The schema's version in the topic's subject.
     pub fn version(&self) -> Option<i32> {
         self.version
-    }
-
-    pub(crate) fn first_field(&self) -> Option<&str> {
-        match &self.types[self.root] {
-            Type::Record(fields) => Some(&fields.first()?.name),
-            _ => None,
-        }
     }
 
     pub(crate) fn registered(&self, id: Option<i32>, version: Option<i32>) -> Self {

@@ -40,10 +40,12 @@ pub enum Misfit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum BlankMetadata {
-    /// Null, or the empty map where the field cannot be null.
+    /// Null, unless a bare value would then start with 0x00, which readers take for a prefix.
     #[default]
+    Auto,
+    /// Null, or the empty map where the field cannot be null.
     Null,
-    /// The empty map. Hermes' own consumers need it where the field is a schema's first.
+    /// The empty map.
     EmptyMap,
 }
 
@@ -78,8 +80,9 @@ impl Schema {
                 if field.name == metadata_field && self.is_metadata(field.kind) {
                     let start = datum.len() - cursor.rest.len();
                     let held_map = self.read_metadata(field.kind, &mut cursor, &mut metadata)?;
+                    let blank = self.blank_at(start, field.kind, blank);
                     if held_map || blank == BlankMetadata::EmptyMap {
-                        lifted = Some((field.kind, &datum[..start], cursor.rest));
+                        lifted = Some((field.kind, blank, &datum[..start], cursor.rest));
                     }
                 } else {
                     self.skip(field.kind, &mut cursor, 1)?;
@@ -91,7 +94,7 @@ impl Schema {
         if !cursor.rest.is_empty() {
             return Err(Misfit::LeftOver);
         }
-        let payload = lifted.map_or(Cow::Borrowed(datum), |(kind, before, after)| {
+        let payload = lifted.map_or(Cow::Borrowed(datum), |(kind, blank, before, after)| {
             let mut payload = Vec::with_capacity(before.len() + 2 + after.len());
             payload.extend_from_slice(before);
             self.write_blank(blank, kind, &mut payload);
@@ -99,6 +102,22 @@ impl Schema {
             Cow::Owned(payload)
         });
         Ok(Datum { payload, metadata })
+    }
+
+    pub(crate) fn has_metadata(&self, metadata_field: &str) -> bool {
+        let Type::Record(fields) = &self.types[self.root] else { return false };
+        fields.iter().any(|field| field.name == metadata_field && self.is_metadata(field.kind))
+    }
+
+    /// What `Auto` comes to for a field that has `start` bytes before it.
+    fn blank_at(&self, start: usize, kind: TypeId, blank: BlankMetadata) -> BlankMetadata {
+        let is_null_zero = matches!(&self.types[kind], Type::Union(branches)
+            if branches.first().is_some_and(|first| self.types[*first] == Type::Null));
+        match blank {
+            BlankMetadata::Auto if start == 0 && is_null_zero => BlankMetadata::EmptyMap,
+            BlankMetadata::Auto => BlankMetadata::Null,
+            chosen => chosen,
+        }
     }
 
     fn is_metadata(&self, kind: TypeId) -> bool {
@@ -153,7 +172,7 @@ impl Schema {
     }
 
     #[inline]
-    fn branch(&self, kind: TypeId, cursor: &mut Cursor) -> Result<TypeId, Misfit> {
+    pub(super) fn branch(&self, kind: TypeId, cursor: &mut Cursor) -> Result<TypeId, Misfit> {
         match &self.types[kind] {
             Type::Union(branches) => cursor.choice(branches).copied(),
             _ => Ok(kind),

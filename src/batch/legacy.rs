@@ -33,7 +33,7 @@ impl<'a> Message<'a> {
         let attributes = rest.try_get_u8().ok()?.into();
         let timestamp = if magic == 0 { -1 } else { rest.try_get_i64().ok()? };
         let (key, value) = (nullable(&mut rest)?, nullable(&mut rest)?);
-        let timestamp = (timestamp >= 0).then_some(timestamp);
+        let timestamp = crate::record::stored_timestamp(timestamp);
         rest.is_empty().then_some(Self { offset, magic, attributes, timestamp, key, value })
     }
 

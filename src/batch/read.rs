@@ -70,6 +70,23 @@ impl RecordSet {
         })
     }
 
+    /// After the last batch that compaction has taken records from, or from before which it has.
+    pub fn last_hole(&self, mut position: Position) -> Option<Position> {
+        let (mut rest, mut last_hole) = (&self.bytes[..], None);
+        for (size, after) in self.outline() {
+            // The formats before 2 do not say how many records a batch has.
+            let header = BatchHeader::read(rest).filter(|_| rest[MAGIC_AT] == 2);
+            if header.is_none_or(|header| {
+                Position::before(header.base_offset) > position
+                    || header.records <= header.last_offset_delta
+            }) {
+                last_hole = Some(after);
+            }
+            (rest, position) = (&rest[size..], after);
+        }
+        last_hole
+    }
+
     /// Copies what is left, so that the larger buffer that it was a part of can be freed.
     pub fn detach(&mut self) {
         self.bytes = Bytes::copy_from_slice(&self.bytes);
@@ -234,7 +251,7 @@ fn parse_record<'a>(
     if header.has(APPEND_TIME) {
         timestamp = header.max_timestamp;
     }
-    record.timestamp = (timestamp >= 0).then_some(timestamp);
+    record.timestamp = crate::record::stored_timestamp(timestamp);
     let offset_delta = varint::read(&mut rest)?;
     record.offset = header.base_offset.checked_add(offset_delta).filter(|offset| *offset >= 0)?;
     record.key = nullable(&mut rest)?;

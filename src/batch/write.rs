@@ -6,9 +6,7 @@ use super::codec::Codec;
 use super::compress::Compressor;
 use super::header::{BatchHeader, HEADER_BYTES, Stamp, TRANSACTIONAL};
 use super::varint;
-use crate::record::Record;
-
-const NO_TIMESTAMP: i64 = -1;
+use crate::record::{NO_TIMESTAMP, Record};
 
 #[derive(Default)]
 pub(crate) struct BatchWriter {
@@ -45,7 +43,7 @@ impl BatchWriter {
     /// Refuses a record that would take the batch past `max_bytes`, unless it is the first.
     #[inline]
     pub fn try_append(&mut self, record: &Record, max_bytes: usize) -> bool {
-        let timestamp = record.timestamp.map_or(NO_TIMESTAMP, |millis| millis.max(0));
+        let timestamp = record.timestamp.unwrap_or(NO_TIMESTAMP);
         if self.records == 0 {
             self.base_timestamp = timestamp;
             self.max_timestamp = timestamp;

@@ -169,7 +169,7 @@ fn export(
 ) -> anyhow::Result<LetterSummary> {
     let mut summary = LetterSummary::default();
     let earlier = std::fs::read(path).unwrap_or_default();
-    output::replace_file(path, |file| {
+    output::replace_file(path, output::Audience::Owner, |file| {
         let mut unmatched = Some(&earlier[..]);
         summary = dead_letters::export(migration, selection, |record, reason| {
             let mut line = Line::from(record);

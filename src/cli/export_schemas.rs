@@ -22,7 +22,9 @@ impl ExportSchemas {
             WrongCall(format!("{} has no `schemas.registry`", self.topology.display()))
         })?;
         let (text, versions) = registry.export()?;
-        output::replace_file(&self.file, |file| Ok(writeln!(file, "{text}")?))?;
+        output::replace_file(&self.file, output::Audience::Anyone, |file| {
+            Ok(writeln!(file, "{text}")?)
+        })?;
         output::line(format_args!(
             "Wrote {} schema version(s) to {}.",
             count(versions as u64),

@@ -10,8 +10,8 @@ use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
 use crate::migrate::Sources;
 use crate::migrate::offsets::{self, GroupChoice, GroupState, MoveOptions, Plan};
-use crate::migrate::state::Side;
 use crate::pattern::NamePattern;
+use crate::state::Side;
 
 /// How many groups that are as they should be get a row.
 const MAX_SETTLED_ROWS: usize = 50;

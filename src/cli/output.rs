@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::WrongCall;
 use crate::migrate::OnProgress;
 use crate::observe::logging::BARS;
 use crate::record::{Record, excerpt};
+use crate::secret::{REDACTED, is_credential, mask_credentials};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -62,15 +64,24 @@ pub(super) fn foreign_text(text: &str) -> String {
     excerpt(text.as_bytes(), 2000)
 }
 
+/// Who may read a new file, as its permission bits before the umask.
+#[derive(Clone, Copy)]
+pub(super) enum Audience {
+    /// For a file with records, which may hold anything.
+    Owner = 0o600,
+    Anyone = 0o666,
+}
+
 /// Writes a file whole or not at all.
 pub(super) fn replace_file<T>(
     path: &Path,
+    audience: Audience,
     fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let unwritable = |error| WrongCall(format!("cannot write {}: {error}", path.display()));
     let mut partial = path.as_os_str().to_owned();
     partial.push(format!(".{}.partial", std::process::id()));
-    let mut file = BufWriter::new(File::create(&partial).map_err(unwritable)?);
+    let mut file = BufWriter::new(create_file(partial.as_ref(), audience).map_err(unwritable)?);
     let written = fill(&mut file).and_then(|filled| {
         file.flush().and_then(|()| std::fs::rename(&partial, path)).map_err(unwritable)?;
         Ok(filled)
@@ -81,7 +92,11 @@ pub(super) fn replace_file<T>(
     written
 }
 
-/// A record's headers and value for a person. `decoded` stands in for the value's bytes.
+pub(super) fn create_file(path: &Path, audience: Audience) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(audience as u32).open(path)
+}
+
+/// A record's headers and value for a person, without credentials. `decoded` stands in for the value's bytes.
 pub(super) fn describe_record(record: &Record, decoded: Option<&serde_json::Value>) -> String {
     const LIMIT: usize = 400;
     let show = |bytes: Option<&[u8]>| match bytes {
@@ -93,19 +108,18 @@ pub(super) fn describe_record(record: &Record, decoded: Option<&serde_json::Valu
                 bytes.len()
             )
         }
-        Some(bytes) => excerpt(bytes, LIMIT),
+        Some(bytes) => mask_credentials(&excerpt(bytes, LIMIT)),
     };
     let mut lines = vec![format!("    key      {}", show(record.key.as_deref()))];
     for header in &record.headers {
-        lines.push(format!(
-            "    header   {}: {}",
-            excerpt(&header.name, LIMIT),
-            show(header.value.as_deref())
-        ));
+        let name = excerpt(&header.name, LIMIT);
+        let value =
+            if is_credential(&name) { REDACTED.into() } else { show(header.value.as_deref()) };
+        lines.push(format!("    header   {name}: {value}"));
     }
     lines.push(match decoded {
         Some(json) => {
-            format!("    value    {} (Avro, decoded)", excerpt(json.to_string().as_bytes(), LIMIT))
+            format!("    value    {} (Avro, decoded)", show(Some(json.to_string().as_bytes())))
         }
         None => format!("    value    {}", show(record.value.as_deref())),
     });

@@ -14,8 +14,8 @@ use super::output::{self, Bar, count};
 use crate::background::runtime;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
-use crate::migrate::TopicChoice;
 use crate::migrate::watch::Watch;
+use crate::migrate::{TopicChoice, backfill};
 use crate::observe::{self, ExampleRecord, Metrics, Recorder, Watched};
 use crate::record::Reason;
 use crate::runtime::Supervisor;
@@ -117,7 +117,7 @@ impl Run {
             service.address
         );
         if self.until_end {
-            return backfill(service);
+            return backfill(service, &self.topology);
         }
         service.start()?;
         while !service.should_stop() {
@@ -127,10 +127,14 @@ impl Run {
     }
 }
 
-fn backfill(mut service: Service) -> anyhow::Result<Verdict> {
+fn backfill(mut service: Service, file: &Path) -> anyhow::Result<Verdict> {
     let began = Instant::now();
     let is_signalled = Arc::clone(&service.is_signalled);
     service.supervisor.plan_backfill(|| is_signalled.load(Ordering::Relaxed))?;
+    let supervisor = &service.supervisor;
+    let (job, clusters, view) =
+        (Arc::clone(supervisor.job()), supervisor.clusters().clone(), supervisor.status().view());
+    backfill::require_sources(&job, &clusters, &view)?;
     service.start()?;
     let bar = Bar::new("backfill");
     let halted = loop {
@@ -162,7 +166,10 @@ fn backfill(mut service: Service) -> anyhow::Result<Verdict> {
         let (cause, detail) = condition.explanation().expect("it does not flow");
         output::line(crate::secret::scrub(&format!("{partition} is halted ({cause}): {detail}")))?;
     }
-    Ok(Verdict::findings_if(!halted.is_empty()))
+    let doubts =
+        backfill::doubts(&job, &clusters, &view, &TopicChoice::default().invocation(file))?;
+    doubts.iter().try_for_each(output::line)?;
+    Ok(Verdict::findings_if(!halted.is_empty() || !doubts.is_empty()))
 }
 
 fn summarize(metrics: &Metrics, took: Duration) -> anyhow::Result<()> {

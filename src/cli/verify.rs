@@ -69,7 +69,7 @@ impl Verify {
         };
         let report = match &self.report {
             // The file is opened first, so that a wrong path shows before the audit.
-            Some(path) => output::replace_file(path, |file| {
+            Some(path) => output::replace_file(path, output::Audience::Anyone, |file| {
                 let report = audit()?;
                 serde_json::to_writer_pretty(
                     &mut *file,
@@ -106,6 +106,10 @@ fn print(verification: &Verification) -> anyhow::Result<()> {
         (
             Kind::EarlierSource,
             "mirror record(s) come from before the source was created again or cut back",
+        ),
+        (
+            Kind::EarlierRules,
+            "record(s) were written by the rules of an earlier release, and would differ today",
         ),
         (Kind::Mended, "record(s) were replayed with edits, and differ from their sources"),
         (Kind::Dismissed, "dead letter(s) were dismissed"),

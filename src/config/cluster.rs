@@ -123,7 +123,7 @@ fn read_properties(path: &Path) -> Result<Properties, String> {
         // Kafka trims every value, a password too.
         properties.insert(key, value.trim().to_owned());
     }
-    Ok(properties)
+    java::resolve_providers(properties).map_err(|why| format!("{}: {why}", path.display()))
 }
 
 /// The security property that a key stands for if it has capitals, or the prefix of one kind of client.
@@ -139,6 +139,8 @@ fn translate<'a>(
     value: &str,
     other: impl Fn(&str) -> Option<&'a str>,
 ) -> Result<java::Properties, String> {
+    // librdkafka drops blanks around a word, and our own client must read the same word.
+    let value = if secret::is_secret_key(key) { value } else { value.trim() };
     let translated = java::translate(key, value, other)?;
     for (name, value) in &translated {
         remember_if_secret(name, value);
@@ -151,6 +153,7 @@ fn remember_if_secret(key: &str, value: &str) {
     if secret::is_secret_key(key) {
         secret::remember(value);
     }
+    secret::secrets_in_urls(value).into_iter().for_each(secret::remember);
 }
 
 /// Makes a property's path relative to `folder`, which has the file that holds the property.

@@ -51,6 +51,7 @@ pub(super) fn schema_source(
         })?,
     };
     for url in &mut urls {
+        secret::remember_url(url);
         let decoded = |part: &str| {
             percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
         };

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::forecast::Forecast;
+use super::raises::{lowerings, to_text};
 use crate::kafka::NewTopic;
 use crate::mirror::SourceTopic;
 use crate::mirror::proofs::{shortfalls, span};
@@ -27,13 +28,18 @@ impl Findings<'_> {
     }
 }
 
-/// Of the mirror that exists, or that `forecast` would create.
-pub(crate) fn mirror_config<'t>(
-    topic: &'t SourceTopic,
-    forecast: &Forecast,
-) -> Option<Cow<'t, TopicConfig>> {
+/// Of the mirror as `forecast` would leave it.
+fn mirror_config<'t>(topic: &'t SourceTopic, forecast: &Forecast) -> Option<Cow<'t, TopicConfig>> {
     match &topic.mirror {
-        Some(mirror) => Some(Cow::Borrowed(&mirror.config)),
+        Some(mirror) => {
+            let mut config = Cow::Borrowed(&*mirror.config);
+            for (key, value) in
+                forecast.accepted_settings(&topic.route.mirror).into_iter().flatten()
+            {
+                config.to_mut().set(key, value);
+            }
+            Some(config)
+        }
         None => {
             let planned = forecast.new_topic(&topic.route.mirror)?;
             Some(Cow::Owned(expected_config(planned, topic.source.config())))
@@ -47,12 +53,11 @@ pub(crate) fn mirror_limits(topic: &SourceTopic, forecast: &Forecast) -> Limits 
 
 /// About the outputs that exist, and those that `forecast` would create.
 pub(crate) fn findings(topic: &SourceTopic, forecast: &Forecast) -> Vec<(Severity, String)> {
-    let source = topic.source.config();
     let mut list = Vec::new();
 
     let findings = &mut Findings { topic: &topic.route.dead_letters, list: &mut list };
     if let Some(dead_letters) = &topic.dead_letters {
-        review_dead_letters(&dead_letters.config, source, findings);
+        review_dead_letters(&dead_letters.config, topic, findings);
     }
 
     let findings = &mut Findings { topic: &topic.route.mirror, list: &mut list };
@@ -63,14 +68,34 @@ pub(crate) fn findings(topic: &SourceTopic, forecast: &Forecast) -> Vec<(Severit
                 format_args!("has {ours} partitions and its source {theirs}; the rest stay empty");
             findings.add(Severity::Warning, what);
         }
-        review_mirror(&mirror.config, topic, findings);
+        let config = mirror_config(topic, forecast).expect("the mirror exists");
+        review_mirror(&config, topic, findings);
+        let name = &topic.route.mirror;
+        if let Some((settings, why)) =
+            forecast.new_settings.get(name).zip(forecast.refused_settings.get(name))
+        {
+            let what = format_args!(
+                "needs {} to keep all that its source keeps, and `run` cannot set that: {why}",
+                to_text(settings)
+            );
+            findings.add(Severity::Warning, what);
+        }
+        let lowerings = lowerings(topic, &config);
+        if config.is_known() && !lowerings.is_empty() {
+            let what = format_args!(
+                "keeps more than its source, and `run` never lowers that; to match it, set {}",
+                to_text(&lowerings)
+            );
+            findings.add(Severity::Warning, what);
+        }
     } else if let Some(mirror) = forecast.new_topic(&topic.route.mirror) {
         review_new_mirror(mirror, topic, findings);
     }
     list
 }
 
-fn review_dead_letters(config: &TopicConfig, source: &TopicConfig, findings: &mut Findings) {
+fn review_dead_letters(config: &TopicConfig, topic: &SourceTopic, findings: &mut Findings) {
+    let source = topic.source.config();
     if config.is_compacted() {
         let what = "is compacted, so it would lose dead letters; set cleanup.policy=delete";
         findings.add(Severity::Failure, what);
@@ -82,21 +107,20 @@ fn review_dead_letters(config: &TopicConfig, source: &TopicConfig, findings: &mu
     let Some(millis) = config.retention_ms() else { return };
     let kept = span(millis);
     if source.is_known() && millis < source.retention_ms().unwrap_or(i64::MAX) {
-        let needed = source.retention_ms().map_or(-1, |millis| millis.max(MIN_LIFETIME_MS));
         let what = format_args!(
-            "has a retention.ms of {kept}, so dead letters would go before their source records; set it to {needed}"
+            "has a retention.ms of {kept}, so dead letters would go before their source records; set it to -1"
         );
         findings.add(Severity::Failure, what);
-    } else if millis < MIN_LIFETIME_MS {
+    } else if millis < MIN_LIFETIME_MS || topic.has_expiring_dead_letters() {
         let what = format_args!(
-            "has a retention.ms of {kept}, so dead letters may go unseen; set it to at least {MIN_LIFETIME_MS}"
+            "has a retention.ms of {kept}, so open dead letters can expire; set it to -1"
         );
         findings.add(Severity::Warning, what);
     }
 }
 
 /// The keys that matter here and are not set have the same default as on the source.
-fn expected_config(mirror: &NewTopic, source: &TopicConfig) -> TopicConfig {
+pub(super) fn expected_config(mirror: &NewTopic, source: &TopicConfig) -> TopicConfig {
     let mut expected = source.clone();
     expected.remove("remote.storage.enable");
     for (key, value) in mirror.config.overrides() {

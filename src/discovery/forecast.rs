@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::kafka::{NewTopic, Refusals};
+use super::follower::NewSettings;
+use crate::kafka::{NewTopic, Refusals, Settings};
 use crate::mirror::SourceTopic;
 
 /// What `run` would change on the target, or has changed.
@@ -12,11 +13,21 @@ pub(crate) struct Forecast {
     pub(super) new_topics: BTreeMap<Arc<str>, NewTopic>,
     pub(super) partition_counts: BTreeMap<Arc<str>, i32>,
     pub(super) refusals: Refusals,
+    /// For each new dead-letter topic, the `retention.ms` to ask for if no limit at all is refused.
+    pub(super) least_letter_retention: BTreeMap<Arc<str>, i64>,
+    pub(super) new_settings: NewSettings,
+    /// They stop no mirroring.
+    pub(super) refused_settings: Refusals,
 }
 
 impl Forecast {
     pub fn new_topic(&self, name: &str) -> Option<&NewTopic> {
         self.new_topics.get(name)
+    }
+
+    /// What `run` would set on a mirror that exists.
+    pub fn accepted_settings(&self, mirror: &str) -> Option<&Settings> {
+        self.new_settings.get(mirror).filter(|_| !self.refused_settings.contains_key(mirror))
     }
 
     /// Why the target will not give a source the outputs that it needs.

@@ -72,11 +72,12 @@ impl Designer<'_> {
         for (key, value) in &self.overrides.config {
             config.set(key, value);
         }
-        // A dead letter has its source's timestamp, and so may be as old as the source allows.
-        let retention = topic.source.config().retention_ms();
-        let needed = retention.and_then(|millis| millis.checked_add(MIN_LIFETIME_MS));
-        let needed = needed.unwrap_or(UNLIMITED);
-        config.set("retention.ms", longer(needed, config.number("retention.ms").unwrap_or(0)));
+        // An open letter may be a record's only copy, so there is no limit unless one is asked for.
+        let asked = config.number("retention.ms");
+        config.set(
+            "retention.ms",
+            asked.map_or(UNLIMITED, |asked| longer(asked, least_letter_retention(topic))),
+        );
         config.set("retention.bytes", UNLIMITED);
         config.set("cleanup.policy", "delete");
         dead_letters
@@ -142,21 +143,10 @@ impl Designer<'_> {
     }
 }
 
-/// The topic in which a topology remembers what operators have decided. It keeps it for good.
-pub(crate) fn state_topic(
-    name: &Arc<str>,
-    overrides: &TopicOverrides,
-    replication: Option<i32>,
-) -> NewTopic {
-    let mut config = TopicConfig::default();
-    config.set("cleanup.policy", "compact");
-    // Locks expire by these timestamps, so they must come from one clock.
-    config.set("message.timestamp.type", "LogAppendTime");
-    if let Some(count) = overrides.config.get(MIN_IN_SYNC) {
-        config.set(MIN_IN_SYNC, count);
-    }
-    let replication = overrides.replication.or(replication);
-    NewTopic { name: Arc::clone(name), partitions: 1, replication, config }
+/// A dead letter has its source's timestamp, and so may be as old as the source allows.
+pub(super) fn least_letter_retention(topic: &SourceTopic) -> i64 {
+    let retention = topic.source.config().retention_ms();
+    retention.and_then(|millis| millis.checked_add(MIN_LIFETIME_MS)).unwrap_or(UNLIMITED)
 }
 
 /// Makes a dead-letter topic that several sources share fit one more of them.
@@ -170,7 +160,7 @@ pub(super) fn widen(shared: &mut NewTopic, other: &NewTopic) {
 }
 
 /// Whether a topic has the settings that every output is created with, in any release.
-pub(super) fn has_settings_of_an_output(config: &TopicConfig) -> bool {
+pub(crate) fn has_settings_of_an_output(config: &TopicConfig) -> bool {
     let is_lifted = |key: &&str| config.is_overridden(key) && config.number(key) == Some(i64::MAX);
     config.is_overridden("message.timestamp.type")
         && config.is_overridden("max.message.bytes")
@@ -184,6 +174,6 @@ fn copy(from: &TopicConfig, key: &str, to: &mut TopicConfig) {
 }
 
 /// The higher of two limits, where a negative one is no limit.
-fn longer(one: i64, other: i64) -> i64 {
+pub(super) fn longer(one: i64, other: i64) -> i64 {
     if one < 0 || other < 0 { UNLIMITED } else { one.max(other) }
 }

@@ -1,19 +1,21 @@
-//! Creates the output topics that are missing, and gives them their sources' partition counts.
+//! Creates the output topics that are missing, and gives them their sources' partition counts and
+//! settings.
 
 use std::collections::HashMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::findings::findings;
+use super::findings::{expected_config, findings};
+use super::follower::Follower;
 use super::forecast::Forecast;
-use super::new_topics::{Designer, Target, widen};
+use super::new_topics::{Designer, Target, least_letter_retention, longer, widen};
 use super::refresher::{Access, MetadataRefresher};
 use crate::clock::{Instant, sleep};
 use crate::job::{Clusters, Job};
 use crate::kafka::Change;
 use crate::mirror::{Break, ClusterView, SourceTopic};
-use crate::protocol::{KafkaError, MirrorUse, TIMESTAMP_LIMITS};
+use crate::protocol::{Code, KafkaError, MirrorUse, TIMESTAMP_LIMITS};
 
 /// How long a new topic or partition may take to show up.
 const PROPAGATION: Duration = Duration::from_secs(10);
@@ -23,12 +25,18 @@ pub(crate) struct Provisioner {
     job: Arc<Job>,
     clusters: Clusters,
     refresher: MetadataRefresher,
+    follower: Follower,
 }
 
 impl Provisioner {
     pub fn new(job: &Arc<Job>, clusters: &Clusters) -> Self {
         let refresher = MetadataRefresher::new(job, clusters, Access::Write);
-        Self { job: Arc::clone(job), clusters: clusters.clone(), refresher }
+        Self {
+            job: Arc::clone(job),
+            clusters: clusters.clone(),
+            refresher,
+            follower: Follower::new(job, clusters),
+        }
     }
 
     /// Changes nothing on the clusters.
@@ -42,16 +50,25 @@ impl Provisioner {
     }
 
     /// Asks the target to judge the changes that `run` would make. Changes nothing.
-    pub fn forecast(&self, mut view: ClusterView) -> Result<(ClusterView, Forecast), KafkaError> {
+    pub fn forecast(
+        &mut self,
+        mut view: ClusterView,
+    ) -> Result<(ClusterView, Forecast), KafkaError> {
         self.note_recreated_mirrors(&mut view)?;
+        self.follower.weigh(&view, true);
         let mut forecast = self.plan(&mut view)?;
         self.submit(&mut forecast, Change::ValidateOnly)?;
+        forecast.new_settings = self.follower.plan(&view)?;
+        forecast.refused_settings =
+            self.follower.submit(&forecast.new_settings, Change::ValidateOnly)?;
         Ok((view, forecast))
     }
 
     /// Looks, and makes the changes that the job allows.
     pub fn provision(&mut self) -> Result<ClusterView, KafkaError> {
-        let mut view = self.look()?;
+        let view = self.look()?;
+        self.follower.weigh(&view, false);
+        let mut view = self.follower.follow(&mut self.refresher, view)?;
         let mut changes = self.plan(&mut view)?;
         if changes.is_empty() {
             return Ok(view);
@@ -126,7 +143,13 @@ impl Provisioner {
             }
             let route = &topic.route;
             if topic.mirror.is_none() {
-                plan.new_topics.insert(Arc::clone(&route.mirror), designer.mirror(topic));
+                let mut new = designer.mirror(topic);
+                for (key, value) in
+                    self.follower.raises(topic, &expected_config(&new, topic.source.config()))
+                {
+                    new.config.set(key, value);
+                }
+                plan.new_topics.insert(Arc::clone(&route.mirror), new);
             } else if topic.lacks_mirror_partitions() {
                 let count = topic.source.partition_count();
                 plan.partition_counts.insert(Arc::clone(&route.mirror), count);
@@ -134,6 +157,9 @@ impl Provisioner {
             // Dead letters wrap around, so their topic keeps the partition count that it has.
             if topic.dead_letters.is_none() {
                 let new = designer.dead_letters(topic);
+                let least =
+                    plan.least_letter_retention.entry(Arc::clone(&route.dead_letters)).or_insert(0);
+                *least = longer(*least, least_letter_retention(topic));
                 match plan.new_topics.entry(Arc::clone(&route.dead_letters)) {
                     Entry::Vacant(entry) => _ = entry.insert(new),
                     Entry::Occupied(mut shared) => widen(shared.get_mut(), &new),
@@ -236,13 +262,19 @@ impl Provisioner {
                         && topic.config.is_overridden(key)
                         && !self.job.settings.topics.config.contains_key(*key)
                 };
-                match TIMESTAMP_LIMITS.into_iter().find(is_unknown) {
-                    Some(key) => {
-                        topic.config.remove(key);
-                        unsent.push(topic.clone());
-                    }
-                    None => _ = plan.refusals.insert(name, error),
+                // A cluster's policy may forbid topics without a limit.
+                let is_policy =
+                    matches!(error.code(), Some(Code::PolicyViolation | Code::InvalidConfig));
+                if let Some(key) = TIMESTAMP_LIMITS.into_iter().find(is_unknown) {
+                    topic.config.remove(key);
+                } else if is_policy && let Some(millis) = plan.least_letter_retention.remove(&name)
+                {
+                    topic.config.set("retention.ms", millis);
+                } else {
+                    plan.refusals.insert(name, error);
+                    continue;
                 }
+                unsent.push(topic.clone());
             }
         }
         let counts: Vec<_> = plan.partition_counts.clone().into_iter().collect();

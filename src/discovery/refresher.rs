@@ -11,6 +11,7 @@ use crate::job::{Clusters, Job};
 use crate::kafka::Cluster;
 use crate::mirror::{ClusterView, Described, Source, SourceTopic, StartAt, Unavailable};
 use crate::protocol::{KafkaError, TopicConfig, Topics};
+use crate::topology::Route;
 
 /// How long a topic that a pattern matched is reported as missing after it has gone.
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(900);
@@ -64,6 +65,14 @@ impl MetadataRefresher {
     /// Whether any look has found this output topic.
     pub(super) fn has_seen_output(&self, name: &str) -> bool {
         self.seen_outputs.contains(name)
+    }
+
+    /// Has the next look read the settings of these sources and their mirrors again.
+    pub(super) fn forget_configs(&mut self, routes: &[Route]) {
+        for route in routes {
+            self.source_configs.0.remove(&route.source);
+            self.target_configs.0.remove(&route.mirror);
+        }
     }
 
     /// Lengthens an interval in proportion to a large number of topics.

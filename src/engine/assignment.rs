@@ -86,6 +86,7 @@ impl Assignment {
             if last.as_ref().is_none_or(|shared| shared.topic.route.source != *name) {
                 last = self.view.topics.get(name).map(|topic| SharedTopic {
                     topic: Rc::new(topic.clone()),
+                    tombstones_kept_ms: topic.source.config().tombstones_kept_ms(),
                     processor: processors.remove(name).unwrap_or_else(|| {
                         Rc::new(RefCell::new(Processor::new(&topic.route, &*self.subjects)))
                     }),

@@ -43,6 +43,7 @@ pub(crate) enum HaltCause {
     SourceMissing,
     SourceUnreadable,
     MirrorRecreated,
+    OtherProducer,
     TargetUnwritable,
     DeadLetterRefused,
     Breaker,
@@ -145,6 +146,7 @@ impl From<Break> for Halt {
             BreakKind::Truncated => HaltCause::SourceTruncated,
             BreakKind::SourceRecreated => HaltCause::SourceRecreated,
             BreakKind::MirrorRecreated => HaltCause::MirrorRecreated,
+            BreakKind::OtherProducer => HaltCause::OtherProducer,
         };
         let accept_token = Some(broken.token().to_owned());
         Self { cause, detail: broken.to_string(), lost: broken.lost(), accept_token }
@@ -155,7 +157,7 @@ impl From<Break> for Halt {
 pub(crate) struct PartitionStatus {
     pub partition: Partition,
     pub condition: Condition,
-    /// Its position has been held against the source's log, and accepted.
+    /// Its position has been held against the source's log and accepted, and no survey of its mirror is due.
     pub is_checked: bool,
     /// `None` while the position is not known, or means nothing in the source as it is now.
     pub settled: Option<Position>,

@@ -28,6 +28,8 @@ pub(crate) enum Event<'a> {
     DeadLetter(&'a Record<'a>, &'a Defect),
     /// This source record is on its way to the mirror.
     DoubtfulTime(&'a Record<'a>, TimeDoubt),
+    /// Its compacted source may have cleaned a tombstone before it was read.
+    TombstonesInDoubt(&'a Partition),
     Committed,
     CommitFailed(&'a dyn Display),
     /// Writes were given up, and their records will be read again.
@@ -49,7 +51,7 @@ pub(crate) struct RecordCounts {
     pub guessed_schemas: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
-    /// They were in the source before their partition was assigned.
+    /// They were in the source before the topology first caught up with it.
     pub backfilled: u64,
     /// They were not written, because their output held them already.
     pub saved_writes: u64,

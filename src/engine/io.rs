@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rewind::Rewind;
-use crate::mirror::{ClusterView, HistoryQuestion, MirrorHistory};
+use crate::mirror::{ClusterView, Inquiry, InquiryAnswer};
 use crate::protocol::{BrokerId, Destination, KafkaError, Membership, Request, Response};
 use crate::record::Partition;
 
@@ -66,7 +66,7 @@ pub(crate) struct RequestId(pub(super) u64);
 pub(crate) enum Input {
     View(Arc<ClusterView>),
     Response(RequestId, Result<Response, KafkaError>),
-    History(RequestId, Result<MirrorHistory, KafkaError>),
+    Inquiry(RequestId, Result<InquiryAnswer, KafkaError>),
     Membership(Option<Membership>),
     Assigned(Vec<Partition>),
     /// Answered with [`Output::Released`].
@@ -87,8 +87,8 @@ pub(crate) enum Output {
     },
     /// The connection's requests have been given up.
     Disconnect(Endpoint),
-    /// Answered with [`Input::History`].
-    FindHistory(RequestId, Box<HistoryQuestion>),
+    /// Answered with [`Input::Inquiry`].
+    Inquire(RequestId, Box<Inquiry>),
     /// The topics for the group to share out, with their partition counts.
     Subscribe(BTreeMap<Arc<str>, i32>),
     Released,

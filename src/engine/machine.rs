@@ -15,7 +15,7 @@ use super::requests::ends::EndFinder;
 use super::requests::fetch::Fetcher;
 use super::requests::lookback::PageFetcher;
 use super::requests::metadata::LeaderFinder;
-use super::requests::{produce, start};
+use super::requests::{inquiry, produce, start};
 use super::rewind::Rewind;
 use super::scheduler::Scheduler;
 use super::task::{Task, Tasks};
@@ -84,7 +84,7 @@ impl Engine {
         let (context, tasks) = (&mut self.context, &mut self.tasks);
         match input {
             Input::Response(id, response) => self.on_response(id, response),
-            Input::History(id, history) => start::on_history(context, tasks, id, &history),
+            Input::Inquiry(id, answer) => inquiry::on_answer(context, tasks, id, answer),
             Input::View(view) => {
                 self.assignment.set_view(context, view);
                 self.assignment.inform(context, &mut self.producer, tasks);
@@ -138,6 +138,7 @@ impl Engine {
         self.write_and_commit();
 
         let (context, tasks) = (&mut self.context, &mut self.tasks);
+        inquiry::ask(context, tasks);
         self.page_fetcher.ask(context, tasks);
         self.fetcher.ask(context, tasks);
         self.end_finder.ask(context, tasks);
@@ -183,7 +184,7 @@ impl Engine {
                 context.on_coordinator(role, id, response.map(FindCoordinator::answer));
             }
             Purpose::Start => start::on_answer(context, tasks, id, response),
-            Purpose::SourceEnds => {
+            Purpose::Ends => {
                 let answers = response.map(ListOffsets::answer);
                 for task in tasks.values_mut() {
                     task.on_end(&context.clock, id, &answers);

@@ -15,6 +15,8 @@ use crate::record::{Partition, Position};
 use crate::schema::Schemas;
 use crate::topology::{Route, Topology};
 
+pub(crate) const MARKS_INFIX: &str = "-synced-";
+
 /// A topology with all that it takes to run it.
 #[derive(Clone)]
 pub(crate) struct Job {
@@ -61,6 +63,11 @@ impl Job {
     /// Whether the workers use this group, under either guarantee.
     pub fn owns_group(&self, group: &str) -> bool {
         group == self.name() || (self.target.is_some() && *group == *positions_group(self.name()))
+    }
+
+    /// The group on the target that says which offsets of a consumer's group `groups.sync` has written.
+    pub fn marks_group(&self, mirror_group: &str) -> String {
+        format!("{}{MARKS_INFIX}{mirror_group}", self.name())
     }
 
     /// The group on the target that holds the positions, if they are kept there.

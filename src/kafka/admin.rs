@@ -1,11 +1,14 @@
-//! The only changes that we make to a cluster's topics: more of them, and more partitions.
+//! The only changes that we make to a cluster's topics: more of them, more partitions, and settings
+//! that keep more.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::wire::{ByName, CreatePartitions, CreateTopics, NewTopic, Wire};
+use super::wire::{
+    ByName, CreatePartitions, CreateTopics, IncrementalAlterConfigs, NewTopic, Settings, Wire,
+};
 use crate::protocol::{Code, Destination, KafkaError};
 
 /// Creating topics with many partitions takes the controller a while.
@@ -34,7 +37,7 @@ impl Cluster {
             validates_only: change == Change::ValidateOnly,
             timeout: CHANGE_TIMEOUT,
         };
-        self.in_requests(topics, |topic| topic.partitions, Code::TopicAlreadyExists, request)
+        self.in_requests(topics, |topic| topic.partitions, Some(Code::TopicAlreadyExists), request)
     }
 
     /// Raises partition counts. A topic that has as many already is not refused.
@@ -44,7 +47,20 @@ impl Cluster {
             validates_only: change == Change::ValidateOnly,
             timeout: CHANGE_TIMEOUT,
         };
-        self.in_requests(counts, |(_, count)| *count, Code::InvalidPartitions, request)
+        self.in_requests(counts, |(_, count)| *count, Some(Code::InvalidPartitions), request)
+    }
+
+    /// The keys of one topic change together or not at all.
+    pub fn alter(
+        &self,
+        topics: &[(Arc<str>, Settings)],
+        change: Change,
+    ) -> Result<Refusals, KafkaError> {
+        let request = |topics: &[(Arc<str>, Settings)]| IncrementalAlterConfigs {
+            topics: topics.to_vec(),
+            validates_only: change == Change::ValidateOnly,
+        };
+        self.in_requests(topics, |_| 0, None, request)
     }
 
     /// Sends changes to topics in requests that are small enough for a controller.
@@ -52,7 +68,7 @@ impl Cluster {
         &self,
         mut topics: &[T],
         partitions_of: impl Fn(&T) -> i32,
-        harmless: Code,
+        harmless: Option<Code>,
         request_for: impl Fn(&[T]) -> R,
     ) -> Result<Refusals, KafkaError> {
         let mut refusals = Refusals::new();
@@ -65,7 +81,7 @@ impl Cluster {
             let (some, rest) = topics.split_at(fitting.count().max(1));
             for (name, result) in self.ask_controller(|| request_for(some))? {
                 if let Err(error) = result
-                    && error.code() != Some(harmless)
+                    && harmless.is_none_or(|code| error.code() != Some(code))
                 {
                     refusals.insert(name.into(), error);
                 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -33,6 +34,11 @@ impl KafkaLog {
 
     pub fn for_outputs(cluster: &Arc<Cluster>) -> Self {
         Self::new(cluster, OUTPUT_END)
+    }
+
+    /// Sets how long `read` waits for one record.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { scanner: self.scanner.with_timeout(timeout), ..self }
     }
 
     pub fn turn_to_source(&mut self, topic: &SourceTopic, number: i32) -> Result<()> {

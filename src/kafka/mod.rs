@@ -41,8 +41,8 @@ pub(crate) use self::producer::{DeliveryEnd, Producer};
 pub(crate) use self::properties::{check_property, has_no_effect, is_about_security, path_in};
 pub(crate) use self::scanner::Scanner;
 pub(crate) use self::settings::ClusterSettings;
-pub(crate) use self::wire::NewTopic;
+pub(crate) use self::wire::{NewTopic, Settings};
 #[cfg(fuzzing)]
-pub(crate) use self::wire::tests::is_readable;
+pub(crate) use self::wire::{Settings, tests::is_readable};
 #[cfg(test)]
 pub(crate) use self::{stand_in::StandIn, wire::Members};

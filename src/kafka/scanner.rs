@@ -133,30 +133,6 @@ impl Scanner {
         }
     }
 
-    /// The last record of `span` that `pick` takes, searching backwards in growing steps.
-    pub fn last<T>(
-        &mut self,
-        span: &Span,
-        mut pick: impl FnMut(&Record) -> Option<T>,
-    ) -> Result<Option<T>, KafkaError> {
-        let mut to = span.to;
-        let mut step: i64 = 16;
-        while to > span.from {
-            let from = span.from.max(Position::before(to.next_offset().saturating_sub(step)));
-            self.open(&[Span { partition: span.partition.clone(), from, to }]);
-            let mut last = None;
-            while let Some(record) = self.read()? {
-                last = pick(&record).or(last);
-            }
-            if last.is_some() {
-                return Ok(last);
-            }
-            to = from;
-            step = step.saturating_mul(16);
-        }
-        Ok(None)
-    }
-
     /// Shows `visit` the stored size of each batch of a span and the position after it, for as long
     /// as it returns true. That size is what `retention.bytes` counts.
     pub fn weigh(

@@ -9,8 +9,9 @@ use openssl::hash::{MessageDigest, hash};
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
 
-/// Kafka allows 4,096 to 16,384. Far more would only keep us busy.
-const MAX_ITERATIONS: usize = 1_000_000;
+/// Kafka allows 4,096 to 16,384. Fewer would make our proof cheap to guess the password from, and
+/// far more would only keep us busy.
+const ITERATIONS: std::ops::RangeInclusive<usize> = 4096..=1_000_000;
 
 pub(super) struct Scram {
     digest: MessageDigest,
@@ -45,8 +46,8 @@ impl Scram {
         let salt = BASE64_STANDARD.decode(field("s=")?)?;
         let iterations = field("i=")?.parse()?;
         ensure!(
-            (1..=MAX_ITERATIONS).contains(&iterations),
-            "{iterations} iterations are asked for"
+            ITERATIONS.contains(&iterations),
+            "the broker asks for {iterations} iterations, outside {ITERATIONS:?}"
         );
 
         let mut salted = vec![0; self.digest.size()];
@@ -108,8 +109,8 @@ mod tests {
     #[test]
     fn a_false_challenge_is_refused() {
         let scram = Scram::new(MessageDigest::sha256(), "user", NONCE.into());
-        let slow = format!("r={NONCE},s=AA==,i=2000000000");
-        for challenge in ["", "r=other,s=AA==,i=4096", &slow] {
+        let [weak, slow] = [4095, 2_000_000_000].map(|count| format!("r={NONCE},s=AA==,i={count}"));
+        for challenge in ["", "r=other,s=AA==,i=4096", &weak, &slow] {
             assert!(scram.prove("pencil", challenge.as_bytes()).is_err(), "{challenge}");
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::wire::{
     AllOffsets, ByName, ConfigResource, CreateTopics, DescribeAcls, DescribeConfigs,
-    DescribeGroups, Members, NewTopic, Wire,
+    DescribeGroups, IncrementalAlterConfigs, Members, NewTopic, Settings, Wire,
 };
 use crate::protocol::{
     Call, Checkpoint, Fetch, FindCoordinator, InitProducerId, KafkaError, ListGroups, ListOffsets,
@@ -19,6 +19,7 @@ pub(crate) trait StandIn: Send + Sync {
     fn answer(&self, request: Request) -> Result<Response, KafkaError>;
     fn config_of(&self, topic: &str) -> Result<TopicConfig, KafkaError>;
     fn create(&self, topic: &NewTopic) -> Result<(), KafkaError>;
+    fn alter(&self, topic: &str, settings: &Settings) -> Result<(), KafkaError>;
     fn describe_acls(&self) -> Result<(), KafkaError>;
     fn members_of(&self, group: &str) -> Members;
     fn offsets_of(&self, group: &str) -> BTreeMap<Partition, Checkpoint>;
@@ -49,6 +50,14 @@ fn answer(cluster: &dyn StandIn, request: &dyn Any) -> Result<Option<Box<dyn Any
         let created: ByName<()> =
             topics.iter().map(|topic| (topic.name.to_string(), cluster.create(topic))).collect();
         Ok(Some(Box::new(created)))
+    } else if let Some(IncrementalAlterConfigs { topics, validates_only: false }) =
+        request.downcast_ref()
+    {
+        let altered: ByName<()> = topics
+            .iter()
+            .map(|(name, settings)| (name.to_string(), cluster.alter(name, settings)))
+            .collect();
+        Ok(Some(Box::new(altered)))
     } else if let Some(DescribeGroups { groups }) = request.downcast_ref() {
         Ok(Some(Box::new(by_name(groups, |name| cluster.members_of(name)))))
     } else if let Some(AllOffsets { groups }) = request.downcast_ref() {

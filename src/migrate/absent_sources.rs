@@ -1,17 +1,18 @@
 //! Finds, from the target alone, the sources that were deleted or whose cluster is off.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::state::Decisions;
 use super::topic_choice::TopicChoice;
+use crate::discovery::has_settings_of_an_output;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Cluster, Scanner};
 use crate::mirror::proofs::Retirement;
 use crate::mirror::{ClusterView, Described, Source, SourceTopic, Unavailable, named_source};
 use crate::protocol::{ErrorKind, KafkaError, Lookup};
+use crate::state::Decisions;
 
 /// Whether an error may mean that the source cluster is off. If it is the target that does not
 /// answer, the next request shows that.
@@ -37,13 +38,16 @@ pub(super) fn find(
     let mut names = choice.names.clone();
     names
         .extend(job.topology.listed_topics().chain(decisions.promoted_topics()).map(str::to_owned));
-    if view.is_none() && job.topology.has_patterns() {
-        names.extend(sources_of_mirrors(job, &clusters.target)?);
+    if job.topology.has_patterns() {
+        names.extend(sources_of_mirrors(job, &clusters.target, view)?);
     }
     names.retain(|name| choice.holds(name) && job.topology.route(name).is_some());
     let mut hidden = Vec::new();
     if let Some(view) = view {
-        names.retain(|name| !view.topics.contains_key(&**name));
+        names.retain(|name| {
+            !view.topics.contains_key(&**name)
+                && !view.left_out.iter().any(|other| **other == **name)
+        });
         if !names.is_empty() {
             let described =
                 clusters.source.describe(&names.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
@@ -107,18 +111,40 @@ fn with_outputs(
     Ok(topics)
 }
 
-/// A mirror's name tells its source, or else its first record does.
-fn sources_of_mirrors(job: &Job, target: &Cluster) -> Result<Vec<String>> {
+/// A mirror's name tells its source, or else its first record does. Those in `view` are left out.
+fn sources_of_mirrors(
+    job: &Job,
+    target: &Cluster,
+    view: Option<&ClusterView>,
+) -> Result<Vec<String>> {
     let existing: BTreeSet<_> = target.topic_names()?.into_iter().collect();
-    let (mut sources, mut unclear) = (Vec::new(), Vec::new());
-    for name in &existing {
+    let routes = view.iter().flat_map(|view| view.topics.values()).map(|topic| &topic.route);
+    let known: BTreeSet<&str> =
+        routes.flat_map(|route| [&*route.mirror, &*route.dead_letters]).collect();
+    let (mut by_name, mut unclear) = (BTreeMap::new(), Vec::new());
+    for name in existing.iter().filter(|name| !known.contains(&***name)) {
         match job.topology.source_of(name) {
             Some(route) if existing.contains(&*route.dead_letters) => {
-                sources.push(route.source.to_string());
+                _ = by_name.insert(&**name, route.source)
             }
             _ if job.topology.may_hide_source(name) => unclear.push(&**name),
             _ => {}
         }
+    }
+    // A topic that its owners have created on the target can have a mirror's name too.
+    let (mut sources, configs) =
+        (Vec::new(), target.configs(&Vec::from_iter(by_name.keys().copied()))?);
+    for (name, source) in by_name {
+        if view.is_none()
+            || configs.get(name).is_some_and(|config| has_settings_of_an_output(config))
+        {
+            sources.push(source.to_string());
+        } else {
+            unclear.push(name);
+        }
+    }
+    if unclear.is_empty() {
+        return Ok(sources);
     }
     let mut partitions = Vec::new();
     for (name, info) in target.describe(&unclear)? {

@@ -33,6 +33,13 @@ pub(super) fn find<'t>(
     let mut breaks = BTreeMap::new();
     for (topic, checkpoint, source) in begun {
         let partition = source.partition.clone();
+        if topic.mirror.is_none()
+            && let Some(deleted) =
+                Break::mirror_deleted(topic, checkpoint, source.from, job.accept_gaps())
+        {
+            breaks.insert(partition, deleted);
+            continue;
+        }
         let bounds =
             Bounds { source, epoch_end: epoch_ends.get(&partition).copied(), mirror_end: None };
         // Until `run` has gone on, only behind an accepted gap does the position mean anything.

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::state::{Decisions, GroupMove, Side};
-use crate::job::{Clusters, GROUP, Job};
+use crate::job::{Clusters, GROUP, Job, MARKS_INFIX};
 use crate::kafka::GroupDetails;
 use crate::mirror::SourceTopic;
 use crate::mirror::proofs::HiddenGroups;
 use crate::pattern::unfill;
-use crate::protocol::{Checkpoint, GroupProtocol, KafkaError};
+use crate::protocol::{Checkpoint, GroupProtocol, KafkaError, SyncMark};
 use crate::record::Position;
+use crate::state::{Decisions, GroupMove, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -67,8 +67,9 @@ impl GroupKind {
 pub(super) struct GroupOnTopic {
     pub source: GroupOffsets,
     pub mirror: GroupOffsets,
-    /// What `groups.sync` has written for it on the mirror, by partition.
+    /// What `groups.sync` has written for it on the mirror, by partition, each with its mark.
     pub synced: BTreeMap<i32, Checkpoint>,
+    pub has_marks_in_metadata: bool,
     last_move: Option<GroupMove>,
 }
 
@@ -76,11 +77,27 @@ pub(super) struct GroupOnTopic {
 #[derive(Default)]
 pub(super) struct GroupOffsets {
     pub positions: BTreeMap<i32, Position>,
+    /// What its consumers have stored with those. Kafka Streams keeps its stream time there.
+    pub metadata: BTreeMap<i32, Arc<str>>,
     /// Whether a member has partitions there, or may have.
     pub is_assigned: bool,
 }
 
 impl GroupOffsets {
+    fn add(&mut self, number: i32, checkpoint: &Checkpoint) {
+        self.positions.insert(number, checkpoint.position);
+        self.metadata
+            .extend(checkpoint.consumer_metadata.clone().map(|metadata| (number, metadata)));
+    }
+
+    /// What to commit on the other side, for a position there.
+    pub fn carried_to(&self, number: i32, position: Position) -> Checkpoint {
+        Checkpoint {
+            consumer_metadata: self.metadata.get(&number).cloned(),
+            ..Checkpoint::at(position)
+        }
+    }
+
     pub fn exists(&self) -> bool {
         self.is_assigned || !self.positions.is_empty()
     }
@@ -105,6 +122,10 @@ impl GroupOnTopic {
         self.on(last.to).exists() && !left.is_assigned && left.positions.iter().all(is_as_left)
     }
 
+    pub fn was_moved_to_mirror(&self) -> bool {
+        self.last_move.as_ref().is_some_and(|last| last.to == Side::Mirror)
+    }
+
     pub fn is_on(&self, side: Side) -> bool {
         self.on(side).exists() && !self.has_left(side)
     }
@@ -119,6 +140,15 @@ impl GroupOnTopic {
 }
 
 impl ConsumerGroup {
+    /// Stands for its offsets on the sources and for the topology. A refusal lapses when either changes.
+    pub fn digest(&self, job: &Job) -> String {
+        let mut positions = self.positions(Side::Source);
+        positions.retain(|(_, positions)| !positions.is_empty());
+        let text =
+            format!("{} {positions:?} {:?}", job.topology_hash, self.other_topics(Side::Source));
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+    }
+
     /// By source topic.
     pub fn positions(&self, side: Side) -> Vec<(&Arc<str>, &BTreeMap<i32, Position>)> {
         self.topics.iter().map(|(topic, on_topic)| (topic, &on_topic.on(side).positions)).collect()
@@ -139,6 +169,8 @@ pub(super) struct GroupListing {
     source: BTreeMap<String, GroupDetails>,
     /// `None` where there is one cluster.
     target: Option<BTreeMap<String, GroupDetails>>,
+    /// The groups that hold the marks of `groups.sync`, of any topology. They read nothing.
+    marks: BTreeMap<String, GroupDetails>,
 }
 
 impl GroupListing {
@@ -147,13 +179,29 @@ impl GroupListing {
         std::thread::scope(|scope| {
             let target = scope.spawn(list_target);
             let source = clusters.source.groups()?;
-            Ok(Self { source, target: target.join().expect("it does not panic")? })
+            Ok(Self::new(source, target.join().expect("it does not panic")?))
         })
     }
 
     /// For when the source cluster is off.
     pub fn list_on_target(clusters: &Clusters) -> Result<Self, KafkaError> {
-        Ok(Self { source: BTreeMap::new(), target: Some(clusters.target.groups()?) })
+        Ok(Self::new(BTreeMap::new(), Some(clusters.target.groups()?)))
+    }
+
+    fn new(
+        mut source: BTreeMap<String, GroupDetails>,
+        mut target: Option<BTreeMap<String, GroupDetails>>,
+    ) -> Self {
+        let holds_marks = |name: &String, group: &mut GroupDetails| {
+            name.contains(MARKS_INFIX)
+                && !group.checkpoints.is_empty()
+                && group.checkpoints.values().all(|found| found.sync.is_some())
+        };
+        let on_source: BTreeMap<_, _> = source.extract_if(.., holds_marks).collect();
+        let marks = target
+            .as_mut()
+            .map_or(on_source, |target| target.extract_if(.., holds_marks).collect());
+        Self { source, target, marks }
     }
 
     /// Whether a replica is running; `None` if its group is not to be seen.
@@ -225,12 +273,19 @@ impl GroupListing {
             if job.owns_group(name) || job.owns_group(&mirror_name) {
                 continue;
             }
-            let mut consumer = self.consumer_group(name, mirror_name, &sides);
+            let marks = self.marks.get(&job.marks_group(&mirror_name));
+            let mut consumer = self.consumer_group(name, mirror_name, marks, &sides);
             for moved in moves.remove(name).unwrap_or_default() {
                 if let Some(on_topic) = consumer.topics.get_mut(&*moved.topic)
                     && moved.mirror_group == consumer.mirror_name
                 {
                     on_topic.last_move = Some(moved.clone());
+                    // A move can commit the very offsets that were synced, and they are then the group's own.
+                    if moved.to == Side::Mirror {
+                        for (number, checkpoint) in std::mem::take(&mut on_topic.synced) {
+                            on_topic.mirror.add(number, &checkpoint);
+                        }
+                    }
                 }
             }
             if !consumer.topics.is_empty() {
@@ -244,7 +299,13 @@ impl GroupListing {
         self.target.as_ref().unwrap_or(&self.source)
     }
 
-    fn consumer_group(&self, name: &str, mirror_name: String, sides: &Sides) -> ConsumerGroup {
+    fn consumer_group(
+        &self,
+        name: &str,
+        mirror_name: String,
+        marks: Option<&GroupDetails>,
+        sides: &Sides,
+    ) -> ConsumerGroup {
         let absent = GroupDetails { members: Some(Default::default()), ..GroupDetails::default() };
         let on_source = self.source.get(name).unwrap_or(&absent);
         let on_mirror = self.on_target().get(&mirror_name).unwrap_or(&absent);
@@ -273,15 +334,15 @@ impl GroupListing {
                     continue;
                 };
                 let number = partition.number;
-                match (side, checkpoint.synced_from) {
-                    (Side::Source, _) => {
-                        _ = on_topic.source.positions.insert(number, checkpoint.position)
-                    }
-                    (Side::Mirror, None) => {
-                        _ = on_topic.mirror.positions.insert(number, checkpoint.position)
-                    }
-                    (Side::Mirror, Some(_)) => {
-                        _ = on_topic.synced.insert(number, checkpoint.clone())
+                // 0.1.0 put its mark into the consumer's own metadata.
+                let mark = marks.and_then(|marks| marks.checkpoints.get(partition));
+                match (side, checkpoint.sync.or(mark.and_then(|mark| mark_for(mark, checkpoint)))) {
+                    (Side::Source, _) => on_topic.source.add(number, checkpoint),
+                    (Side::Mirror, None) => on_topic.mirror.add(number, checkpoint),
+                    (Side::Mirror, sync) => {
+                        let is_in_metadata = checkpoint.sync.is_some();
+                        on_topic.synced.insert(number, Checkpoint { sync, ..checkpoint.clone() });
+                        on_topic.has_marks_in_metadata |= is_in_metadata;
                     }
                 }
             }
@@ -298,6 +359,17 @@ impl GroupListing {
             topics,
         }
     }
+}
+
+/// `None` if the consumer has committed another position since.
+fn mark_for(marked: &Checkpoint, consumers: &Checkpoint) -> Option<SyncMark> {
+    let mark = marked.sync?;
+    if marked.position == consumers.position {
+        return Some(mark);
+    }
+    // The commit that the mark was written for has failed, and what the earlier one stood for is lost.
+    (mark.replaced == Some(consumers.position))
+        .then_some(SyncMark { source: Position::MAX, replaced: None })
 }
 
 /// From the name of a topic on each side to its source's.

@@ -8,7 +8,6 @@ use anyhow::{Result, bail};
 
 use super::absent_sources;
 use super::migration::Migration;
-use super::state::StateTopic;
 use super::topic_choice::TopicChoice;
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
@@ -16,6 +15,7 @@ use crate::mirror::ClusterView;
 use crate::mirror::proofs::Invocation;
 use crate::protocol::Checkpoint;
 use crate::record::Partition;
+use crate::state::StateTopic;
 
 /// Whether a command can do without a source that was deleted, or whose cluster is off.
 #[derive(Clone, Copy, PartialEq, Eq)]

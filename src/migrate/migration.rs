@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::state::Decisions;
 use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
 use crate::mirror::SourceTopic;
 use crate::mirror::proofs::Invocation;
 use crate::protocol::Checkpoint;
 use crate::record::{Partition, Position};
+use crate::state::Decisions;
 
 /// A topology with its topics as one look has found them.
 #[derive(Clone)]

@@ -15,6 +15,7 @@ pub(crate) mod watch;
 
 // What they share.
 mod absent_sources;
+pub(crate) mod backfill;
 mod blind_spots;
 mod breaks;
 pub(crate) mod groups;
@@ -22,7 +23,6 @@ mod letter_scan;
 mod look;
 mod migration;
 mod sample;
-pub(crate) mod state;
 mod topic_choice;
 
 pub(crate) use self::look::{Sources, open};

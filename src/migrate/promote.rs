@@ -8,7 +8,6 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::migration::Migration;
-use super::state::{Entry, Lock, Promotion, Retirable, StateTopic, stored_id};
 use super::topic_choice::TopicChoice;
 use super::verify::{self, VerifyOptions};
 use super::{OnProgress, look, status};
@@ -18,6 +17,7 @@ use crate::mirror::proofs::Gate;
 use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
+use crate::state::{Entry, Lock, Promotion, Retirable, StateTopic, stored_id};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -34,6 +34,8 @@ pub(crate) enum BreakKind {
     Truncated,
     SourceRecreated,
     MirrorRecreated,
+    /// There is no offset, and the mirror has records of others that no promotion explains.
+    OtherProducer,
 }
 
 /// A reason not to go on without an operator's word. It displays as the sentence for that operator.
@@ -117,7 +119,9 @@ impl Break {
         let mirror = topic.mirror.as_ref()?;
         let is_replaced = match (&checkpoint.topics.mirror_id, &mirror.info.id) {
             (Some(earlier), Some(now)) => earlier != now,
-            _ => end == Some(Position::default()),
+            _ => end.is_some_and(|end| {
+                end == Position::default() || Some(end) < checkpoint.floors.mirror
+            }),
         };
         if !is_replaced {
             return None;
@@ -144,6 +148,22 @@ impl Break {
             MirrorUse::Unknown => checkpoint.position > first,
         };
         was_used.then(|| Self::of_mirror(topic, checkpoint, accept_gaps))
+    }
+
+    /// `resume` is where the mirror shows that mirroring had got.
+    pub fn other_producer(topic: &SourceTopic, resume: Position, accept_gaps: &[String]) -> Self {
+        let mirror = &topic.route.mirror;
+        let token = format!("{mirror}+producers");
+        Self {
+            kind: BreakKind::OtherProducer,
+            what: format!(
+                "the group has no offset, and others have written to `{mirror}` although no promotion of it can be read. If the topology was renamed after one, its copies may have left the mirror, so give it its old name back"
+            ),
+            is_accepted: accept_gaps.contains(&token),
+            token,
+            lost: None,
+            resume: Some(resume),
+        }
     }
 
     pub fn kind(&self) -> BreakKind {

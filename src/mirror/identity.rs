@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::log::Log;
 use super::topics::SourceTopic;
+use crate::protocol::Witness;
 use crate::record::{DERIVED_HEADER, Record, is_same_timestamp};
 use crate::topology::{Outcome, WaitingProcessor};
 
@@ -32,7 +33,7 @@ impl Fingerprint {
         Self::from_hash(hasher.digest())
     }
 
-    pub(super) fn of_key(record: &Record) -> Option<Self> {
+    pub fn of_key(record: &Record) -> Option<Self> {
         record.key.as_deref().map(Self::of_bytes)
     }
 
@@ -70,7 +71,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// From the key and the timestamp alone, which can show a difference but never a match.
-    pub fn unprocessed(topic: &SourceTopic, source: &Record) -> Self {
+    fn unprocessed(topic: &SourceTopic, source: &Record) -> Self {
         Self {
             key: Fingerprint::of_key(source),
             times: [source.timestamp.filter(|_| topic.keeps_timestamps()), None],
@@ -105,6 +106,11 @@ impl Identity {
         self.times.iter().any(Option::is_some)
     }
 
+    /// Whether its key, value and headers are what today's topology gives.
+    pub fn is_exactly(&self, mirrored: &Record) -> bool {
+        self.fingerprint.is_some_and(|own| own == Fingerprint::of(mirrored))
+    }
+
     pub fn compare(&self, topic: &SourceTopic, mirrored: &Record) -> Sameness {
         let is_its_time = |time: &i64| is_same_timestamp(Some(*time), mirrored.timestamp);
         if self.key != Fingerprint::of_key(mirrored)
@@ -114,12 +120,14 @@ impl Identity {
         }
         let has_its_id =
             self.message_id.is_some() && self.message_id == message_id(topic, mirrored);
-        if has_its_id || self.fingerprint.is_some_and(|own| own == Fingerprint::of(mirrored)) {
-            Sameness::Same
-        } else {
-            Sameness::Unknown
-        }
+        if has_its_id || self.is_exactly(mirrored) { Sameness::Same } else { Sameness::Unknown }
     }
+}
+
+/// A reloaded topic often has the same records at other times, so the time counts too.
+pub(crate) fn witness_of(source: &Record) -> Witness {
+    let time = source.timestamp.unwrap_or_default().cast_unsigned();
+    Witness { offset: source.offset, hash: Fingerprint::of(source).0.get() ^ time }
 }
 
 fn message_id(topic: &SourceTopic, mirrored: &Record) -> Option<Fingerprint> {

@@ -4,6 +4,7 @@ mod audit;
 mod continuity;
 mod history;
 mod identity;
+mod inquiry;
 mod letters;
 mod log;
 mod origin;
@@ -12,6 +13,7 @@ mod promise;
 pub(crate) mod proofs;
 mod recent_ids;
 mod search;
+mod table;
 #[cfg(test)]
 pub(crate) mod testing;
 mod time_doubt;
@@ -22,8 +24,9 @@ pub(crate) use self::audit::{
     AuditOptions, AuditReport, AuditedPartition, Boundary, Counts, Kind, audit,
 };
 pub(crate) use self::continuity::{Bounds, Break, BreakKind, Continuity, accepted_breaks};
-pub(crate) use self::history::{HistoryQuestion, MirrorHistory};
-pub(crate) use self::identity::{Fingerprint, is_of_earlier_source};
+pub(crate) use self::history::{HistoryQuestion, LastCopy, MirrorHistory};
+pub(crate) use self::identity::{Fingerprint, is_of_earlier_source, witness_of};
+pub(crate) use self::inquiry::{About, Inquiry, InquiryAnswer};
 pub(crate) use self::letters::{
     Endings, LetterId, LetterRun, LetterState, Letters, RunBuilder, overwritten,
 };
@@ -32,6 +35,7 @@ pub(crate) use self::origin::{LetterPlace, Origin, named_source};
 pub(crate) use self::payload::Decoders;
 pub(crate) use self::promise::{Guarantee, StartAt, TopicOverrides};
 pub(crate) use self::recent_ids::RecentIds;
+pub(crate) use self::table::{Overwritten, ProducersKeys, TableQuestion, TableSurvey};
 pub(crate) use self::time_doubt::TimeDoubt;
 pub(crate) use self::topics::{
     ClusterView, Described, Source, SourceTopic, Unavailable, is_same_topic,

@@ -187,11 +187,20 @@ impl SourceTopic {
 
     /// Whether it is a table by right. A mirror that is compacted by mistake still owes every record.
     pub fn may_drop_old_values(&self) -> bool {
-        let source = self.source.config();
         self.is_table()
-            && (!source.is_known()
-                || source.is_compacted()
-                || self.promised_config().is_compacted())
+            && !self
+                .mirror
+                .as_ref()
+                .is_some_and(|mirror| self.is_compacted_by_mistake(&mirror.config))
+    }
+
+    /// Whether a mirror with these settings drops records that neither its source nor the topology lets go.
+    pub fn is_compacted_by_mistake(&self, mirror: &TopicConfig) -> bool {
+        let source = self.source.config();
+        mirror.is_compacted()
+            && source.is_known()
+            && !source.is_compacted()
+            && !self.promised_config().is_compacted()
     }
 
     /// The source's settings, with those in their place that the topology asks for. A mirror may drop
@@ -235,6 +244,12 @@ impl SourceTopic {
     pub fn owns(&self, letter: &DeadLetter) -> bool {
         letter.may_be_for(&self.route.mirror)
             || is_same_topic(letter.owner().cluster_id, self.cluster_id.as_ref())
+    }
+
+    /// Whether its dead-letter topic has a time limit that the topology has not asked for.
+    pub fn has_expiring_dead_letters(&self) -> bool {
+        self.dead_letters.as_ref().is_some_and(|found| found.config.retention_ms().is_some())
+            && !self.asked.config.contains_key("retention.ms")
     }
 
     /// A new owner cannot see what these hold already.

@@ -70,6 +70,7 @@ impl Provider {
     }
 
     pub(super) async fn request_token(&self, http: &reqwest::Client) -> Result<Token> {
+        crate::secret::remember_url(&self.url);
         let mut request = http.post(self.url.clone()).header("Accept", "application/json");
         let mut form = Vec::new();
         match &self.grant {

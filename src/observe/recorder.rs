@@ -9,6 +9,7 @@ use super::metrics::{Metrics, RecentDeadLetter, TopicMetrics};
 use crate::clock::now_ms;
 use crate::engine::{Event, Now, Observer, Rebalance, RecordCounts};
 use crate::mirror::TimeDoubt;
+use crate::mirror::proofs::TOMBSTONES_IN_DOUBT;
 use crate::record::{Defect, Partition, Record};
 use crate::throttle::warn_throttled;
 
@@ -110,6 +111,13 @@ impl Observer for Recorder {
             }
             Event::DeadLetter(record, defect) => self.dead_letter(record, defect),
             Event::DoubtfulTime(record, doubt) => self.doubtful_time(record, doubt),
+            Event::TombstonesInDoubt(partition) => warn_throttled!(
+                &partition.topic,
+                "tombstones",
+                topic = &*partition.topic,
+                partition = partition.number,
+                "{TOMBSTONES_IN_DOUBT}; `metamirror verify --complete` tells"
+            ),
             Event::Committed => self.metrics.commits.inc(),
             Event::CommitFailed(error) => {
                 self.metrics.failed_commits.inc();

@@ -20,8 +20,46 @@ pub(crate) struct Checkpoint {
     pub floors: Floors,
     /// The true position is on the target cluster. This one is for lag tools, and may be behind.
     pub is_copy: bool,
-    /// Set where `groups.sync` wrote a consumer's position, to the one on the source that it is for.
-    pub synced_from: Option<Position>,
+    /// In the mirror. What lies before it may follow the rules of an earlier release. That release
+    /// drops this word, as an operator's tool does, so it also shows who committed last.
+    pub current_rules_from: Option<Position>,
+    /// In the source, after offsets were lost. The mirror has what lies before it, so those records
+    /// are read only for their dead letters.
+    pub mirrored_to: Option<Position>,
+    /// In a compacted mirror, before the first record that another producer has written there.
+    pub shared_from: Option<Position>,
+    /// The topology has never caught up with this partition.
+    pub is_backfill: bool,
+    pub tombstones: Tombstones,
+    pub witness: Option<Witness>,
+    pub sync: Option<SyncMark>,
+    /// What another program has stored with its offset. It is carried as it is.
+    pub consumer_metadata: Option<Arc<str>>,
+}
+
+/// What is known about the tombstones of a compacted source, which its cleaner removes in time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tombstones {
+    /// Where the source ended at this time, it has since been read to.
+    pub read_at_ms: Option<i64>,
+    /// One may have been cleaned unread before this.
+    pub doubt_before: Option<Position>,
+}
+
+/// A record that the source was seen to hold. It stands in for a topic id, where brokers have none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Witness {
+    pub offset: i64,
+    pub hash: u64,
+}
+
+/// Says that `groups.sync` wrote a consumer's position on a mirror.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SyncMark {
+    /// The position on the source that it stands for.
+    pub source: Position,
+    /// The mark is written first, so the consumer's group may still have this one.
+    pub replaced: Option<Position>,
 }
 
 /// Tells a source and its mirror from later topics of the same names.
@@ -71,10 +109,13 @@ impl Checkpoint {
         match words.next() {
             Some(FORMAT_1) => checkpoint.topics.mirror_use = MirrorUse::Unknown,
             Some(FORMAT_2) => {}
-            _ => return checkpoint,
+            _ => {
+                let consumer_metadata = (!metadata.is_empty()).then(|| metadata.into());
+                return Self { consumer_metadata, ..checkpoint };
+            }
         }
         let parse = |text: &str| text.parse().ok().filter(|n| *n >= 0).map(Position::before);
-        let mut written_for = None;
+        let (mut written_for, mut synced, mut replaced) = (None, None, None);
         for word in words {
             match word.split_once('=') {
                 Some(("topic-id", id)) => checkpoint.topics.source_id = Some(id.into()),
@@ -86,19 +127,33 @@ impl Checkpoint {
                 Some(("floor", offset)) => checkpoint.floors.mirror = parse(offset),
                 Some(("dlq-floor", offset)) => checkpoint.floors.dead_letters = parse(offset),
                 Some(("copy", "true")) => checkpoint.is_copy = true,
-                Some(("synced", offset)) => checkpoint.synced_from = parse(offset),
+                Some(("rules", offset)) => checkpoint.current_rules_from = parse(offset),
+                Some(("mirrored", offset)) => checkpoint.mirrored_to = parse(offset),
+                Some(("shared", offset)) => checkpoint.shared_from = parse(offset),
+                Some(("backfill", "true")) => checkpoint.is_backfill = true,
+                Some(("read-at", millis)) => checkpoint.tombstones.read_at_ms = millis.parse().ok(),
+                Some(("doubt", offset)) => checkpoint.tombstones.doubt_before = parse(offset),
+                Some(("witness", text)) => checkpoint.witness = Witness::parse(text),
+                Some(("synced", offset)) => synced = parse(offset),
+                Some(("replaced", offset)) => replaced = parse(offset),
                 _ => {}
             }
         }
+        checkpoint.sync = synced.map(|source| SyncMark { source, replaced });
         // Some tools keep the metadata when they move an offset. The operator's offset then counts.
         if written_for.is_some_and(|written_for| written_for != position) {
-            checkpoint = Self { position, topics: checkpoint.topics, ..Self::default() };
+            let Self { topics, shared_from, tombstones, .. } = checkpoint;
+            let tombstones = Tombstones { read_at_ms: None, ..tombstones };
+            checkpoint = Self { position, topics, shared_from, tombstones, ..Self::default() };
         }
         checkpoint
     }
 
-    /// Empty where there is nothing to tell, as for the groups that `offsets` moves.
+    /// Empty where there is nothing to tell.
     pub fn metadata(&self) -> String {
+        if let Some(metadata) = &self.consumer_metadata {
+            return metadata.to_string();
+        }
         let mut words = String::new();
         let mut add = |key: &str, value: Option<&dyn std::fmt::Display>| {
             if let Some(value) = value {
@@ -116,7 +171,19 @@ impl Checkpoint {
         add("floor", self.floors.mirror.as_ref().map(|floor| floor as _));
         add("dlq-floor", self.floors.dead_letters.as_ref().map(|floor| floor as _));
         add("copy", self.is_copy.then_some(&true));
-        add("synced", self.synced_from.as_ref().map(|position| position as _));
+        add("backfill", self.is_backfill.then_some(&true));
+        add("read-at", self.tombstones.read_at_ms.as_ref().map(|millis| millis as _));
+        add("witness", self.witness.as_ref().map(|witness| witness as _));
+        for (key, position) in [
+            ("rules", self.current_rules_from),
+            ("mirrored", self.mirrored_to),
+            ("shared", self.shared_from),
+            ("doubt", self.tombstones.doubt_before),
+            ("synced", self.sync.map(|mark| mark.source)),
+            ("replaced", self.sync.and_then(|mark| mark.replaced)),
+        ] {
+            add(key, position.as_ref().map(|position| position as _));
+        }
         if words.is_empty() {
             return words;
         }
@@ -125,6 +192,20 @@ impl Checkpoint {
 
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { position: self.position, leader_epoch: self.leader_epoch }
+    }
+}
+
+impl Witness {
+    fn parse(text: &str) -> Option<Self> {
+        let (offset, hash) = text.split_once(':')?;
+        let offset = offset.parse().ok().filter(|offset| (0..i64::MAX).contains(offset))?;
+        Some(Self { offset, hash: u64::from_str_radix(hash, 16).ok()? })
+    }
+}
+
+impl std::fmt::Display for Witness {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{:x}", self.offset, self.hash)
     }
 }
 
@@ -148,7 +229,20 @@ mod tests {
             },
             floors: Floors { mirror: Some(Position::before(5)), dead_letters: None },
             is_copy: true,
-            synced_from: Some(Position::before(9)),
+            current_rules_from: Some(Position::before(1)),
+            mirrored_to: Some(Position::before(8)),
+            shared_from: Some(Position::before(4)),
+            is_backfill: true,
+            tombstones: Tombstones {
+                read_at_ms: Some(99),
+                doubt_before: Some(Position::before(6)),
+            },
+            witness: Some(Witness { offset: 3, hash: u64::MAX }),
+            sync: Some(SyncMark {
+                source: Position::before(9),
+                replaced: Some(Position::before(0)),
+            }),
+            consumer_metadata: None,
         }
     }
 
@@ -175,13 +269,17 @@ mod tests {
     fn a_moved_offset_keeps_only_what_is_about_its_topics() {
         let checkpoint = full(MirrorUse::Used, Some("a".into()));
         let moved = Checkpoint::parse(at(0), &checkpoint.metadata());
-        assert_eq!(moved, Checkpoint { topics: checkpoint.topics, ..Checkpoint::default() });
+        let Checkpoint { topics, shared_from, tombstones, .. } = checkpoint;
+        let tombstones = Tombstones { read_at_ms: None, ..tombstones };
+        assert_eq!(moved, Checkpoint { topics, shared_from, tombstones, ..Checkpoint::default() });
     }
 
     #[test]
-    fn another_programs_metadata_tells_nothing() {
+    fn another_programs_metadata_tells_nothing_and_is_carried_whole() {
         for metadata in ["", "other topic-id=a mirror=used floor=1"] {
-            assert_eq!(Checkpoint::parse(at(0), metadata), Checkpoint::default());
+            let parsed = Checkpoint::parse(at(0), metadata);
+            assert_eq!(parsed.metadata(), metadata);
+            assert_eq!(Checkpoint { consumer_metadata: None, ..parsed }, Checkpoint::default());
         }
     }
 }

@@ -9,7 +9,7 @@ mod requests;
 mod topic;
 mod topic_config;
 
-pub(crate) use self::checkpoint::{Checkpoint, Floors, MirrorUse, TopicStamp};
+pub(crate) use self::checkpoint::{Checkpoint, Floors, MirrorUse, SyncMark, TopicStamp, Witness};
 pub(crate) use self::error::{Code, ErrorKind, KafkaError};
 pub(crate) use self::requests::*;
 pub(crate) use self::topic::{BrokerId, Destination, Leader, Span, TopicInfo, Topics};

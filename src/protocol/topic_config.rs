@@ -6,8 +6,6 @@ use crate::record::{Defect, Reason, Record};
 
 /// The least that the record batch format adds to one record's key, value and headers.
 const BATCH_OVERHEAD: usize = 68;
-/// A timestamp this close to a limit is left for the broker to judge, by its own clock.
-const CLOCK_MARGIN_MS: i64 = 600_000;
 
 /// The limit on a timestamp's distance from the broker's clock, up to Kafka 3.9.
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -87,6 +85,11 @@ impl TopicConfig {
         self.retention("retention.bytes")
     }
 
+    /// `None` unless the topic is compacted.
+    pub fn tombstones_kept_ms(&self) -> Option<i64> {
+        self.number("delete.retention.ms").filter(|_| self.is_compacted())
+    }
+
     /// Whether a record with this timestamp is old enough for the broker to delete.
     pub fn is_past_retention(&self, timestamp: Option<i64>, now_ms: i64) -> bool {
         is_past(self.retention_ms(), timestamp, now_ms)
@@ -147,13 +150,9 @@ impl Limits {
         self.needs_key
     }
 
-    /// `size` is the record's, or `None` if compression may shrink it.
-    pub fn sure_rejection(
-        &self,
-        record: &Record,
-        size: Option<usize>,
-        now_ms: i64,
-    ) -> Option<Defect> {
+    /// `size` is the record's, or `None` if compression may shrink it. A timestamp is left for the
+    /// broker to judge, since its clock is not ours.
+    pub fn sure_rejection(&self, record: &Record, size: Option<usize>) -> Option<Defect> {
         if let Some((size, max)) =
             size.zip(self.max_bytes).filter(|(size, max)| size + BATCH_OVERHEAD > *max)
         {
@@ -168,10 +167,23 @@ impl Limits {
                 format_args!("the record has no key, and `{}` is compacted", record.topic);
             return Some(Defect::new(Reason::InvalidRecord, message));
         }
+        None
+    }
+
+    /// For a forecast, which cannot ask the broker and takes `now_ms` for its time.
+    pub fn likely_rejection(
+        &self,
+        record: &Record,
+        size: Option<usize>,
+        now_ms: i64,
+    ) -> Option<Defect> {
+        if let Some(defect) = self.sure_rejection(record, size) {
+            return Some(defect);
+        }
         let timestamp = record.timestamp?;
         let ahead = timestamp.saturating_sub(now_ms);
         let max = if ahead > 0 { self.max_future_ms } else { self.max_past_ms }?;
-        (ahead.saturating_abs() - CLOCK_MARGIN_MS > max).then(|| {
+        (ahead.saturating_abs() > max).then(|| {
             let message =
                 format_args!("the timestamp {timestamp} is outside what `{}` allows", record.topic);
             Defect::new(Reason::InvalidTimestamp, message)

@@ -2,13 +2,10 @@
 
 use std::borrow::Cow;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::confluent::SchemaIdentity;
 use super::{
-    Content, MessageContentReader, MessageContentReaderFactory, Reading, SchemaRef, TimeUnit,
-    Topic, is_json,
+    AvroReader, Content, MessageContentReader, MessageContentReaderFactory, Reading, Rules,
+    SchemaRef, TimeUnit, Topic, is_json,
 };
 use crate::avro::{Datum, KnownSchemas, Misfit, Schema, Search, Wanted, split_prefix};
 use crate::record::{Defect, Header, Reason, Record};
@@ -19,32 +16,6 @@ const CONFLUENT_HEADER: &str = "Avro, schema in Confluent's header";
 const ID_PREFIX: &str = "Avro, schema id in a prefix";
 const VERSION_PREFIX: &str = "Avro, schema version in a prefix";
 const UNNAMED: &str = "Avro, schema not named";
-
-/// Reads the metadata map of an Avro datum. `avro` in a topology file.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct AvroReader {
-    /// The top-level field that holds the metadata map. Default `__metadata`.
-    pub metadata_field: String,
-    /// The map's key for the message id. Default `messageId`.
-    pub id_key: String,
-    /// The map's key for the reception time. Default `timestamp`.
-    pub timestamp_key: String,
-    /// Whether to try each version, newest first, on a record that names no schema. Default true.
-    pub guess_schema: bool,
-}
-
-impl Default for AvroReader {
-    fn default() -> Self {
-        Self {
-            metadata_field: "__metadata".into(),
-            id_key: "messageId".into(),
-            timestamp_key: "timestamp".into(),
-            guess_schema: true,
-        }
-    }
-}
 
 impl MessageContentReaderFactory for AvroReader {
     fn provide(&self, topic: &Topic) -> Box<dyn MessageContentReader> {
@@ -101,23 +72,33 @@ impl Reader {
         Self { options: options.clone(), topic: topic.clone() }
     }
 
-    /// Reads a record that nothing marks as Avro, if it is not JSON and fits the topic's subject.
+    /// Reads a record that nothing marks as Avro, if it is not JSON and fits the topic's subject, or
+    /// a schema of Hermes' that its prefix names.
     pub fn read_if_it_fits<'a>(&self, record: &'a Record) -> Result<Reading<'a>, Defect> {
         let value = record.value.as_deref().unwrap_or_default();
         let known = self.topic.schemas.known();
-        if value.is_empty()
-            || (known.is_final && known.versions().next().is_none())
-            || is_json(value)
-        {
+        let prefix =
+            split_prefix(value).filter(|(id, _)| *id > 0 && self.topic.rules == Rules::Current);
+        let has_no_schema = known.is_final && known.versions().next().is_none() && prefix.is_none();
+        if value.is_empty() || has_no_schema || is_json(value) {
             return Ok(Reading::NotMine);
         }
-        if let Some(fit) = self.fit_in_subject(&known, value) {
+        if let Some(fit) = self.fit_in_subject(&known, value)? {
             return self.content(fit).map(Reading::Content);
         }
-        Ok(match self.topic.schemas.search(Wanted::Candidate, &known) {
-            Search::Pending => Reading::NotReady,
-            Search::Exhausted => Reading::NotMine,
-        })
+        let mut search = self.topic.schemas.search(Wanted::Candidate, &known);
+        if let Some((id, datum)) = prefix.filter(|_| search == Search::Exhausted) {
+            match known.by_id(id) {
+                None => search = self.topic.schemas.search(Wanted::CandidateId(id), &known),
+                Some(schema) if schema.has_metadata(&self.options.metadata_field) => {
+                    if let Ok(fit) = self.fit(schema, datum, ID_PREFIX) {
+                        return self.content(fit).map(Reading::Content);
+                    }
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(if search == Search::Pending { Reading::NotReady } else { Reading::NotMine })
     }
 
     fn fit<'a>(
@@ -203,18 +184,36 @@ impl Reader {
     }
 
     /// Tries the subject's own versions on a value whose record names none.
-    fn fit_in_subject<'a>(&self, known: &KnownSchemas, value: &'a [u8]) -> Option<Fit<'a>> {
+    fn fit_in_subject<'a>(
+        &self,
+        known: &KnownSchemas,
+        value: &'a [u8],
+    ) -> Result<Option<Fit<'a>>, Defect> {
         if let Some((number, datum)) = split_prefix(value) {
             let by_id = known.by_id(number).filter(|schema| schema.version().is_some());
             for (schema, form) in [(by_id, ID_PREFIX), (known.by_version(number), VERSION_PREFIX)] {
                 if let Some(Ok(fit)) = schema.map(|schema| self.fit(schema, datum, form)) {
-                    return Some(fit);
+                    return Ok(Some(fit));
                 }
             }
         }
-        let mut versions = known.versions().filter(|_| self.options.guess_schema);
-        let fit = versions.find_map(|schema| self.fit(schema, value, UNNAMED).ok())?;
-        Some(Fit { schema: SchemaRef { guessed: true, ..fit.schema }, ..fit })
+        let versions = known.versions().filter(|_| self.options.guess_schema);
+        let mut fitting =
+            versions.filter_map(|schema| Some((schema, self.fit(schema, value, UNNAMED).ok()?)));
+        let Some((newest, fit)) = fitting.next() else { return Ok(None) };
+        if !self.options.newest_wins
+            && self.topic.rules == Rules::Current
+            && let Some((older, _)) = fitting.find(|(older, _)| !newest.reads_same(older, value))
+        {
+            let [older, newest] =
+                [older, newest].map(|schema| schema.version().unwrap_or_default());
+            let message = format_args!(
+                "the record names no schema, and versions {older} and {newest} of `{}` both fit it and read it differently; see `schema` and `guess_schema`",
+                known.subject()
+            );
+            return Err(Defect::new(Reason::AmbiguousSchema, message));
+        }
+        Ok(Some(Fit { schema: SchemaRef { guessed: true, ..fit.schema }, ..fit }))
     }
 
     fn fit_unnamed<'a>(&self, known: &KnownSchemas, value: &'a [u8]) -> Result<Fit<'a>, Miss> {
@@ -225,8 +224,9 @@ impl Reader {
             let schema = by_id.filter(|schema| schema.version().is_none())?;
             self.fit(schema, prefix?.1, ID_PREFIX).ok()
         };
-        let fit = self.fit_in_subject(known, value).or_else(in_other_subject);
-        fit.ok_or_else(|| {
+        let fit =
+            self.fit_in_subject(known, value).map_err(|defect| Miss { wanted: None, defect })?;
+        fit.or_else(in_other_subject).ok_or_else(|| {
             let subject = known.subject();
             let (reason, message) = match prefix {
                 _ if by_id.or(by_version).is_some() => {

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::json_scan::{Raw, Scanner};
 use super::{
-    Content, MAX_EXTRAS, MessageContentReader, MessageContentReaderFactory, Reading, TimeUnit,
-    Topic, bad_metadata, malformed_envelope,
+    Content, MAX_EXTRAS, MessageContentReader, MessageContentReaderFactory, Reading, Rules,
+    TimeUnit, Topic, bad_metadata, malformed_envelope,
 };
 use crate::record::{Defect, Header, Record};
 
@@ -24,23 +24,31 @@ use crate::record::{Defect, Header, Record};
 pub struct CloudEventsReader {}
 
 impl MessageContentReaderFactory for CloudEventsReader {
-    fn provide(&self, _: &Topic) -> Box<dyn MessageContentReader> {
-        Box::new(Reader)
+    fn provide(&self, topic: &Topic) -> Box<dyn MessageContentReader> {
+        let has_both = topic.rules == Rules::Current;
+        Box::new(Reader { spellings: if has_both { &SPELLINGS } else { &SPELLINGS[..1] } })
     }
 }
 
-struct Reader;
+/// Kafka's binding has an underscore. Spring and an earlier Go SDK write HTTP's hyphen.
+const SPELLINGS: [[&str; 3]; 2] =
+    [["ce_specversion", "ce_id", "ce_time"], ["ce-specversion", "ce-id", "ce-time"]];
+
+struct Reader {
+    spellings: &'static [[&'static str; 3]],
+}
 
 impl MessageContentReader for Reader {
     fn read<'a>(&mut self, record: &'a Record) -> Result<Reading<'a>, Defect> {
         let declared = record
             .header("content-type")
             .is_some_and(|t| starts_with(t, "application/cloudevents"));
-        if !declared && record.header("ce_specversion").is_some() {
+        let binary = self.spellings.iter().find(|[version, ..]| record.header(version).is_some());
+        if let Some([_, id, time]) = binary.filter(|_| !declared) {
             let mut content = Content::in_headers("binary CloudEvent");
-            content.set_id(record.header("ce_id").unwrap_or_default())?;
+            content.set_id(record.header(id).unwrap_or_default())?;
             content.received_at =
-                record.header("ce_time").map(|t| TimeUnit::Millis.parse(t)).transpose()?;
+                record.header(time).map(|t| TimeUnit::Millis.parse(t)).transpose()?;
             return Ok(Reading::Content(content));
         }
         let Some(value) = record.value.as_deref() else { return Ok(Reading::NotMine) };

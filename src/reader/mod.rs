@@ -4,6 +4,7 @@
 //! wins.
 
 mod avro;
+mod avro_options;
 mod body;
 mod cloudevents;
 mod confluent;
@@ -22,7 +23,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use self::avro::AvroReader;
+pub use self::avro_options::AvroReader;
 pub use self::body::BodyReader;
 pub use self::cloudevents::CloudEventsReader;
 pub(crate) use self::confluent::SCHEMA_ID_HEADER;
@@ -192,7 +193,8 @@ pub struct SchemaRef {
 #[non_exhaustive]
 pub enum ContentType {
     /// Avro if the topic's name ends in `_avro`, the record has a schema header, the stream has a
-    /// `schema`, or the value is not JSON and fits a schema of the topic's subject. Else JSON.
+    /// `schema`, or the value is not JSON and fits a schema of the topic's subject, or one with
+    /// `__metadata` that its prefix names. Else JSON.
     #[default]
     Auto,
     /// JSON, in an envelope or bare.
@@ -214,6 +216,16 @@ pub struct Topic {
     /// The topic's Avro schemas.
     pub schemas: Arc<dyn Subject>,
     pub(crate) blank_metadata: BlankMetadata,
+    pub(crate) rules: Rules,
+}
+
+/// Which release's rules turn a source record into its copy. Nothing is written by the earlier
+/// ones, but an audit must know the copies that they have made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Rules {
+    Current,
+    /// Those of 0.1.0.
+    Earlier,
 }
 
 impl Topic {

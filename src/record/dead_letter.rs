@@ -48,10 +48,14 @@ pub enum Reason {
     InvalidTimestamp,
     /// The broker refused the record, for instance for having no key on a compacted topic.
     InvalidRecord,
+    /// The record names no schema, and the versions that fit it read it differently.
+    AmbiguousSchema,
+    /// A producer has written its key straight to the compacted mirror, and it would replace that value.
+    Overtaken,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::MalformedEnvelope,
         Self::MalformedAvro,
         Self::BadMetadata,
@@ -61,6 +65,8 @@ impl Reason {
         Self::RecordTooLarge,
         Self::InvalidTimestamp,
         Self::InvalidRecord,
+        Self::AmbiguousSchema,
+        Self::Overtaken,
     ];
 
     /// `None` for a reason that another program has given.
@@ -80,6 +86,8 @@ impl Reason {
             Self::RecordTooLarge => "record_too_large",
             Self::InvalidTimestamp => "invalid_timestamp",
             Self::InvalidRecord => "invalid_record",
+            Self::AmbiguousSchema => "ambiguous_schema",
+            Self::Overtaken => "overtaken",
         }
     }
 }
@@ -172,7 +180,10 @@ pub(crate) fn write<'a>(
     letter.timestamp = match form {
         Form::Whole => source.timestamp,
         Form::Restamped(now) | Form::Pointer(now) => {
-            letter.headers.push(Header::new(TIMESTAMP, source.timestamp.unwrap_or(-1).to_string()));
+            letter.headers.push(Header::new(
+                TIMESTAMP,
+                source.timestamp.unwrap_or(super::NO_TIMESTAMP).to_string(),
+            ));
             Some(now)
         }
     };
@@ -255,7 +266,7 @@ impl<'a> DeadLetter<'a> {
     pub fn source_timestamp(&self) -> Option<i64> {
         match super::last_value(&self.letter.headers[self.own_headers..], TIMESTAMP) {
             Some(text) => {
-                std::str::from_utf8(text).ok()?.parse().ok().filter(|millis| *millis >= 0)
+                std::str::from_utf8(text).ok()?.parse().ok().and_then(super::stored_timestamp)
             }
             None => self.letter.timestamp,
         }

@@ -50,7 +50,7 @@ impl Line {
     }
 
     pub fn timestamp(&self) -> Option<i64> {
-        self.timestamp.flatten().filter(|millis| *millis >= 0)
+        self.timestamp.flatten().and_then(super::stored_timestamp)
     }
 
     /// Whether it gives a key, and that is not this one.
@@ -79,7 +79,7 @@ impl From<&Record<'_>> for Line {
             topic: record.topic.to_string(),
             partition: Some(record.partition),
             offset: Some(record.offset),
-            timestamp: Some(Some(record.timestamp.unwrap_or(-1))),
+            timestamp: Some(Some(record.timestamp.unwrap_or(super::NO_TIMESTAMP))),
             key: Some(bytes(&record.key)),
             value: bytes(&record.value),
             headers: Some(Some(record.headers.iter().map(header).collect())),

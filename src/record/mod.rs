@@ -13,10 +13,14 @@ pub(crate) use position::{Bookmark, Partition, Position, Provenance};
 pub(crate) const SOURCE_HEADER: &str = "metamirror.source";
 /// Lists the metadata that no reader found and that was derived instead.
 pub(crate) const DERIVED_HEADER: &str = "metamirror.derived";
+/// Keeps an id that one reader found, where another reader's has won.
+pub(crate) const OTHER_ID_HEADER: &str = "metamirror.other-id";
 /// Marks a mirror record that `dead-letters replay` wrote, and names its dead letter.
 pub(crate) const REPLAY_HEADER: &str = "metamirror.replay";
 /// Marks a replayed record that a person edited, and that so differs from its source.
 pub(crate) const MENDED_HEADER: &str = "metamirror.mended";
+/// What Kafka stores for a record without a timestamp.
+pub(crate) const NO_TIMESTAMP: i64 = -1;
 
 /// A Kafka header. The name is bytes because brokers accept names that are not UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,10 +154,15 @@ pub(crate) fn last_value<'h>(headers: &'h [Header], name: &str) -> Option<&'h [u
     headers.iter().rev().find(|header| header.is(name))?.value.as_deref()
 }
 
-/// Whether `written` is what a record with the timestamp `given` was written with. A time before
-/// the epoch is written as 0, and format 1 wrote 0 itself as 1.
+/// Any other time before 1970 is a time like the rest.
+#[inline]
+pub(crate) fn stored_timestamp(millis: i64) -> Option<i64> {
+    (millis != NO_TIMESTAMP).then_some(millis)
+}
+
+/// Whether `written` is what a record with the timestamp `given` was written with. Format 1 wrote 0 as 1.
 pub(crate) fn is_same_timestamp(given: Option<i64>, written: Option<i64>) -> bool {
-    given == written || (given.is_some_and(|millis| millis <= 0) && matches!(written, Some(0 | 1)))
+    given == written || (given, written) == (Some(0), Some(1))
 }
 
 /// A short, printable quotation of bytes from a record, safe for a terminal or a log line.

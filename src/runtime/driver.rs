@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::history::HistoryReader;
+use super::inquirer::Inquirer;
 use super::status::Status;
 use crate::engine::{
     Condition, Engine, Input, Lane, Now, Observer, Output, PauseCause, RequestId, Rewind, Tuning,
 };
 use crate::job::{Clusters, Job};
 use crate::kafka::{GroupEvent, GroupMember, Pool};
-use crate::mirror::HistoryQuestion;
+use crate::mirror::Inquiry;
 
 /// A report costs a turn and something for each partition, so long ones are made less often.
 const STATUS_INTERVAL_PER_PARTITION: Duration = Duration::from_micros(500);
@@ -85,7 +85,7 @@ impl Worker {
             pools: networks.map(|network| Pool::new(runtime.handle(), network)),
             began: Instant::now(),
             revocations: Vec::new(),
-            historian: None,
+            inquirer: None,
             worker: self,
         };
         // As a task, because waking the future that a runtime blocks on takes a system call.
@@ -113,7 +113,7 @@ struct Driver {
     /// The group waits for as long as these are held.
     revocations: Vec<mpsc::Sender<()>>,
     /// A thread that is started when it is first needed.
-    historian: Option<mpsc::Sender<(RequestId, Box<HistoryQuestion>)>>,
+    inquirer: Option<mpsc::Sender<(RequestId, Box<Inquiry>)>>,
 }
 
 impl Driver {
@@ -192,10 +192,10 @@ impl Driver {
             Output::Disconnect(endpoint) => {
                 self.pools[endpoint.side as usize].disconnect((endpoint.to, endpoint.lane))
             }
-            Output::FindHistory(id, question) => self
-                .historian()?
-                .send((id, question))
-                .map_err(|_| anyhow::anyhow!("the history's thread crashed"))?,
+            Output::Inquire(id, inquiry) => self
+                .inquirer()?
+                .send((id, inquiry))
+                .map_err(|_| anyhow::anyhow!("the inquirer's thread crashed"))?,
             Output::Subscribe(topics) => self.worker.member.subscribe(topics),
             Output::Released => self.revocations.clear(),
             Output::Stopped(committed) => {
@@ -206,19 +206,19 @@ impl Driver {
         Ok(None)
     }
 
-    fn historian(&mut self) -> Result<&mpsc::Sender<(RequestId, Box<HistoryQuestion>)>> {
-        if let Some(historian) = self.historian.take() {
-            return Ok(self.historian.insert(historian));
+    fn inquirer(&mut self) -> Result<&mpsc::Sender<(RequestId, Box<Inquiry>)>> {
+        if let Some(inquirer) = self.inquirer.take() {
+            return Ok(self.inquirer.insert(inquirer));
         }
-        let (sender, questions) = mpsc::channel::<(RequestId, Box<HistoryQuestion>)>();
-        let (mut reader, mailbox) =
-            (HistoryReader::new(&self.worker.clusters), self.worker.mailbox());
-        std::thread::Builder::new().name("history".into()).spawn(move || {
-            for (id, question) in questions {
-                mailbox.send(Input::History(id, reader.read(&question)));
+        let (sender, inquiries) = mpsc::channel::<(RequestId, Box<Inquiry>)>();
+        let (mut inquirer, mailbox) =
+            (Inquirer::new(&self.worker.job, &self.worker.clusters), self.worker.mailbox());
+        std::thread::Builder::new().name("inquirer".into()).spawn(move || {
+            for (id, inquiry) in inquiries {
+                mailbox.send(Input::Inquiry(id, inquirer.answer(*inquiry)));
             }
         })?;
-        Ok(self.historian.insert(sender))
+        Ok(self.inquirer.insert(sender))
     }
 
     /// Returns how many partitions it has reported.

@@ -2,9 +2,11 @@
 
 mod backfill;
 mod driver;
-mod history;
+mod inquirer;
 mod status;
 mod supervisor;
 
+#[cfg(test)]
+pub(crate) use self::inquirer::Inquirer;
 pub(crate) use self::status::Status;
 pub(crate) use self::supervisor::Supervisor;

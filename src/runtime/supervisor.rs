@@ -53,6 +53,14 @@ impl Supervisor {
         })
     }
 
+    pub fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
+    pub fn clusters(&self) -> &Clusters {
+        &self.clusters
+    }
+
     pub fn status(&self) -> &Arc<Status> {
         &self.status
     }
@@ -71,9 +79,6 @@ impl Supervisor {
                 Err(_) => thread::sleep(CONNECT_BACKOFF),
             }
         };
-        if let Some(why) = view.unavailable.values().next() {
-            bail!("{why}");
-        }
         if view.topics.is_empty() {
             tracing::warn!("no topic matches the topology");
         }

@@ -127,6 +127,7 @@ impl Subject for CachedSubject {
             return Search::Pending;
         }
         let may_doubt = state.grace_ran_out.is_none_or(|at| at.elapsed() > GRACE_COOLDOWN)
+            && !matches!(wanted, Wanted::CandidateId(_))
             && (!matches!(wanted, Wanted::Newer | Wanted::Candidate) || seen.versions.is_empty());
         let (grace, lifetime) = match state.searches.get_mut(&wanted) {
             Some(SearchState::Searching) => return Search::Pending,
@@ -191,15 +192,21 @@ impl CachedSubject {
             return false;
         }
         let fetched = match wanted {
-            Wanted::Id(id) | Wanted::Prefix(id) if before.by_id(id).is_none() => {
+            Wanted::Id(id) | Wanted::Prefix(id) | Wanted::CandidateId(id)
+                if before.by_id(id).is_none() =>
+            {
                 self.client.by_id(id, &self.name).await
             }
             Wanted::Guid(guid) => self.client.by_guid(guid, &self.name).await,
             _ => None,
         };
         // A wrong id says nothing new about a subject that is known to have versions.
-        let is_wrong_id = fetched.is_none() && matches!(wanted, Wanted::Id(_) | Wanted::Guid(_));
-        if !is_wrong_id || before.versions.is_empty() {
+        let is_wrong_id = fetched.is_none()
+            && matches!(wanted, Wanted::Id(_) | Wanted::Guid(_) | Wanted::CandidateId(_));
+        // The schema is all that a candidate needs. Without it, its prefix may be a version, so a
+        // subject that is forbidden is waited for.
+        let is_enough = fetched.is_some() && matches!(wanted, Wanted::CandidateId(_));
+        if !is_enough && (!is_wrong_id || before.versions.is_empty()) {
             self.list().await;
         }
         // Apicurio 3 lists only 500 versions.
@@ -228,7 +235,7 @@ impl CachedSubject {
         match wanted {
             Wanted::Version(version) => known.by_version(version).is_some(),
             Wanted::Id(id) => known.by_id(id).is_some(),
-            Wanted::Prefix(id) => has_grown || known.by_id(id).is_some(),
+            Wanted::Prefix(id) | Wanted::CandidateId(id) => has_grown || known.by_id(id).is_some(),
             Wanted::Guid(guid) => known.by_guid(guid).is_some(),
             Wanted::Newer | Wanted::Candidate => has_grown,
         }

@@ -54,7 +54,8 @@ impl Subject for Guarded {
         let search = self.subject.search(wanted, seen);
         let name = seen.subject();
         let has_versions = seen.versions().next().is_some();
-        if search == Search::Pending || has_versions || wanted == Wanted::Candidate {
+        let is_candidate = matches!(wanted, Wanted::Candidate | Wanted::CandidateId(_));
+        if search == Search::Pending || has_versions || is_candidate {
             return search;
         }
         self.missing.awaited.lock().insert(name.to_owned());

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::bugs::Bug;
-use super::history;
+use super::inquiry;
 use super::marks::Mark;
 use super::scenario::EPOCH_MS;
 use super::world::World;
 use crate::engine::{Input, Now, Output};
-use crate::mirror::MirrorHistory;
+use crate::mirror::{InquiryAnswer, LastCopy};
 use crate::protocol::{KafkaError, Request};
 use crate::record::Partition;
 
@@ -54,12 +54,20 @@ impl World {
             Output::Send { id, endpoint, request, .. } => self.send(number, id, endpoint, request),
             // What is on its way still arrives, and later requests can now overtake it.
             Output::Disconnect(endpoint) => _ = worker.connections.remove(&endpoint),
-            Output::FindHistory(id, question) => {
-                let history = history::find(&self.cluster, &question);
-                if history == MirrorHistory::OtherTopic {
-                    self.marks.reach(Mark::HistoryShowedOtherTopic);
+            Output::Inquire(id, inquiry) => {
+                let answer = inquiry::answer(&self.cluster, *inquiry);
+                match &answer {
+                    Ok(InquiryAnswer::History(history))
+                        if history.last_copy == LastCopy::OfOtherTopic =>
+                    {
+                        self.marks.reach(Mark::HistoryShowedOtherTopic);
+                    }
+                    Ok(InquiryAnswer::Table(survey)) if !survey.repairs.is_empty() => {
+                        self.marks.reach(Mark::LateCopyRepaired)
+                    }
+                    _ => {}
                 }
-                worker.inputs.push_back(Input::History(id, Ok(history)));
+                worker.inputs.push_back(Input::Inquiry(id, answer));
             }
             Output::Subscribe(topics) => {
                 worker.subscription.clear();

@@ -18,6 +18,7 @@ pub enum Mark {
     OutputRecordsExpired,
     UnreadRecordCompacted,
     MirrorCompacted,
+    LateCopyRepaired,
     LastValueWasTombstone,
     SecondSourceWroteDeadLetter,
     StartedAtTime,
@@ -25,7 +26,7 @@ pub enum Mark {
 }
 
 impl Mark {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::HaltedAtGap,
         Self::GapAccepted,
         Self::HaltedAtRecreation,
@@ -38,6 +39,7 @@ impl Mark {
         Self::OutputRecordsExpired,
         Self::UnreadRecordCompacted,
         Self::MirrorCompacted,
+        Self::LateCopyRepaired,
         Self::LastValueWasTombstone,
         Self::SecondSourceWroteDeadLetter,
         Self::StartedAtTime,

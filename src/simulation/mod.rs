@@ -12,7 +12,7 @@ mod stored_batch;
 
 // What a real process has around its engine.
 mod driver;
-mod history;
+mod inquiry;
 mod rebalance;
 mod topology;
 mod view;

@@ -33,7 +33,8 @@ impl World {
         }
         self.load();
         self.await_progress(None)?;
-        self.pass(Duration::from_secs(1))?;
+        // A late copy on an idle partition shows at the next look at the mirror's end.
+        self.pass(Duration::from_secs(3))?;
         self.judge(true)?;
         match self.scenario.start_at {
             StartAt::Earliest => {}
@@ -166,7 +167,8 @@ impl World {
                 || self.was_reset
                 || self.was_truncated,
             must_be_halted: self.awaits_acceptance(source),
-            has_last_values: has_ended && is_compacted && !may_write_late && !self.was_truncated,
+            has_last_values: has_ended && is_compacted && !self.was_truncated,
+            allows_overtaken: is_compacted && self.was_truncated,
         }
     }
 }

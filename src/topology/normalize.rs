@@ -247,3 +247,17 @@ pub(super) fn replace<'a>(headers: &mut Vec<Header<'a>>, header: Header<'a>) {
 fn decimal(number: impl itoa::Integer) -> Vec<u8> {
     itoa::Buffer::new().format(number).into()
 }
+
+/// Gives an event with HTTP's `ce-` headers the same attributes under the names of Kafka's binding.
+pub(super) fn respell_cloudevent(headers: &mut Vec<Header>) {
+    if last_value(headers, "ce-specversion").is_none()
+        || last_value(headers, "ce_specversion").is_some()
+    {
+        return;
+    }
+    for Header { name, value } in headers.clone() {
+        if let Some(attribute) = name.strip_prefix(b"ce-") {
+            replace(headers, Header { name: [b"ce_", attribute].concat().into(), value });
+        }
+    }
+}

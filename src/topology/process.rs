@@ -3,17 +3,19 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::normalize::{Normalizer, replace, set};
-use super::{Message, MissingId, Route, TimestampStyle, ValueStyle};
-use crate::avro::{Subjects, with_prefix};
+use super::normalize::{Normalizer, replace, respell_cloudevent, set};
+use super::{HeaderStyle, Message, MissingId, Route, TimestampStyle, ValueStyle};
+use crate::avro::{Fixed, Subjects, with_prefix};
 use crate::reader::{
-    Content, MAX_EXTRAS, MessageContentReader, Reading, SCHEMA_ID_HEADER, SchemaRef, Topic,
+    Content, MAX_EXTRAS, MessageContentReader, Reading, Rules, SCHEMA_ID_HEADER, SchemaRef, Topic,
 };
 use crate::record::{
-    DERIVED_HEADER, Defect, Header, Provenance, REPLAY_HEADER, Reason, Record, SOURCE_HEADER,
+    DERIVED_HEADER, Defect, Header, OTHER_ID_HEADER, Provenance, REPLAY_HEADER, Reason, Record,
+    SOURCE_HEADER,
 };
 
 #[derive(Debug)]
@@ -102,8 +104,19 @@ pub(crate) struct Processor {
 
 impl Processor {
     pub fn new(route: &Route, subjects: &dyn Subjects) -> Self {
+        Self::for_topic(route, route.topic(subjects))
+    }
+
+    /// As it would have been under these rules, while `newest_version` was the subject's last.
+    pub fn as_of(&self, rules: Rules, newest_version: i32) -> Self {
+        let schemas = Arc::new(Fixed(Arc::new(self.topic.schemas.known().up_to(newest_version))));
+        let blank_metadata = self.route.blank_metadata(rules);
+        Self::for_topic(&self.route, Topic { rules, schemas, blank_metadata, ..self.topic.clone() })
+    }
+
+    fn for_topic(route: &Route, topic: Topic) -> Self {
         Self {
-            topic: route.topic(subjects),
+            topic,
             readers: Vec::new(),
             normalizer: Normalizer::new(route),
             provenance: Vec::new(),
@@ -137,8 +150,13 @@ impl Processor {
                 factories.iter().map(|(_, factory)| factory.provide(&self.topic)).collect();
         }
         let names = &self.topic.header_names;
-        let mut found =
-            Found { kept: Vec::with_capacity(record.headers.len() + 6), ..Found::default() };
+        let mut found = Found {
+            kept: Vec::with_capacity(record.headers.len() + 6),
+            // Hermes never writes two ids, so a header that differs from the body is someone else's.
+            prefers_body_id: !self.route.stream.lists_readers()
+                && self.topic.rules == Rules::Current,
+            ..Found::default()
+        };
         let is_foreign =
             |header: &&Header| !names.is_field(&header.name) && names.extra(header).is_none();
         found.kept.extend(record.headers.iter().filter(is_foreign).map(Header::borrowed));
@@ -174,8 +192,17 @@ impl Processor {
         found: Found<'a>,
     ) -> Result<Outcome<'a>, Defect> {
         let stream = &self.route.stream;
-        let Found { id, extras, payload, payload_headers, mut kept, mut facts } = found;
-        facts.received_at = facts.received_at.or(record.timestamp);
+        let Found { id, other_ids, extras, payload, payload_headers, mut kept, mut facts, .. } =
+            found;
+        let is_current = self.topic.rules == Rules::Current;
+        let timestamp = record.timestamp.filter(|millis| is_current || *millis >= 0);
+        facts.received_at = facts.received_at.or(timestamp);
+        if is_current {
+            kept.extend(other_ids.iter().map(|id| Header::new(OTHER_ID_HEADER, id.as_bytes())));
+            if stream.output.headers == HeaderStyle::CloudEvents {
+                respell_cloudevent(&mut kept);
+            }
+        }
         Provenance::of(record).overwrite(&mut self.provenance);
         let provenance = &self.provenance[..];
         let id = match (id, stream.on_missing_id) {
@@ -218,7 +245,7 @@ impl Processor {
             partition: record.partition,
             offset: 0,
             timestamp: match stream.output.timestamp {
-                TimestampStyle::Source => record.timestamp.or(received_at),
+                TimestampStyle::Source => timestamp.or(received_at),
                 TimestampStyle::Received => received_at,
             },
             key: record.key.as_deref().map(Cow::Borrowed),
@@ -244,6 +271,9 @@ fn framed(datum: Cow<[u8]>, schema: Option<SchemaRef>) -> Result<Cow<[u8]>, Defe
 #[derive(Default)]
 struct Found<'a> {
     id: Option<Cow<'a, str>>,
+    /// Those that differ from `id`.
+    other_ids: Vec<Cow<'a, str>>,
+    prefers_body_id: bool,
     extras: Vec<Header<'a>>,
     payload: Option<Cow<'a, [u8]>>,
     payload_headers: Vec<Header<'a>>,
@@ -261,7 +291,19 @@ impl<'a> Found<'a> {
             facts.id_source = facts.id_source.and(content.in_body);
         }
         let disagreements = &mut facts.disagreements;
-        disagreements[Field::Id as usize] |= first_wins(&mut self.id, content.id);
+        match (&mut self.id, content.id) {
+            (None, id) => self.id = id,
+            (Some(first), Some(mut other))
+                if *first != other && !self.other_ids.contains(&other) =>
+            {
+                if self.prefers_body_id && content.in_body {
+                    std::mem::swap(first, &mut other);
+                }
+                self.other_ids.push(other);
+                disagreements[Field::Id as usize] = true;
+            }
+            _ => {}
+        }
         disagreements[Field::Timestamp as usize] |=
             first_wins(&mut facts.received_at, content.received_at);
 

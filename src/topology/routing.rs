@@ -7,10 +7,10 @@ use super::stream::{Code, Sources};
 use super::{
     Compression, HeaderStyle, Stream, TimestampStyle, Topology, TopologyError, ValueStyle,
 };
-use crate::avro::{Fixed, KnownSchemas, Subjects};
+use crate::avro::{BlankMetadata, Fixed, KnownSchemas, Subjects};
 use crate::batch::Codec;
 use crate::pattern::{NamePattern, literal_prefixes, unfill};
-use crate::reader::{ContentType, Topic};
+use crate::reader::{ContentType, Rules, Topic};
 use crate::record::Record;
 
 const TOPIC: &str = "{topic}";
@@ -115,6 +115,17 @@ impl Route {
         template.replace(TOPIC, &self.source).replace("{name}", name)
     }
 
+    /// Only a bare value can be taken for a prefixed one.
+    pub(super) fn blank_metadata(&self, rules: Rules) -> BlankMetadata {
+        let output = &self.stream.output;
+        match output.metadata {
+            BlankMetadata::Auto if output.value != ValueStyle::Bare || rules == Rules::Earlier => {
+                BlankMetadata::Null
+            }
+            chosen => chosen,
+        }
+    }
+
     pub(super) fn topic(&self, subjects: &dyn Subjects) -> Topic {
         Topic {
             name: self.source.to_string(),
@@ -123,7 +134,8 @@ impl Route {
                 (content_type, _) => content_type,
             },
             header_names: self.stream.header_names.clone(),
-            blank_metadata: self.stream.output.metadata,
+            blank_metadata: self.blank_metadata(Rules::Current),
+            rules: Rules::Current,
             schemas: match self.stream.sole_schema.clone() {
                 None => subjects.subject(&self.subject()),
                 sole => Arc::new(Fixed(Arc::new(KnownSchemas { sole, ..KnownSchemas::default() }))),

@@ -241,8 +241,12 @@ impl Stream {
         }
     }
 
+    pub(super) fn lists_readers(&self) -> bool {
+        !self.readers.is_empty()
+    }
+
     pub(super) fn readers(&self) -> Vec<NamedFactory> {
-        if !self.readers.is_empty() {
+        if self.lists_readers() {
             return self.readers.clone();
         }
         vec![

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Route;
 use super::process::{Outcome, Processor};
 use crate::avro::Subjects;
-use crate::reader::Topic;
+use crate::reader::{Rules, Topic};
 use crate::record::Record;
 
 /// Schemas that may take a while to arrive.
@@ -31,6 +31,17 @@ impl<'a> WaitingProcessor<'a> {
 
     pub fn topic(&self) -> &Topic {
         self.processor.topic()
+    }
+
+    /// See [`Processor::as_of`]. It has only the schemas that are known by now.
+    pub fn as_of(&self, rules: Rules, newest_version: i32) -> Self {
+        Self { processor: self.processor.as_of(rules, newest_version), subjects: self.subjects }
+    }
+
+    /// Whether the rules of 0.1.0 mirror this record.
+    pub fn was_mirrored_by_earlier_rules(&self, record: &Record) -> Result<bool> {
+        self.as_of(Rules::Earlier, i32::MAX)
+            .process(record, |outcome| matches!(outcome, Outcome::Mirror(..)))
     }
 
     /// The outcome borrows from the processor, so it is shown to `then` instead of returned.

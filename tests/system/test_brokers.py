@@ -28,6 +28,15 @@ def test_the_main_job_on_an_older_broker(product, name, tmp_path, version):
         newer = product.topology(kafka.address, [{"from": name}], {"group.protocol": "consumer"})
         assert "needs Kafka 4.0 or later" in product.backfill(newer, status=1).stderr
 
+        reloaded = kafka.create(f"{name}-reloaded")
+        kafka.produce(reloaded, hermes.orders(5))
+        topology = product.topology(kafka.address, [{"from": reloaded}])
+        product.backfill(topology)
+        kafka.delete(reloaded)
+        kafka.produce(kafka.create(reloaded), hermes.orders(20, start=100))
+        assert "created again" in product.backfill(topology, status=1).stderr
+        assert len(kafka.read(f"{reloaded}.mirror")) == 5
+
         # The broker converts what it is given to the topic's format.
         for magic, release in enumerate(["0.9.0", "0.10.0"] if version == "2.7.2" else []):
             topic = kafka.create(f"format{magic}", config={"message.format.version": release})

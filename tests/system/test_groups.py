@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import Consumer, ShareConsumer
 
-from harness import eventually, hermes
+from harness import eventually, hermes, wire
 from harness.kafka import Record
 
 
@@ -89,6 +89,32 @@ def test_offsets_that_a_group_got_on_the_mirror_by_itself_are_no_move(kafka, pro
     product.call("offsets", mirrored, "--all", "--apply", "--accept-existing")
     product.call("status", mirrored, "--require", "readers_moved")
     assert kafka.committed(f"{name}-app", f"{name}.mirror") == {0: 19}
+
+
+def test_a_move_carries_the_consumers_metadata_there_and_back(kafka, product, name, mirrored):
+    app, mirror = f"{name}-app", f"{name}.mirror"
+
+    def committed(topic):
+        [found] = [offset for offset in wire.offsets(kafka.address, app) if offset["topic"] == topic]
+        return found["offset"], found["metadata"]
+
+    wire.commit(kafka.address, app, name, 0, 10, -1, "file=7")
+    product.call("offsets", mirrored, "--group", app, "--apply")
+    assert committed(mirror) == (9, "file=7")
+    wire.commit(kafka.address, app, mirror, 0, 14, -1, "file=8")
+    product.call("offsets", mirrored, "--group", app, "--reverse", "--apply")
+    assert committed(name) == (15, "file=8")
+
+
+def test_syncing_replaces_the_mark_that_an_earlier_release_put_into_the_metadata(
+    kafka, product, name, mirrored
+):
+    app = f"{name}-app"
+    wire.commit(kafka.address, app, name, 0, 10, -1, "file=7")
+    wire.commit(kafka.address, app, f"{name}.mirror", 0, 9, -1, "metamirror/2 synced=10 offset=9")
+    product.run(product.topology(kafka.address, [{"from": name}], groups={"sync": app, "interval": "200ms"}))
+    eventually(lambda: [offset["metadata"] for offset in wire.offsets(kafka.address, app)] == ["file=7"] * 2)
+    assert product.json("status", mirrored)["groups"][0]["synced"]
 
 
 def test_a_share_group_is_seen_and_named_with_what_to_do(kafka, product, name, mirrored):

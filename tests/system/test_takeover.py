@@ -48,13 +48,3 @@ def test_a_changed_topology_skips_nothing(kafka, product, name):
     product.backfill(product.topology(kafka.address, [{"from": name, "output": {"headers": "text"}}]))
     rewritten = [record for record in kafka.read(f"{name}.mirror") if record.header("messageId")]
     assert len(rewritten) == 900
-
-
-def test_exactly_once_is_advised_for_a_compacted_topic(kafka, product, name):
-    kafka.produce(kafka.create(name, config={"cleanup.policy": "compact"}), hermes.orders(1))
-    advice = "`guarantee: exactly_once` rules that out"
-    assert advice in product.call("check", product.topology(kafka.address, [{"from": name}])).stdout
-    proposed = product.folder / "proposed.yaml"
-    product.call("inspect", "-b", kafka.address, name, "--name", name, "--write-topology", proposed)
-    checked = product.call("check", proposed).stdout
-    assert f"{name} (exactly_once)" in checked and advice not in checked

@@ -91,7 +91,7 @@ def test_a_dead_letter_outlives_its_source_record_and_a_week(kafka, product, nam
     product.backfill(topology)
 
     [letter] = kafka.read(f"{name}.dlq")
-    assert letter.timestamp + int(kafka.settings(f"{name}.dlq")["retention.ms"]) > hermes.now() + 6.99 * DAY
+    assert letter.timestamp > hermes.now() - DAY and kafka.settings(f"{name}.dlq")["retention.ms"] == "-1"
     assert letter.header("metamirror.timestamp") == b"%d" % old.timestamp
     kafka.configure(f"{name}.dlq", "retention.ms", 60_000)
     assert "dead letters would go before their source" in product.call("check", topology, status=1).stdout

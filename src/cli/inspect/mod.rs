@@ -4,7 +4,6 @@ mod print;
 mod proposal;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -78,7 +77,9 @@ impl Inspect {
             migrate::open(job, Path::new("TOPOLOGY"), &TopicChoice::default(), Sources::Required)?;
 
         let create = |path: &PathBuf| {
-            File::create(path).map(BufWriter::new).map_err(|error| unwritable(path, &error))
+            output::create_file(path, output::Audience::Owner)
+                .map(BufWriter::new)
+                .map_err(|error| unwritable(path, &error))
         };
         let mut dump = self.dump.as_ref().map(create).transpose()?;
         let write = |record: &Record| match &mut dump {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::kafka::path_in;
 use crate::migrate::inspect::Survey;
-use crate::secret::is_secret_key;
+use crate::secret::{is_secret_key, secrets_in_urls};
 
 /// Above this many sources, a dead-letter topic for each would be a burden to the cluster.
 const FEW_SOURCES: usize = 5;
@@ -72,7 +72,7 @@ impl Connection {
         let target = self.target.as_ref().filter(|_| variables.is_some());
         let mut section = |prefix: &str, indent: &str, entries: Vec<(String, String)>| -> String {
             let line = |(key, mut value): (String, String)| {
-                let is_secret = is_secret_key(&key) || (key == "registry" && value.contains('@'));
+                let is_secret = is_secret_key(&key) || !secrets_in_urls(&value).is_empty();
                 if let Some(variables) =
                     variables.as_mut().filter(|_| is_secret && !value.contains("${"))
                 {
@@ -148,12 +148,7 @@ impl Connection {
             }
             streams.entry(options).or_default().push(survey);
         }
-        let mut yaml = String::new();
-        if surveys.iter().any(|survey| survey.compacted) {
-            yaml += "# On a compacted topic a late duplicate can bring back an old value. Readers of the\n";
-            yaml += "# mirrors need isolation.level=read_committed.\nguarantee: exactly_once\n";
-        }
-        yaml += "streams:\n";
+        let mut yaml = String::from("streams:\n");
         for (options, surveys) in streams {
             yaml += "  - from:\n";
             for survey in surveys {

@@ -18,7 +18,7 @@ pub enum Purpose {
     Metadata(ClusterSide),
     FindCoordinator(CoordinatorRole),
     Start,
-    SourceEnds,
+    Ends,
     Lookback,
     Fetch,
     InitProducer,

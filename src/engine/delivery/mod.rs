@@ -149,12 +149,12 @@ impl Delivery {
     pub fn forget(&mut self, producer: &mut Producer, task: &Task, why: &Rewind) {
         match self {
             Self::AtLeastOnce(committer) => committer.forget(task.partition()),
-            Self::ExactlyOnce(_, copier) => {
+            Self::ExactlyOnce(transaction, copier) => {
                 if let Some(copier) = copier {
                     copier.forget(task.partition());
                 }
                 // A broker would accept the offset of a partition that is no longer ours.
-                if task.uncommitted().is_some() {
+                if task.uncommitted().is_some() || transaction.has_position_of(task.partition()) {
                     producer.fail(why);
                 }
             }

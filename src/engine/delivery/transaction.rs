@@ -63,6 +63,10 @@ impl Transaction {
         self.last_failure.as_ref()
     }
 
+    pub fn has_position_of(&self, source: &Partition) -> bool {
+        self.positions.contains_key(source)
+    }
+
     /// Returns whether a segment that writes to `outputs` may begin. If it may not because the
     /// transaction lacks some of them, those are asked for.
     pub fn try_admit<'a>(

@@ -1,4 +1,5 @@
-//! Asks for the ends of the partitions that no fetch tells about, so that their lag stays true.
+//! Asks for the ends of the partitions that no fetch tells about, so that their lag stays true and
+//! others' writes to a compacted mirror show.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,16 +22,17 @@ impl EndFinder {
         context.clock.wake_at(self.due_at);
         let mut requests = BTreeMap::new();
         for task in tasks.values_mut() {
-            let Some((endpoint, leader_epoch)) = task.wanted_end(&context.clock) else { continue };
-            let (id, partitions) = requests
-                .entry(endpoint)
-                .or_insert_with(|| (context.requests.next_id(), BTreeMap::new()));
-            partitions.insert(task.partition().clone(), leader_epoch);
-            task.note_end_asked(*id);
+            for wanted in task.wanted_ends(&context.clock) {
+                let (id, partitions) = requests
+                    .entry(wanted.endpoint)
+                    .or_insert_with(|| (context.requests.next_id(), BTreeMap::new()));
+                task.note_end_asked(*id, &wanted);
+                partitions.insert(wanted.partition, wanted.leader_epoch);
+            }
         }
         for (endpoint, (id, partitions)) in requests {
             let request = ListOffsets { lookup: Lookup::HighWatermark, partitions };
-            context.send_as(id, Purpose::SourceEnds, endpoint, request);
+            context.send_as(id, Purpose::Ends, endpoint, request);
         }
     }
 }

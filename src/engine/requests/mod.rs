@@ -2,6 +2,7 @@
 
 pub mod ends;
 pub mod fetch;
+pub mod inquiry;
 pub mod lookback;
 pub mod metadata;
 pub mod produce;

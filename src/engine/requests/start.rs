@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::io::{Endpoint, Output, RequestId};
 use crate::engine::task::{Question, StartAnswer, StartRequest, Tasks};
-use crate::mirror::MirrorHistory;
 use crate::protocol::{
     Call, EpochQuestion, HasMembers, KafkaError, ListGroups, ListOffsets, Lookup, OffsetFetch,
     OffsetForLeaderEpoch, Request, Response, answer_for,
@@ -20,9 +19,9 @@ pub fn ask(context: &mut Context, tasks: &mut Tasks, is_leaving: impl Fn(&Partit
     for task in tasks.values_mut().filter(|task| !is_leaving(task.partition())) {
         match task.advance_start(context) {
             None => {}
-            Some(StartRequest::History(question)) => {
+            Some(StartRequest::History(inquiry)) => {
                 let id = context.requests.next_id();
-                context.requests.emit(Output::FindHistory(id, question));
+                context.requests.emit(Output::Inquire(id, inquiry));
                 task.note_question_asked(id, Question::History);
             }
             Some(StartRequest::Broker { question, endpoint, partition, epochs }) => {
@@ -98,15 +97,6 @@ pub fn on_answer(
         }
         Question::History => unreachable!("a history is no request to a broker"),
     }
-}
-
-pub fn on_history(
-    context: &mut Context,
-    tasks: &mut Tasks,
-    id: RequestId,
-    history: &Result<MirrorHistory, KafkaError>,
-) {
-    share_out(context, tasks, id, |_| history.clone().map(StartAnswer::History));
 }
 
 fn request_for(context: &Context, question: Question, asked: Asked) -> Request {

@@ -63,7 +63,9 @@ impl Task {
     pub fn has_ended_backfill(&self) -> bool {
         match self.state.get() {
             State::Starting(_) => false,
-            State::Running(pipe) => pipe.intake.is_finished() && pipe.outflow.is_empty(),
+            State::Running(pipe) => {
+                pipe.intake.is_finished() && pipe.outflow.is_empty() && !pipe.needs_survey()
+            }
             State::Halted(..) => true,
         }
     }
@@ -73,7 +75,7 @@ impl Task {
         let awaits_copy = context.tuning.mode.keeps_positions_on_target()
             && self.positions.has_been_copied()
             && self.positions.to_copy().is_some();
-        let is_committed = self.uncommitted().is_none() && !awaits_copy;
+        let is_committed = !self.positions.is_ahead_of_group() && !awaits_copy;
         !self.is_busy() && (is_committed || !self.has_source())
     }
 
@@ -89,7 +91,7 @@ impl Task {
         why: &Rewind,
         aborted_while: AbortedWhile,
     ) {
-        if !self.has_begun_segment() && self.uncommitted().is_none() {
+        if !self.has_begun_segment() && !self.positions.is_ahead_of_group() {
             if let Some(pipe) = self.state.pipe_mut() {
                 pipe.outflow.doubt_producer_is_known();
             }
@@ -121,7 +123,7 @@ impl Task {
     /// The position to copy to the source's group. With `even_if_unchanged`, also one that it has.
     pub fn wanted_copy(&self, even_if_unchanged: bool) -> Option<&Checkpoint> {
         // Until the source's own position is on the target, a copy would overwrite it.
-        let is_too_early = !self.has_been_copied() && self.uncommitted().is_some();
+        let is_too_early = !self.has_been_copied() && self.positions.is_ahead_of_group();
         let is_reloading =
             self.state.pipe().is_some_and(|pipe| pipe.after_drain == Some(AfterDrain::Reload));
         if !self.has_source() || is_too_early || is_reloading {
@@ -140,7 +142,7 @@ impl Task {
     pub fn yield_to_other_guarantee(&mut self, context: &Context) {
         if self.state.pipe().is_some() {
             self.wind_down(AfterDrain::Reload);
-        } else if self.positions.current().is_some() && self.uncommitted().is_none() {
+        } else if self.positions.current().is_some() && !self.positions.is_ahead_of_group() {
             self.positions.forget();
             self.start(context);
         }

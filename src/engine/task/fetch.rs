@@ -12,6 +12,7 @@ use crate::batch::{BatchReader, Visit};
 use crate::engine::clock::Clock;
 use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
+use crate::engine::events::Event;
 use crate::engine::io::RequestId;
 use crate::engine::memory::{Reservation, Traffic};
 use crate::protocol::{BrokerId, Code, ErrorKind, FetchPartition, Fetched, KafkaError};
@@ -140,10 +141,28 @@ impl Task {
             self.next_timestamp = timestamp.or(Some(clock.now().epoch_millis()));
             return;
         }
+        let position = pipe.intake.bookmark().position;
+        let reach = || fetched.records.outline().last().map_or(position, |(_, after)| after);
+        if self.build_state.live_from.is_none()
+            && fetched.preferred_replica.is_none()
+            && reach() >= fetched.stable_end
+        {
+            self.build_state.live_from = Some(fetched.stable_end);
+        }
+        let kept_ms = self.shared.as_ref().and_then(|shared| shared.tombstones_kept_ms);
+        if kept_ms.is_some_and(|kept_ms| {
+            pipe.tombstones.may_have_missed(kept_ms, clock.now().epoch_millis())
+        }) && let Some(hole) = fetched.records.last_hole(position)
+        {
+            context.observer.event(Event::TombstonesInDoubt(&self.partition));
+            let doubt = Some(hole.min(pipe.intake.stop_at()));
+            self.positions.amend(|checkpoint| {
+                checkpoint.tombstones.doubt_before = checkpoint.tombstones.doubt_before.max(doubt)
+            });
+        }
         pipe.intake.receive(clock, fetched, memory);
         if was_named_first && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none()
         {
-            let position = pipe.intake.bookmark().position;
             let what = format!("the leader gives no whole batch at offset {position}");
             pipe.source_retry.note_setback(context, &self.partition, PauseCause::Source, &what);
         } else if !pipe.source_retry.condition().is_paused_by(PauseCause::Schema) {

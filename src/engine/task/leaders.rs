@@ -5,16 +5,24 @@ use std::time::Duration;
 
 use super::Task;
 use super::parts::partitions::TopicRole;
+use super::parts::table::Table;
 use crate::engine::clock::Clock;
 use crate::engine::context::Context;
 use crate::engine::io::{ClusterSide, Endpoint, Lane, RequestId};
 use crate::protocol::{Answers, ClusterMetadata, KafkaError, answer_for};
-use crate::record::Position;
+use crate::record::{Partition, Position};
 
 /// How old a source's end may be before it is asked for.
 pub const END_REFRESH: Duration = Duration::from_secs(1);
 /// A fetch that the broker holds tells the end when it is answered.
 const END_REFRESH_WHILE_FETCHING: Duration = Duration::from_secs(2);
+
+pub struct WantedEnd {
+    role: TopicRole,
+    pub endpoint: Endpoint,
+    pub partition: Partition,
+    pub leader_epoch: Option<i32>,
+}
 
 impl Task {
     /// The topics on one cluster whose leader it lacks or doubts.
@@ -47,19 +55,40 @@ impl Task {
         }
     }
 
-    /// Whom to ask for the source's end, and that leader's epoch, unless the end is known.
-    pub fn wanted_end(&self, clock: &Clock) -> Option<(Endpoint, Option<i32>)> {
-        let is_fetching = self.state.pipe().is_some_and(|pipe| pipe.intake.is_asked());
+    /// The source's, unless it is known, and that of a compacted mirror which no write tells about.
+    pub fn wanted_ends(&self, clock: &Clock) -> Vec<WantedEnd> {
+        let pipe = self.state.pipe();
+        let is_fetching = pipe.is_some_and(|pipe| pipe.intake.is_asked());
         let lifetime = if is_fetching { END_REFRESH_WHILE_FETCHING } else { END_REFRESH };
         let is_fresh =
             self.end.last_seen().is_some_and(|(_, at)| clock.since(at.elapsed) < lifetime);
-        let known =
-            self.leaders.get(TopicRole::Source).filter(|_| !is_fresh && !self.end.is_asked())?;
-        Some((known.endpoint(Lane::Control)?, known.leader()?.epoch))
+        let is_table_idle = pipe.is_some_and(|pipe| {
+            pipe.outflow.is_empty() && pipe.table.as_ref().is_some_and(Table::wants_end)
+        });
+        let mut wanted = Vec::new();
+        for (role, is_wanted) in [
+            (TopicRole::Source, !is_fresh && !self.end.is_asked()),
+            (TopicRole::Mirror, is_table_idle),
+        ] {
+            if let Some(known) = self.leaders.get(role).filter(|_| is_wanted)
+                && let Some((endpoint, leader)) = known.endpoint(Lane::Control).zip(known.leader())
+            {
+                wanted.push(WantedEnd {
+                    role,
+                    endpoint,
+                    partition: known.partition().clone(),
+                    leader_epoch: leader.epoch,
+                });
+            }
+        }
+        wanted
     }
 
-    pub fn note_end_asked(&mut self, id: RequestId) {
-        self.end.ask(id);
+    pub fn note_end_asked(&mut self, id: RequestId, wanted: &WantedEnd) {
+        match self.state.pipe_mut().and_then(|pipe| pipe.table.as_mut()) {
+            Some(table) if wanted.role == TopicRole::Mirror => table.ask_end(id),
+            _ => self.end.ask(id),
+        }
     }
 
     /// Passes over a request that was not its own.
@@ -69,6 +98,15 @@ impl Task {
         id: RequestId,
         answers: &Result<Answers<Option<Position>>, KafkaError>,
     ) {
+        if let Some(table) = self.state.pipe_mut().and_then(|pipe| pipe.table.as_mut())
+            && table.take_end_request(id)
+            && let Some(mirror) = self.leaders.get_mut(TopicRole::Mirror)
+        {
+            match answer_for(answers, mirror.partition()) {
+                Ok(Some(end)) => table.see_end(end),
+                _ => mirror.forget_leader(),
+            }
+        }
         if !self.end.take_request(id) {
             return;
         }

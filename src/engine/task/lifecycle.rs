@@ -53,7 +53,7 @@ impl Task {
                 self.start(context);
             }
             Some(pipe) => {
-                if replaced.source {
+                if replaced.source || pipe.table.is_some() != self.leaders.has_readable_table() {
                     pipe.after_drain.get_or_insert(AfterDrain::Restart);
                 }
                 if are_outputs_unfit && !pipe.outflow.is_empty() {
@@ -72,7 +72,15 @@ impl Task {
         {
             return self.start(context);
         }
+        self.keep_checkpoint_alive(context);
         let Some(pipe) = self.state.pipe_mut() else { return };
+        if let Some((at, end)) = pipe.outflow.misplaced() {
+            self.rewind(context, producer, &Rewind::OutputChanged);
+            let detail = format!(
+                "the mirror has put a record at offset {at} after it had reached {end}, so it was created again or cut back. `metamirror verify` names what it lacks; to mirror that again, commit an earlier offset for the group"
+            );
+            return self.halt(context, Halt::new(HaltCause::MirrorRecreated, detail));
+        }
         let leader = self.leaders.leader(TopicRole::Source);
         if leader.is_some_and(|now| now.epoch != pipe.intake.leader_epoch()) {
             pipe.after_drain.get_or_insert(AfterDrain::Restart);
@@ -147,13 +155,39 @@ impl Task {
             || self.state.pipe().is_some_and(|pipe| pipe.unwritable(&self.leaders).is_some())
     }
 
+    fn keep_checkpoint_alive(&mut self, context: &Context) {
+        let is_staying = match self.state.get() {
+            State::Starting(_) => false,
+            State::Running(pipe) => pipe.after_drain.is_none(),
+            State::Halted(..) => true,
+        };
+        self.positions
+            .review(context, is_staying && self.has_source() && self.topic_condition.is_flowing());
+        let is_compacted =
+            self.shared.as_ref().is_some_and(|shared| shared.tombstones_kept_ms.is_some());
+        let Some(pipe) = self.state.pipe_mut().filter(|_| is_compacted) else { return };
+        let position =
+            self.positions.current().expect("a running partition has a position").position;
+        pipe.tombstones
+            .follow(position, self.end.last_seen().map(|(end, at)| (end, at.epoch_millis())));
+        self.positions.stamp_keep_alive(pipe.tombstones.read_at_ms());
+    }
+
     /// Deals with a batch that was refused, and with one that is stuck while memory is short.
     fn rewind_if_stuck(&mut self, context: &mut Context, producer: &mut Producer) {
         let has_nowhere_to_write = self.has_nowhere_to_write();
         let Some(pipe) = self.state.pipe_mut() else { return };
         if let Some((error, output, contents)) = pipe.outflow.refusal() {
             let now_ms = context.clock.now().epoch_millis();
+            let is_repair = self
+                .positions
+                .current()
+                .is_some_and(|found| found.position.has_passed(contents.last_offset));
             match error.rejection() {
+                Some(_) if is_repair => pipe
+                    .table
+                    .iter_mut()
+                    .for_each(|table| table.note_refused_repair(contents.last_offset)),
                 Some(reason) => self.build_state.rejections.learn(output, contents, reason, now_ms),
                 None => pipe.target_retry.note_error(
                     context,
@@ -184,11 +218,13 @@ impl Task {
         match pipe.after_drain.clone() {
             // What was fetched of a source that has since gone is still worth mirroring.
             Some(AfterDrain::Restart)
-                if !pipe.intake.has_inbox() || !self.topic_condition.is_flowing() =>
+                if !pipe.intake.has_inbox()
+                    || pipe.needs_survey()
+                    || !self.topic_condition.is_flowing() =>
             {
                 self.start(context)
             }
-            Some(AfterDrain::Reload) if self.positions.to_commit().is_none() => {
+            Some(AfterDrain::Reload) if !self.positions.is_ahead_of_group() => {
                 self.positions.forget();
                 self.start(context);
             }

@@ -11,6 +11,7 @@ mod lifecycle;
 
 mod commit;
 mod fetch;
+mod inquiry;
 mod leaders;
 mod lookback;
 mod process;
@@ -52,6 +53,8 @@ pub(super) type Tasks = BTreeMap<Partition, Task>;
 pub(super) struct SharedTopic {
     pub topic: Rc<SourceTopic>,
     pub processor: Rc<RefCell<Processor>>,
+    /// The topic's, kept here since every turn needs it.
+    pub tombstones_kept_ms: Option<i64>,
 }
 
 pub(super) struct Task {

@@ -1,13 +1,15 @@
 //! Runs what a task has fetched through the topology.
 
 use super::Task;
-use super::parts::build::{Allowance, Interruption, SegmentBuilder};
+use super::parts::build::{Allowance, Interruption, MirrorHolds, SegmentBuilder};
 use super::parts::partitions::TopicRole;
 use super::parts::pipe::AfterDrain;
+use super::parts::table::Table;
 use crate::batch::{BatchReader, Compressor};
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::context::Context;
 use crate::engine::memory::Traffic;
+use crate::mirror::witness_of;
 use crate::record::dead_letter::Owner;
 
 /// How much of the source a segment has taken.
@@ -22,6 +24,7 @@ impl Task {
         let pipe = self.state.pipe().filter(|pipe| pipe.intake.is_holding())?;
         let is_ready = !pipe.outflow.has_unsent()
             && pipe.lookbacks.awaited().is_none()
+            && !pipe.needs_survey()
             && !self.are_outputs_unfit()
             && TopicRole::OUTPUTS.iter().all(|output| self.leaders.get(*output).is_some())
             && self.positions.may_write(context)
@@ -59,10 +62,19 @@ impl Task {
             source_id,
         };
         let (build_state, lookbacks) = (&mut self.build_state, &mut pipe.lookbacks);
+        let mirrored_to =
+            self.positions.current().and_then(|found| found.mirrored_to).unwrap_or_default();
+        let held =
+            MirrorHolds { mirrored_to, producers: pipe.table.as_ref().map(Table::producers) };
         let mut builder =
-            SegmentBuilder::new(context, build_state, lookbacks, outputs, owner, codec, allowance);
+            SegmentBuilder::new(context, build_state, lookbacks, outputs, owner, codec, allowance)
+                .minding(held);
+        let mut needs_witness = source_id.is_none() && pipe.next_witness.is_none();
         let mut processor = shared.processor.borrow_mut();
         let read = pipe.intake.read(now, reader, &self.partition, |record, storage| {
+            if std::mem::take(&mut needs_witness) {
+                pipe.next_witness = Some(witness_of(record));
+            }
             builder.add(&mut processor, record, storage)
         });
         drop(processor);

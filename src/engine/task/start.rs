@@ -12,14 +12,14 @@ use super::state::State;
 use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::io::{Endpoint, Lane, RequestId};
-use crate::mirror::{HistoryQuestion, MirrorHistory};
+use crate::mirror::{About, Inquiry, InquiryAnswer};
 use crate::protocol::{Checkpoint, EpochEnd, EpochQuestion, KafkaError, Lookup};
 use crate::record::{Partition, Position};
 
 const OTHER_GUARANTEE_BACKOFF: Duration = Duration::from_secs(1);
 
 pub enum StartRequest {
-    History(Box<HistoryQuestion>),
+    History(Box<Inquiry>),
     Broker { question: Question, endpoint: Endpoint, partition: Partition, epochs: EpochQuestion },
 }
 
@@ -29,7 +29,7 @@ pub enum StartAnswer {
     Checkpoint(Option<Checkpoint>),
     Offset(Option<Position>),
     EpochEnd(Option<EpochEnd>),
-    History(MirrorHistory),
+    Inquiry(InquiryAnswer),
 }
 
 impl Task {
@@ -50,14 +50,17 @@ impl Task {
         }
         match starting.next_step_or_wake(context, topic, &self.leaders, self.positions.current()) {
             Step::Ask(Question::History) => {
-                let [source, mirror] = [TopicRole::Source, TopicRole::Mirror].map(|role| {
-                    starting.span(role, &self.leaders).expect("both logs have been measured")
-                });
-                let topic = (**topic).clone();
-                return Some(StartRequest::History(Box::new(HistoryQuestion {
-                    topic,
-                    source,
-                    mirror,
+                let question =
+                    starting.history_question(topic, &self.leaders, self.positions.current());
+                let question = question.expect("it is the next step");
+                return Some(StartRequest::History(Box::new(Inquiry {
+                    topic: (**topic).clone(),
+                    partition: self.partition.number,
+                    mirror_end: starting
+                        .mirror_end()
+                        .filter(|_| question.wants_last_copy)
+                        .unwrap_or_default(),
+                    about: About::History(question),
                 })));
             }
             Step::Ask(question) => return self.prepare_request(context, question),
@@ -121,7 +124,9 @@ impl Task {
                 starting.note_offset(role, lookup, position);
             }
             (_, StartAnswer::EpochEnd(end)) => starting.note_epoch_end(end),
-            (_, StartAnswer::History(history)) => starting.note_history(history),
+            (_, StartAnswer::Inquiry(InquiryAnswer::History(history))) => {
+                starting.note_history(history)
+            }
             _ => unreachable!("an answer is of its question's kind"),
         }
     }
@@ -172,7 +177,7 @@ impl Task {
         let (Some(starting), Some(shared)) = (self.state.starting(), &self.shared) else { return };
         let evidence =
             starting.evidence(context, &shared.topic, &self.leaders, self.positions.current());
-        let end = evidence.source.to;
+        let (end, mirror_end) = (evidence.source.to, evidence.mirror_end);
         let checkpoint = match evidence.decide(&context.tuning) {
             Ok(checkpoint) => checkpoint,
             Err(halt) => return self.halt(context, halt),
@@ -184,14 +189,14 @@ impl Task {
         }) {
             self.build_state.rejections = Rejections::default();
         }
-        self.build_state.live_from =
-            Some(self.build_state.live_from.map_or(end, |from| from.min(end)));
+        self.build_state.live_from = (!checkpoint.is_backfill).then(Position::default);
         let stop_at = match &context.tuning.stop_at {
             Some(ends) => ends.get(&self.partition).copied().unwrap_or_default(),
             None => Position::MAX,
         };
         let intake = Intake::new(checkpoint.bookmark(), stop_at, end, starting.leader_epoch());
-        let mut pipe = Pipe::new(context.clock.elapsed(), intake, &self.leaders, checkpoint.floors);
+        let mut pipe =
+            Pipe::new(context.clock.elapsed(), intake, &self.leaders, &checkpoint, mirror_end);
         pipe.target_retry = std::mem::take(&mut self.next_target_retry);
         self.state.enter(State::Running(Box::new(pipe)));
         self.positions.start_at(checkpoint);

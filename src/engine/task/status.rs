@@ -35,7 +35,8 @@ impl Task {
         PartitionStatus {
             partition: self.partition.clone(),
             condition: self.condition(context, worker),
-            is_checked: self.state.pipe().is_some() && self.positions.may_write(context),
+            is_checked: self.state.pipe().is_some_and(|pipe| !pipe.needs_survey())
+                && self.positions.may_write(context),
             settled: self.settled(context),
             end: self.end.last_seen().map(|(end, at)| (end, at.epoch_millis())),
             oldest_ms: on_its_way.or(self.next_timestamp).or(self.behind_since_ms),
@@ -98,7 +99,7 @@ impl Task {
     ) -> Condition {
         use PauseCause::{Group, Memory, OpenTransaction, Schema, Source, Starting, Target};
         let clock = &context.clock;
-        for retry in [&pipe.target_retry, &pipe.source_retry] {
+        for retry in [&pipe.target_retry, &pipe.source_retry, &pipe.inquiry_retry] {
             if retry.is_failing() {
                 return retry.condition().clone();
             }
@@ -116,6 +117,12 @@ impl Task {
         }
 
         let is_slow = |since: Duration| clock.since(since) > WRITE_PAUSE_AFTER;
+        if pipe.needs_survey() && pipe.intake.arrived_at().is_some_and(is_slow) {
+            return Condition::paused(
+                Target,
+                "reading what others have written to the compacted mirror",
+            );
+        }
         let awaits_writes = pipe.outflow.waiting_since().is_some_and(is_slow)
             || (pipe.lookbacks.awaited().is_some()
                 && pipe.intake.arrived_at().is_some_and(is_slow));

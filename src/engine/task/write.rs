@@ -131,11 +131,29 @@ impl Task {
                 done.floors.dead_letters = None;
             }
             let (end, has_written) = (done.end.position, done.has_written);
+            if let Some(table) = &mut pipe.table {
+                done.mirror_write.iter().for_each(|write| table.see_write(write));
+                // A new owner surveys from the floor on, so it must not pass what is unaccounted for.
+                let floor = self.positions.current().and_then(|found| found.floors.mirror);
+                done.floors.mirror = done
+                    .floors
+                    .mirror
+                    .and_then(|after| floor.max(Some(after.min(table.accounted()))));
+            }
             self.positions.advance(context, &self.partition, done);
+            self.positions.amend(|checkpoint| {
+                checkpoint.is_backfill &= self.build_state.live_from.is_none_or(|from| end < from);
+                checkpoint.tombstones.read_at_ms = pipe.tombstones.read_at_ms();
+                if checkpoint.witness.is_none() {
+                    checkpoint.witness =
+                        pipe.next_witness.take_if(|first| end.has_passed(first.offset));
+                }
+            });
             for output in TopicRole::OUTPUTS {
                 if has_written
                     && !context.tuning.mode.keeps_floors()
                     && !pipe.lookbacks.get_mut(output).reaches(end)
+                    && (output != TopicRole::Mirror || pipe.table.is_none())
                 {
                     self.positions.drop_floor(output);
                 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fixtures::{Nobody, PRODUCER, at, fetched, records_of, tuning};
+use super::fixtures::{Counts, PRODUCER, at, fetched, records_of, tuning};
 use crate::engine::{Condition, Engine, Input, Mode, Output, RequestId, Tuning};
-use crate::mirror::testing::{NoSchemas, topic};
-use crate::mirror::{ClusterView, Origin, Source, SourceTopic};
+use crate::mirror::testing::{MemoryLog, NoSchemas, processor, topic};
+use crate::mirror::{ClusterView, Inquiry, Logs, Origin, Source, SourceTopic};
 use crate::protocol::{
     Answers, Checkpoint, ClusterMetadata, KafkaError, Lookup, Membership, Request, Response,
 };
@@ -27,6 +27,12 @@ pub struct Bench {
     committed: BTreeMap<Partition, Checkpoint>,
     /// Every request so far.
     sent: Vec<Request>,
+    /// The position after the last transaction marker of each partition.
+    markers: BTreeMap<Partition, Position>,
+    in_transaction: Vec<Partition>,
+    inquiries: usize,
+    counts: Counts,
+    tuning: Tuning,
 }
 
 impl Bench {
@@ -40,17 +46,8 @@ impl Bench {
         for described in [source, topic.mirror.as_mut().unwrap()] {
             described.info.leaders = described.info.leaders.repeat(partitions);
         }
-        let mut engine =
-            Engine::new(tuning, "topology-1".into(), Arc::new(NoSchemas), Box::new(Nobody));
-        let topics = [(Arc::clone(&topic.route.source), topic.clone())].into();
-        let membership = Membership { member_id: "one".into(), generation: 1, instance_id: None };
-        for input in [
-            Input::View(Arc::new(ClusterView { topics, ..ClusterView::default() })),
-            Input::Membership(Some(membership)),
-            Input::Assigned(topic.partitions()),
-        ] {
-            engine.handle(at(Duration::ZERO), input);
-        }
+        let counts = Counts::default();
+        let engine = start(&tuning, &topic, &counts, Duration::ZERO);
         Self {
             engine,
             topic,
@@ -59,16 +56,50 @@ impl Bench {
             logs: BTreeMap::new(),
             committed: BTreeMap::new(),
             sent: Vec::new(),
+            markers: BTreeMap::new(),
+            in_transaction: Vec::new(),
+            inquiries: 0,
+            counts,
+            tuning,
         }
     }
 
     /// Appends to partition 0 of a topic.
     pub fn append(&mut self, topic: &str, records: impl IntoIterator<Item = Record<'static>>) {
-        let log = self.logs.entry(Partition::new(topic, 0)).or_default();
+        let partition = Partition::new(topic, 0);
         for record in records {
-            let offset = log.last().map_or(0, |last| last.offset + 1);
-            log.push(Record { offset, ..record });
+            let (topic, offset) = (topic.to_owned().into(), self.end(&partition).next_offset());
+            self.logs.entry(partition.clone()).or_default().push(Record {
+                topic,
+                offset,
+                ..record
+            });
         }
+    }
+
+    /// Changes partition 0 of a topic behind the engine's back.
+    pub fn edit(&mut self, topic: &str, edit: impl FnOnce(&mut Vec<Record<'static>>)) {
+        edit(self.logs.entry(Partition::new(topic, 0)).or_default());
+    }
+
+    /// Kills the engine, and starts another after this long.
+    pub fn restart_after(&mut self, duration: Duration) {
+        self.elapsed += duration;
+        self.unanswered.clear();
+        self.engine = start(&self.tuning, &self.topic, &self.counts, self.elapsed);
+    }
+
+    pub fn lose_offsets(&mut self) {
+        self.committed.clear();
+    }
+
+    pub fn inquiries(&self) -> usize {
+        self.inquiries
+    }
+
+    /// How many records were counted as backfill.
+    pub fn backfilled(&self) -> u64 {
+        self.counts.backfilled.get()
     }
 
     /// Answers all other requests, and gives the first of this kind unanswered.
@@ -137,9 +168,13 @@ impl Bench {
         while self.elapsed < until {
             self.engine.turn(at(self.elapsed));
             while let Some(output) = self.engine.poll() {
-                if let Output::Send { id, request, .. } = output {
-                    self.sent.push(request.clone());
-                    self.unanswered.push_back((id, request));
+                match output {
+                    Output::Send { id, request, .. } => {
+                        self.sent.push(request.clone());
+                        self.unanswered.push_back((id, request));
+                    }
+                    Output::Inquire(id, inquiry) => self.answer_inquiry(id, *inquiry),
+                    _ => {}
                 }
             }
             for _ in 0..self.unanswered.len() {
@@ -152,6 +187,20 @@ impl Bench {
             self.elapsed += TICK;
         }
         None
+    }
+
+    fn answer_inquiry(&mut self, id: RequestId, inquiry: Inquiry) {
+        self.inquiries += 1;
+        let [source, mirror] = ["s", "s.mirror"].map(|topic| {
+            MemoryLog::new(
+                self.log(topic).to_vec(),
+                Position::default()..self.end(&Partition::new(topic, 0)),
+            )
+        });
+        let mut logs = Logs::new(source, mirror);
+        logs.set_partition(&self.topic, 0);
+        let answer = inquiry.answer(&mut logs, &mut processor(&self.topic), None).unwrap();
+        self.engine.handle(at(self.elapsed), Input::Inquiry(id, Ok(answer)));
     }
 
     fn response_to(&mut self, request: Request) -> Response {
@@ -195,10 +244,17 @@ impl Bench {
                 Response::TxnOffsetCommit(self.commit(asked.checkpoints))
             }
             Request::AddPartitionsToTxn(asked) => {
+                self.in_transaction.extend(asked.partitions.clone());
                 Response::AddPartitionsToTxn(each(asked.partitions, |_| ()))
             }
             Request::AddOffsetsToTxn(_) => Response::AddOffsetsToTxn(()),
-            Request::EndTxn(_) => Response::EndTxn(()),
+            Request::EndTxn(_) => {
+                for partition in std::mem::take(&mut self.in_transaction) {
+                    let after_marker = Position::after(self.end(&partition).next_offset());
+                    self.markers.insert(partition, after_marker);
+                }
+                Response::EndTxn(())
+            }
             other => panic!("no test needs {other:?}"),
         }
     }
@@ -217,13 +273,33 @@ impl Bench {
 
     fn end(&self, partition: &Partition) -> Position {
         let last = self.logs.get(partition).and_then(|log| log.last());
-        last.map_or(Position::default(), |last| Position::after(last.offset))
+        let after_records = last.map(|last| Position::after(last.offset));
+        after_records.max(self.markers.get(partition).copied()).unwrap_or_default()
     }
 
     fn commit(&mut self, checkpoints: BTreeMap<Partition, Checkpoint>) -> Answers<()> {
         self.committed.extend(checkpoints.clone());
         each(checkpoints.into_keys(), |_| ())
     }
+}
+
+fn start(tuning: &Tuning, topic: &SourceTopic, counts: &Counts, elapsed: Duration) -> Engine {
+    let mut engine = Engine::new(
+        tuning.clone(),
+        "topology-1".into(),
+        Arc::new(NoSchemas),
+        Box::new(counts.clone()),
+    );
+    let topics = [(Arc::clone(&topic.route.source), topic.clone())].into();
+    let membership = Membership { member_id: "one".into(), generation: 1, instance_id: None };
+    for input in [
+        Input::View(Arc::new(ClusterView { topics, ..ClusterView::default() })),
+        Input::Membership(Some(membership)),
+        Input::Assigned(topic.partitions()),
+    ] {
+        engine.handle(at(elapsed), input);
+    }
+    engine
 }
 
 fn kind_of(request: &Request) -> String {

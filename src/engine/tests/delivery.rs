@@ -62,7 +62,7 @@ fn a_transaction_adds_its_partitions_then_writes_then_commits_its_positions() {
 }
 
 #[test]
-fn an_unanswered_end_of_a_transaction_is_never_sent_again() {
+fn an_unanswered_end_of_a_transaction_is_not_sent_again_in_its_epoch() {
     let mut bench = with_orders(Mode::ExactlyOnce);
     let write = bench.intercept("Produce");
     bench.answer(write);
@@ -72,8 +72,8 @@ fn an_unanswered_end_of_a_transaction_is_never_sent_again() {
     bench.run_for(A_WHILE);
     // A new epoch ends the doubt, and the group then tells how.
     let after = &bench.kinds_sent()[before..];
-    assert!(after.contains(&"InitProducerId".into()) && after.contains(&"OffsetFetch".into()));
-    assert!(!after.contains(&"EndTxn".into()), "{after:?}");
+    let first = |kind: &str| after.iter().position(|sent| sent == kind).unwrap();
+    assert!(first("InitProducerId").max(first("OffsetFetch")) < first("EndTxn"), "{after:?}");
     assert_eq!(bench.mirrored(), [0, 1, 2]);
 }
 

@@ -1,5 +1,7 @@
 //! The settings, clock and bytes that the engine's tests share.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::batch::{
@@ -12,10 +14,16 @@ use crate::record::{Bookmark, Partition, Position, Record};
 
 pub const PRODUCER: ProducerId = ProducerId { id: 1, epoch: 0 };
 
-pub struct Nobody;
+/// Clones share their figures.
+#[derive(Clone, Default)]
+pub struct Counts {
+    pub backfilled: Rc<Cell<u64>>,
+}
 
-impl Observer for Nobody {
-    fn settled(&mut self, _: &str, _: &RecordCounts, _: Now) {}
+impl Observer for Counts {
+    fn settled(&mut self, _: &str, counts: &RecordCounts, _: Now) {
+        self.backfilled.update(|sum| sum + counts.backfilled);
+    }
 
     fn event(&mut self, _: Event) {}
 }

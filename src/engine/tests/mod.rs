@@ -7,3 +7,5 @@ mod build;
 mod delivery;
 mod intake;
 mod requests;
+mod restarts;
+mod table;

@@ -1,7 +1,9 @@
 //! Gives the properties of Kafka's Java client the names that librdkafka has for them.
 
 mod jaas;
+mod providers;
 
+pub(crate) use self::providers::resolve_providers;
 use super::properties::is_about_security;
 
 /// Java's name, and ours.

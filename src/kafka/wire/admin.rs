@@ -1,4 +1,4 @@
-//! The requests that read a topic's settings, and that create topics and partitions.
+//! The requests that read and change a topic's settings, and that create topics and partitions.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -7,10 +7,13 @@ use std::time::Duration;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::{
     ApiKey, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
     CreateTopicsResponse, DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest,
-    DescribeConfigsResponse,
+    DescribeConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
 };
 
 use super::frame::Frame;
@@ -157,6 +160,53 @@ impl Wire for CreatePartitions {
         for topic in body.parse::<CreatePartitionsResponse>()?.results {
             let checked = body.check_with(topic.error_code, topic.error_message.as_deref());
             results.push((topic.name.to_string(), checked));
+        }
+        Ok(results)
+    }
+}
+
+/// Pairs of a key and a value.
+pub(crate) type Settings = Vec<(&'static str, String)>;
+
+/// Sets some keys of each topic, and leaves its others alone.
+pub(crate) struct IncrementalAlterConfigs {
+    pub topics: Vec<(Arc<str>, Settings)>,
+    pub validates_only: bool,
+}
+
+impl Wire for IncrementalAlterConfigs {
+    type Output = ByName<()>;
+
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::IncrementalAlterConfigs.into(), 0..=1)
+    }
+
+    fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
+        const SET: i8 = 0;
+        let mut request =
+            IncrementalAlterConfigsRequest::default().with_validate_only(self.validates_only);
+        for (name, settings) in &self.topics {
+            let configs = settings.iter().map(|(key, value)| {
+                AlterableConfig::default()
+                    .with_name(text(key))
+                    .with_config_operation(SET)
+                    .with_value(Some(text(value)))
+            });
+            request.resources.push(
+                AlterConfigsResource::default()
+                    .with_resource_type(ConfigResource::Topic as i8)
+                    .with_resource_name(text(name))
+                    .with_configs(configs.collect()),
+            );
+        }
+        frame.put(&request)
+    }
+
+    fn decode(&self, mut body: Body) -> Result<Self::Output, KafkaError> {
+        let mut results = Vec::new();
+        for topic in body.parse::<IncrementalAlterConfigsResponse>()?.responses {
+            let checked = body.check_with(topic.error_code, topic.error_message.as_deref());
+            results.push((topic.resource_name.to_string(), checked));
         }
         Ok(results)
     }

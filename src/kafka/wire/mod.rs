@@ -16,10 +16,11 @@ mod transactions;
 
 use std::ops::RangeInclusive;
 
-pub(crate) use self::admin::NewTopic;
 pub(super) use self::admin::{
     ByName, ConfigResource, CreatePartitions, CreateTopics, DescribeAcls, DescribeConfigs,
+    IncrementalAlterConfigs,
 };
+pub(crate) use self::admin::{NewTopic, Settings};
 pub(super) use self::frame::{Frame, read_frame};
 pub(crate) use self::group_details::Members;
 pub(super) use self::group_details::{AllOffsets, ConsumerGroupDescribe, DescribeGroups};

@@ -1,7 +1,6 @@
 //! Foresees whether `run` will work, and changes nothing.
 
 mod checklist;
-mod growth;
 mod rehearsal;
 
 use std::collections::BTreeSet;
@@ -11,13 +10,13 @@ use self::checklist::Checklist;
 use self::rehearsal::Sampled;
 use super::absent_sources;
 use super::blind_spots::blind_patterns;
-use super::state::StateTopic;
-use crate::discovery::{Forecast, Provisioner, findings, mirror_limits};
+use crate::discovery::{Forecast, Provisioner, findings, mirror_limits, to_text};
 use crate::job::{Clusters, Job};
 use crate::kafka::{GroupMember, has_no_effect};
 use crate::mirror::proofs::{Fleet, Invocation, ProofName, replica_shortfall, scope, settle};
 use crate::mirror::{ClusterView, Guarantee, SourceTopic};
 use crate::record::Partition;
+use crate::state::StateTopic;
 use crate::topology::Route;
 
 /// With `is_offline`, it contacts nothing.
@@ -75,15 +74,6 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
             checklist.fail(format_args!("cannot try out a sample of records: {error:#}"));
             Sampled::default()
         });
-    for topic in view.topics.values() {
-        match growth::foresee(job, &clusters.source, topic, &forecast) {
-            Ok(None) => {}
-            Ok(Some(warning)) => checklist.warn(warning),
-            Err(error) => {
-                checklist.warn(format_args!("cannot weigh `{}`: {error:#}", topic.route.source))
-            }
-        }
-    }
     let is_avro = |route: &&Route| route.needs_subject() || sampled.avro.contains(&route.source);
     check_subjects(job, routes().filter(is_avro), &sampled, checklist);
 }
@@ -234,19 +224,19 @@ fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, checklist: &
     for (severity, text) in findings(topic, forecast) {
         checklist.add(severity, text);
     }
-    if job.guarantee() == Guarantee::ExactlyOnce {
-        return;
-    }
-    if mirror_limits(topic, forecast).is_compacted() {
-        checklist.warn(format_args!(
-            "`{}` is compacted, where a late duplicate can bring back an old value; `guarantee: exactly_once` rules that out",
-            route.mirror
-        ));
+    if let Some(settings) = forecast.accepted_settings(&route.mirror) {
+        checklist.pass(format_args!("`run` will set {} on `{}`", to_text(settings), route.mirror));
     }
     for name in topic.unreadable_outputs() {
-        checklist.warn(format_args!(
-            "without the ACL Read on `{name}`, what was written since the last commit is written again after a crash"
-        ));
+        if *name == route.mirror && mirror_limits(topic, forecast).is_compacted() {
+            checklist.warn(format_args!(
+                "without the ACL Read on the compacted `{name}`, only an audit notices that an old value has replaced a newer one"
+            ));
+        } else if job.guarantee() == Guarantee::AtLeastOnce {
+            checklist.warn(format_args!(
+                "without the ACL Read on `{name}`, what was written since the last commit is written again after a crash"
+            ));
+        }
     }
 }
 

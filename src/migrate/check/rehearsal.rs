@@ -6,10 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::checklist::Checklist;
-use crate::avro::BlankMetadata;
 use crate::batch::Codec;
 use crate::clock::now_ms;
-use crate::discovery::{Forecast, mirror_limits};
+use crate::discovery::{Forecast, Severity, mirror_limits};
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
 use crate::migrate::sample::Sample;
@@ -17,7 +16,7 @@ use crate::mirror::{ClusterView, SourceTopic, TimeDoubt};
 use crate::protocol::{Limits, Lookup};
 use crate::reader::is_json;
 use crate::record::{Defect, Reason, Record};
-use crate::topology::{IdSource, Outcome, ValueStyle, WaitingProcessor};
+use crate::topology::{IdSource, Outcome, WaitingProcessor};
 
 /// From each end of a topic.
 const RECORDS: u32 = 50;
@@ -33,8 +32,10 @@ struct Rehearsal<'a> {
     is_avro: bool,
     /// How many values were read with their Avro schema.
     decoded: u64,
+    /// This release has not begun on it, so its operator may not know of the rules that are new.
+    is_new_to_this_release: bool,
     /// By their kind: how many records have each, and what to say about the first.
-    concerns: BTreeMap<&'static str, (u64, String)>,
+    concerns: BTreeMap<(Severity, &'static str), (u64, String)>,
 }
 
 /// What the samples say about the topics' schemas.
@@ -55,10 +56,18 @@ pub(super) fn rehearse(
 ) -> Result<Sampled> {
     let mut scanner = Scanner::new(&clusters.source);
     let mut found = Sampled::default();
+    // A group that cannot be read has been reported already.
+    let checkpoints = job.checkpoints(clusters, &view.partitions()).unwrap_or_default();
     for topics in view.topics.values().collect::<Vec<_>>().chunks(TOPICS_AT_ONCE) {
         let mut rehearsals = BTreeMap::new();
         for topic in topics {
-            rehearsals.insert(&*topic.route.source, Rehearsal::new(job, topic, forecast));
+            let first = checkpoints.get(&topic.partition(0));
+            let is_new_to_this_release =
+                first.is_none_or(|found| found.current_rules_from.is_none());
+            rehearsals.insert(
+                &*topic.route.source,
+                Rehearsal { is_new_to_this_release, ..Rehearsal::new(job, topic, forecast) },
+            );
         }
         plan(job, clusters, topics)?.read(&mut scanner, |record, codec| {
             match rehearsals.get_mut(&*record.topic) {
@@ -69,10 +78,11 @@ pub(super) fn rehearse(
         for Rehearsal { topic, sampled, is_avro, decoded, concerns, .. } in rehearsals.into_values()
         {
             let name = &topic.route.source;
-            for (count, concern) in concerns.into_values() {
-                checklist.warn(format_args!(
-                    "`{name}`, {count} of {sampled} sampled record(s): {concern}"
-                ));
+            for ((severity, _), (count, concern)) in concerns {
+                checklist.add(
+                    severity,
+                    format!("`{name}`, {count} of {sampled} sampled record(s): {concern}"),
+                );
             }
             if is_avro {
                 found.avro.insert(Arc::clone(name));
@@ -107,6 +117,7 @@ impl<'a> Rehearsal<'a> {
             sampled: 0,
             is_avro: false,
             decoded: 0,
+            is_new_to_this_release: false,
             concerns: BTreeMap::new(),
         }
     }
@@ -124,7 +135,22 @@ impl<'a> Rehearsal<'a> {
             Ok(None) => return Ok(()),
             Err(defect) => {
                 self.is_avro |= defect.reason() == Reason::UnknownSchema;
-                self.note_dead_letter(source, &defect);
+                if self.is_new_to_this_release
+                    && self.processor.was_mirrored_by_earlier_rules(source)?
+                {
+                    let (partition, offset) = (source.partition, source.offset);
+                    let describe = || {
+                        format!(
+                            "metamirror 0.1.0 mirrored these, and this release sets them aside, as for partition {partition} offset {offset}: {defect}"
+                        )
+                    };
+                    self.concerns
+                        .entry((Severity::Failure, defect.reason().as_str()))
+                        .or_insert_with(|| (0, describe()))
+                        .0 += 1;
+                } else {
+                    self.note_dead_letter(source, &defect);
+                }
                 return Ok(());
             }
         };
@@ -132,7 +158,7 @@ impl<'a> Rehearsal<'a> {
         self.decoded += u64::from(facts.is_avro);
         let codec = self.topic.route.codec(job.target().codec()).unwrap_or(source_codec);
         let size = (codec == Codec::None).then(|| mirrored.size());
-        if let Some(defect) = self.limits.sure_rejection(&mirrored, size, now) {
+        if let Some(defect) = self.limits.likely_rejection(&mirrored, size, now) {
             self.note_dead_letter(source, &defect);
         }
         let is_source_expired = self.topic.source.config().is_past_retention(source.timestamp, now);
@@ -140,18 +166,6 @@ impl<'a> Rehearsal<'a> {
             if doubt != TimeDoubt::Expired || !is_source_expired {
                 self.note(doubt.into_str(), || doubt.to_string());
             }
-        }
-        let known = self.processor.topic().schemas.known();
-        let schema =
-            facts.schema.and_then(|schema| known.sole().or(known.by_version(schema.version?)));
-        if self.topic.route.value_style() == Some(ValueStyle::Bare)
-            && self.processor.topic().blank_metadata == BlankMetadata::Null
-            && schema.and_then(|schema| schema.first_field()) == Some("__metadata")
-            && mirrored.value.as_deref().is_some_and(|value| value.starts_with(&[0]))
-        {
-            self.note("first field", || {
-                "`__metadata` is the schema's first field, and Hermes' own consumers can take its null for a prefix. If they will read the mirror, set `output.metadata: empty_map`".into()
-            });
         }
         let is_opaque = source.value.as_deref().is_some_and(|value| !is_json(value));
         if is_opaque && facts.id_source == IdSource::Neither && !facts.is_avro {
@@ -173,6 +187,6 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn note(&mut self, kind: &'static str, describe: impl FnOnce() -> String) {
-        self.concerns.entry(kind).or_insert_with(|| (0, describe())).0 += 1;
+        self.concerns.entry((Severity::Warning, kind)).or_insert_with(|| (0, describe())).0 += 1;
     }
 }

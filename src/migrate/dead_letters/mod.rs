@@ -22,11 +22,13 @@ pub(crate) use self::summary::{LetterRow, LetterSummary};
 use super::OnProgress;
 use super::letter_scan::{each_letter, original_of};
 use super::migration::Migration;
-use super::state::{EndingKind, Entry, Lock, Replay, StateTopic, stored_id};
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
+use crate::mirror::SourceTopic;
+use crate::protocol::Lookup;
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Provenance, Record};
+use crate::state::{EndingKind, Entry, Lock, Replay, StateTopic, Vanished, stored_id};
 
 /// Returns the counts, and the first `max_records` dead letters whole.
 pub(crate) fn list(
@@ -98,10 +100,18 @@ pub(crate) fn dismiss(
         }
         Ok(())
     })?;
+    let vanished = if selection.is_whole() { find_vanished(migration, note)? } else { Vec::new() };
+    for Vanished { topic, .. } in &vanished {
+        tracing::warn!(
+            topic,
+            "retention has removed dead letters that may have been open, and this gives those up too"
+        );
+    }
     if let Some(lock) = lock {
         lock.check()?;
         let mut entries =
             dismissed.entries(migration, |_| EndingKind::Dismissed { note: note.to_owned() });
+        entries.extend(vanished.into_iter().map(Entry::Vanished));
         entries.extend(delivered.entries(migration, |topic| EndingKind::Delivered {
             mirror_id: stored_id(topic.mirror.as_ref()),
         }));
@@ -181,6 +191,29 @@ pub(crate) fn replay(
         state_topic.write(entries)?;
     }
     Ok(summary)
+}
+
+/// One for each topic whose dead letters have been cut further than is known to be harmless.
+fn find_vanished(migration: &Migration, note: &str) -> Result<Vec<Vanished>> {
+    let partitions: BTreeSet<_> =
+        migration.topics().iter().flat_map(SourceTopic::dead_letter_partitions).collect();
+    let all_starts =
+        migration.clusters().target.positions(&Vec::from_iter(partitions), Lookup::Start)?;
+    let mut vanished = Vec::new();
+    for topic in migration.topics() {
+        let starts: Vec<_> =
+            topic.dead_letter_partitions().iter().map(|at| all_starts[at]).collect();
+        if migration.decisions().may_have_lost_letters(topic, &starts) {
+            vanished.push(Vanished {
+                topic: topic.route.source.to_string(),
+                at_ms: now_ms(),
+                dead_letters_id: stored_id(topic.dead_letters.as_ref()),
+                starts,
+                note: note.to_owned(),
+            });
+        }
+    }
+    Ok(vanished)
 }
 
 fn each_open(

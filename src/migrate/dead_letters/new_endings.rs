@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::replayer::Tried;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::{EndingKind, Entry};
 use crate::mirror::{RunBuilder, SourceTopic};
 use crate::record::Partition;
+use crate::state::{EndingKind, Entry};
 
 #[derive(Default)]
 pub(super) struct NewEndings(BTreeMap<Partition, RunBuilder>);

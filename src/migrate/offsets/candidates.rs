@@ -1,6 +1,7 @@
 //! Which of the chosen groups have to move, and which of those cannot, whatever their offsets are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::options::MoveOptions;
 use super::plan::{GroupState, Plan};
@@ -8,11 +9,16 @@ use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupListing};
 use crate::migrate::migration::Migration;
 use crate::mirror::proofs::SHARE_GROUP_ADVICE;
 
+/// By group, the source topics that its members have been seen to read. A subscription goes with the
+/// members, and a topic on which they have no offset must move all the same.
+pub(super) type Subscriptions = HashMap<String, BTreeSet<Arc<str>>>;
+
 /// The chosen groups, each with a plan that has no moves so far.
 pub(super) fn find_candidates(
     migration: &Migration,
     listing: &GroupListing,
     options: &MoveOptions,
+    subscriptions: &mut Subscriptions,
 ) -> Vec<(ConsumerGroup, Plan)> {
     let (job, decisions, from) = (migration.job(), migration.decisions(), options.from());
     let renamed = |name: &str| options.groups.mirror_name(name);
@@ -35,8 +41,18 @@ pub(super) fn find_candidates(
         let has_moved = consumer.topics.values().any(|on_topic| on_topic.has_left(from));
         // A group that has moved is set back only where it is asked for by name.
         let moves_again = options.overwrite && options.groups.names_it(&consumer.name);
-        consumer.topics.retain(|_, on_topic| {
-            on_topic.on(from).exists() && (moves_again || !on_topic.has_left(from))
+        let subscribed = subscriptions.entry(consumer.name.clone()).or_default();
+        for (topic, _) in
+            consumer.topics.iter().filter(|(_, on_topic)| on_topic.on(from).is_assigned)
+        {
+            subscribed.insert(Arc::clone(topic));
+        }
+        for topic in subscribed.iter() {
+            consumer.topics.entry(Arc::clone(topic)).or_default();
+        }
+        consumer.topics.retain(|topic, on_topic| {
+            (on_topic.on(from).exists() || subscribed.contains(topic))
+                && (moves_again || !on_topic.has_left(from))
         });
         if consumer.topics.is_empty() && !has_moved {
             continue;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use self::candidates::find_candidates;
+use self::candidates::{Subscriptions, find_candidates};
 pub(crate) use self::choice::GroupChoice;
 pub(crate) use self::options::MoveOptions;
 pub(crate) use self::plan::{GroupState, Plan};
@@ -21,12 +21,11 @@ use super::OnProgress;
 use super::groups::{ConsumerGroup, GroupKind, GroupListing};
 use super::look::fetch_checkpoints;
 use super::migration::Migration;
-use super::state::{Entry, GroupMove, Side, StateTopic};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::Checkpoints;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
-use crate::protocol::Checkpoint;
 use crate::record::Partition;
+use crate::state::{Entry, GroupMove, MoveRefusal, Side, StateTopic};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than the default of `auto.commit.interval.ms`.
@@ -60,6 +59,7 @@ pub(crate) fn run(
     let began = Instant::now();
     let mut ended = BTreeMap::<String, Plan>::new();
     let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+    let mut subscriptions = Subscriptions::new();
     let hidden = loop {
         let is_last_round = began.elapsed() >= options.wait;
         let listing = GroupListing::list(migration.job(), migration.clusters())?;
@@ -70,7 +70,7 @@ pub(crate) fn run(
             .clone()
             .with_decisions(state_topic.decisions())
             .with_checkpoints(checkpoints);
-        let mut candidates = find_candidates(migration, &listing, options);
+        let mut candidates = find_candidates(migration, &listing, options, &mut subscriptions);
         seen.extend(candidates.iter().map(|(consumer, _)| consumer.name.clone()));
         candidates.retain(|(consumer, _)| !ended.contains_key(&consumer.name));
         let mut is_waiting = false;
@@ -128,10 +128,11 @@ fn refuse_moving_offsets(
     }
     sleep(STILL_FOR.saturating_sub(listed_at.elapsed()));
     let listing = GroupListing::list(migration.job(), migration.clusters())?;
-    let now: HashMap<_, _> = find_candidates(migration, &listing, options)
-        .into_iter()
-        .map(|(consumer, _)| (consumer.name.clone(), consumer))
-        .collect();
+    let now: HashMap<_, _> =
+        find_candidates(migration, &listing, options, &mut Subscriptions::new())
+            .into_iter()
+            .map(|(consumer, _)| (consumer.name.clone(), consumer))
+            .collect();
     for (consumer, plan) in &mut planned {
         if now
             .get(&consumer.name)
@@ -158,8 +159,10 @@ fn commit_moves(
         let mut checkpoints = Checkpoints::new();
         for step in &plan.moves {
             let position = step.to_offset.expect("a plan with a refusal is not carried out");
-            checkpoints
-                .insert(Partition::new(&*step.to_topic, step.partition), Checkpoint::at(position));
+            let source = if options.to == Side::Mirror { &step.from_topic } else { &step.to_topic };
+            let checkpoint =
+                consumer.topics[&**source].on(options.from()).carried_to(step.partition, position);
+            checkpoints.insert(Partition::new(&*step.to_topic, step.partition), checkpoint);
         }
         let name = if options.to == Side::Mirror { &consumer.mirror_name } else { &consumer.name };
         commits.push((name.clone(), checkpoints));
@@ -195,13 +198,24 @@ fn record_moves(
             }));
         }
     }
+    // With this, the next step leads on, and is not the same move again.
+    for (consumer, plan) in groups.iter().filter(|_| options.to == Side::Mirror) {
+        entries.extend(plan.lasting_refusal().map(|why| {
+            Entry::Refusal(MoveRefusal {
+                group: consumer.name.clone(),
+                at_ms: now_ms(),
+                about: consumer.digest(migration.job()),
+                why: why.to_owned(),
+            })
+        }));
+    }
     if entries.is_empty() {
         return;
     }
     let prepared = state_topic.prepare_to_write(migration.topics());
     if let Err(error) = prepared.and_then(|()| state_topic.write(entries)) {
         tracing::warn!(
-            "the move is not recorded, so `status` will see the groups on both sides: {error:#}"
+            "this is not recorded, so `status` will see moved groups on both sides, and offer refused moves again: {error:#}"
         );
     }
 }

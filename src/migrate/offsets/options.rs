@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::choice::GroupChoice;
 use crate::migrate::groups::{ConsumerGroup, GroupOnTopic};
-use crate::migrate::state::Side;
+use crate::state::Side;
 
 pub(crate) struct MoveOptions {
     pub groups: GroupChoice,

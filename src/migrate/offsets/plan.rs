@@ -4,10 +4,10 @@ use rangemap::RangeSet;
 use serde::Serialize;
 
 use crate::migrate::groups::ConsumerGroup;
-use crate::migrate::state::Side;
 use crate::mirror::count;
 use crate::protocol::{Code, KafkaError};
 use crate::record::Position;
+use crate::state::Side;
 
 const NAMED_OFFSETS: usize = 100;
 
@@ -39,6 +39,9 @@ pub(crate) struct Plan {
     /// How many of the refusals end without anybody's help.
     #[serde(skip)]
     passing_refusals: usize,
+    /// The first that only a person can end, and that no proof tells of.
+    #[serde(skip)]
+    lasting_refusal: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -96,13 +99,23 @@ impl Plan {
         !self.is_settled() && self.passing_refusals == self.refusals.len()
     }
 
+    pub(super) fn lasting_refusal(&self) -> Option<&str> {
+        self.lasting_refusal.as_deref()
+    }
+
     pub(super) fn refuse(&mut self, why: String) {
+        self.lasting_refusal.get_or_insert_with(|| why.clone());
+        self.refuse_without_record(why);
+    }
+
+    /// For what `status` sees by itself, or what the next attempt may not meet.
+    pub(super) fn refuse_without_record(&mut self, why: String) {
         self.state = GroupState::Refused;
         self.refusals.push(why);
     }
 
     pub(super) fn refuse_for_now(&mut self, why: String) {
-        self.refuse(why);
+        self.refuse_without_record(why);
         self.passing_refusals += 1;
     }
 
@@ -120,6 +133,9 @@ impl Plan {
         match result {
             Ok(()) => (self.state, self.applied) = (GroupState::Moved, true),
             Err(error) if error.code() == Some(Code::UnknownMemberId) => self.wait_for_members(),
+            Err(error) if error.is_retriable() => {
+                self.refuse_without_record(format!("cannot commit: {error}"))
+            }
             Err(error) => self.refuse(format!("cannot commit: {error}")),
         }
     }
@@ -135,6 +151,7 @@ impl Plan {
             left_behind: Vec::new(),
             applied: false,
             passing_refusals: 0,
+            lasting_refusal: None,
         }
     }
 }

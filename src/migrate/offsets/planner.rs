@@ -12,12 +12,12 @@ use crate::kafka::KafkaLog;
 use crate::migrate::groups::{ConsumerGroup, GroupOnTopic};
 use crate::migrate::letter_scan::letter_offsets;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::Side;
 use crate::migrate::{OnProgress, breaks};
-use crate::mirror::proofs::{MirrorStart, Proof, keeps};
+use crate::mirror::proofs::{MirrorStart, Proof, keeps, tombstones};
 use crate::mirror::{Break, BreakKind, Landing, Log, Logs, SourceTopic, Translated, Translator};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
+use crate::state::Side;
 use crate::topology::WaitingProcessor;
 
 /// One group's part in one topic.
@@ -77,27 +77,36 @@ pub(super) fn plan_moves(
             }
             continue;
         }
-        if let Proof::Trouble(obstacle) = keeps(topic, target_brokers, &MirrorStart::InTime)
+        let doubt = migration.decisions().tombstone_doubt(topic, migration.checkpoints());
+        if let (Proof::Trouble(obstacle), _) | (_, Proof::Trouble(obstacle)) =
+            (keeps(topic, target_brokers, &MirrorStart::InTime), tombstones(doubt))
             && options.to == Side::Mirror
         {
             for mover in movers {
-                mover.plan.refuse(obstacle.to_sentences(migration.invocation()));
+                mover.plan.refuse_without_record(obstacle.to_sentences(migration.invocation()));
+            }
+            continue;
+        }
+        // A broker would take the offsets of the other partitions, and so half of the move.
+        if topic.lacks_mirror_partitions() && options.to == Side::Mirror {
+            for mover in movers {
+                mover.plan.refuse_without_record(format!("the mirror of `{name}` lacks some of its partitions. Let `metamirror run` add them, and run this again"));
             }
             continue;
         }
         // The mirror then names offsets that now stand for other records.
         if let Some((partition, broken)) = truncations.iter().find(|(at, _)| at.topic == *name) {
             for mover in movers {
-                mover.plan.refuse(format!("{partition}: {broken}"));
+                mover.plan.refuse_without_record(format!("{partition}: {broken}"));
             }
             continue;
         }
         for mover in &mut movers {
             let last = mover.on_topic.on(options.from()).positions.keys().next_back();
             if last.is_some_and(|last| *last >= topic.max_partition_count()) {
-                mover
-                    .plan
-                    .refuse(format!("`{name}` has gained partitions meanwhile. Run this again"));
+                mover.plan.refuse_without_record(format!(
+                    "`{name}` has gained partitions meanwhile. Run this again"
+                ));
             }
         }
         for number in 0..topic.max_partition_count() {
@@ -201,7 +210,7 @@ impl Planner<'_> {
                 .on(self.options.to)
                 .positions
                 .get(&number)
-                .filter(|_| self.options.overwrite);
+                .filter(|_| offsets.existing.is_none());
             let set_back = to_offset.zip(replaced).map_or(0, |(new, old)| new.distance_to(*old));
             let has_left_it = mover.on_topic.has_left(self.options.to);
             *mover.changes += usize::from(to_offset != offsets.existing || has_left_it);

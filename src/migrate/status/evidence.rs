@@ -10,13 +10,14 @@ use super::model::{Stage, TopicStatus};
 use super::movement::{Movement, Snapshot};
 use super::readers::Readers;
 use crate::job::Job;
-use crate::migrate::state::Decisions;
-use crate::mirror::SourceTopic;
 use crate::mirror::proofs::{
     Assessment, Copying, Fleet, Gate, Invocation, LastAudit, MirrorStart, Observed, OpenLetters,
     Promoted,
 };
+use crate::mirror::{Break, SourceTopic};
+use crate::protocol::Span;
 use crate::record::{Partition, Position};
+use crate::state::Decisions;
 
 /// What one look has fetched about all topics.
 pub(super) struct Evidence<'a> {
@@ -49,6 +50,9 @@ impl Evidence<'_> {
             fleet: self.fleet,
             topic,
             copying: movement.map(|movement| self.copying(topic, movement)),
+            tombstone_doubt: movement.and_then(|movement| {
+                self.decisions.tombstone_doubt(topic, &movement.last.committed)
+            }),
             mirror_start,
             letters: open_dead_letters.map(|count| self.open_letters(topic, count)),
             audit: self.last_audit(topic, logs.as_deref()),
@@ -94,12 +98,28 @@ impl Evidence<'_> {
         } else {
             topic.problem.clone()
         };
-        if let Some(problem) = problem {
-            return Copying::Unwritable(problem);
-        }
         if let Some((partition, broken)) = partitions.iter().find_map(|at| breaks.get_key_value(at))
         {
             return Copying::Broken(partition.clone(), broken.clone());
+        }
+        if let Some(problem) = problem {
+            return Copying::Unwritable(
+                problem,
+                topic.problem.is_none() && self.job.settings.create_topics,
+            );
+        }
+        // A topic's offsets are deleted with it, so only the state topic remembers the earlier one.
+        if !has_begun && self.decisions.knows_earlier_source(topic) {
+            let partition = topic.partition(0);
+            let source = Span {
+                from: starts[&partition],
+                to: last.ends[&partition],
+                partition: partition.clone(),
+            };
+            return Copying::Broken(
+                partition,
+                Break::source_recreated(topic, &source, self.job.accept_gaps()),
+            );
         }
         if !has_begun {
             return Copying::NotStarted;
@@ -192,10 +212,10 @@ fn stages(observed: &Observed, assessment: &Assessment) -> BTreeSet<Stage> {
     let mut holding = BTreeSet::new();
     match observed.copying {
         Some(Copying::NotStarted) => _ = holding.insert(Stage::NotStarted),
-        Some(Copying::Unwritable(_)) if observed.topic.mirror.is_none() => {
+        Some(Copying::Unwritable(..)) if observed.topic.mirror.is_none() => {
             _ = holding.insert(Stage::NotStarted)
         }
-        Some(Copying::Unwritable(_) | Copying::Broken(..) | Copying::Behind { .. }) => {
+        Some(Copying::Unwritable(..) | Copying::Broken(..) | Copying::Behind { .. }) => {
             _ = holding.insert(Stage::Copying)
         }
         Some(Copying::NoLeader | Copying::CaughtUp) | None => {}

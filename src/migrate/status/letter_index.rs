@@ -9,11 +9,11 @@ use rangemap::RangeMap;
 
 use crate::job::Job;
 use crate::kafka::{Cluster, Scanner};
-use crate::migrate::state::Decisions;
 use crate::mirror::{Endings, SourceTopic, is_same_topic, only};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Reason};
+use crate::state::Decisions;
 
 #[derive(Default)]
 pub(super) struct LetterIndex {

@@ -10,12 +10,12 @@ use super::movement::Movement;
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
-use crate::migrate::state::{Audit, Decisions};
 use crate::mirror::proofs::{MirrorStart, first_lost};
 use crate::mirror::{Logs, Origin, SourceTopic, StartAt, accepted_breaks, is_same_topic, only};
 use crate::protocol::{Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position};
+use crate::state::{Audit, Decisions};
 use crate::topology::WaitingProcessor;
 
 /// Brokers remove records by their own clocks, which are not ours.

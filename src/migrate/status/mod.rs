@@ -25,7 +25,6 @@ use super::absent_sources;
 use super::blind_spots::blind_patterns;
 use super::groups::GroupListing;
 use super::migration::Migration;
-use super::state::{Audit, Decisions, Entry, Retirable, Side, StateTopic};
 use super::topic_choice::TopicChoice;
 use crate::clock::{Instant, now_ms};
 use crate::discovery::{Access, MetadataRefresher};
@@ -35,6 +34,7 @@ use crate::mirror::proofs::{
 };
 use crate::mirror::{ClusterView, SourceTopic};
 use crate::protocol::KafkaError;
+use crate::state::{Audit, Decisions, Entry, Retirable, Side, StateTopic};
 
 /// A broker logs each refusal.
 const ACL_LIFETIME: Duration = Duration::from_secs(60);
@@ -153,6 +153,7 @@ impl StatusReader {
         };
         let fleet = self.fleet(view, groups.as_ref())?;
         notes.extend(fleet.notes());
+        notes.extend(about_expiring_letters(&topics));
         let mut consumers = groups
             .ok()
             .map(|groups| groups.consumer_groups(job, topics.iter().copied(), decisions, |_| None));
@@ -187,8 +188,13 @@ impl StatusReader {
                 movement.does_a_backlog_move(self.baseline.as_ref().unwrap_or(&movement.first))
             }),
         };
-        let mut readers =
-            readers::by_topic(consumers.as_deref().unwrap_or_default(), movement.as_ref());
+        let mut readers = readers::by_topic(
+            consumers.as_deref().unwrap_or_default(),
+            movement.as_ref(),
+            |consumer| {
+                decisions.move_refusal(&consumer.name, || consumer.digest(job)).map(str::to_owned)
+            },
+        );
         let sees_whole_scope = self.choice.is_all() || !job.topology.has_patterns();
         let (mut statuses, mut unrecorded) = (Vec::new(), Vec::new());
         for topic in &topics {
@@ -365,6 +371,19 @@ fn offer_reports(statuses: &mut [TopicStatus], invocation: &Invocation) {
         status.next =
             Remedy::Report((!are_all_ready).then(|| Arc::clone(&status.topic))).line(invocation);
     }
+}
+
+/// It holds no gate until letters have vanished, so it is no topic's next step.
+fn about_expiring_letters(topics: &[&SourceTopic]) -> Option<String> {
+    let expiring = topics
+        .iter()
+        .filter(|topic| topic.source.is_present() && topic.has_expiring_dead_letters());
+    let names: BTreeSet<_> = expiring.map(|topic| &topic.route.dead_letters).collect();
+    let first = names.first()?;
+    Some(format!(
+        "Open dead letters can expire on {} topic(s), such as `{first}`. Set retention.ms=-1 there.",
+        names.len()
+    ))
 }
 
 fn known<T>(result: Result<T, KafkaError>, what: &str, notes: &mut Vec<String>) -> Option<T> {

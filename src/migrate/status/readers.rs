@@ -8,11 +8,11 @@ use super::model::GroupStatus;
 use super::movement::Movement;
 use crate::kafka::Cluster;
 use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupOnTopic, GroupPlace};
-use crate::migrate::state::Side;
 use crate::mirror::SourceTopic;
 use crate::mirror::proofs::Unmoved;
 use crate::protocol::{KafkaError, Lookup};
 use crate::record::{Partition, Position};
+use crate::state::Side;
 
 /// The groups of one topic.
 #[derive(Clone, Default)]
@@ -25,9 +25,11 @@ pub(super) struct Readers {
 pub(super) fn by_topic(
     consumers: &[ConsumerGroup],
     movement: Option<&Movement>,
+    refusal_of: impl Fn(&ConsumerGroup) -> Option<String>,
 ) -> HashMap<Arc<str>, Readers> {
     let mut by_topic = HashMap::<Arc<str>, Readers>::new();
     for consumer in consumers {
+        let refusal = refusal_of(consumer);
         for (topic, on_topic) in &consumer.topics {
             // Synced offsets can outlast the group's own.
             if !on_topic.is_on(Side::Source) && !on_topic.is_on(Side::Mirror) {
@@ -47,7 +49,9 @@ pub(super) fn by_topic(
                     continue;
                 }
                 (GroupKind::Share, _) => Unmoved::ShareGroup,
-                (_, GroupPlace::Source) => Unmoved::OnSource,
+                (_, GroupPlace::Source) => {
+                    refusal.clone().map_or(Unmoved::OnSource, Unmoved::Refused)
+                }
                 (_, GroupPlace::Both) => Unmoved::OnBothSides,
             };
             readers.unmoved.push((consumer.name.clone(), why));
@@ -75,7 +79,12 @@ pub(super) fn group_statuses(
     topics: &[&SourceTopic],
     source_ends: Option<&HashMap<Partition, Position>>,
 ) -> Result<Vec<GroupStatus>, KafkaError> {
-    consumers.retain(|consumer| consumer.kind != GroupKind::Topology);
+    // Synced offsets can outlast the group's own.
+    consumers.retain(|consumer| {
+        let exists = |on_topic: &GroupOnTopic| on_topic.source.exists() || on_topic.mirror.exists();
+        consumer.kind != GroupKind::Topology
+            && (source_ends.is_none() || consumer.topics.values().any(exists))
+    });
     let topics: HashMap<_, _> = topics.iter().map(|topic| (&topic.route.source, topic)).collect();
     let mut read_mirrors = BTreeSet::new();
     for (name, on_topic) in consumers.iter().flat_map(|consumer| &consumer.topics) {

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::Verification;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::{Ending, EndingKind, Promotion};
 use crate::mirror::proofs::ProofName;
 use crate::pattern::NamePattern;
+use crate::state::{Ending, EndingKind, Promotion, Vanished};
 
 #[derive(Serialize)]
 pub(crate) struct Handover<'a> {
@@ -26,6 +26,8 @@ pub(crate) struct Handover<'a> {
     complete: bool,
     promotions: Vec<&'a Promotion>,
     dismissals: Vec<&'a Ending>,
+    /// Dead letters that were given up after retention had removed them.
+    vanished: Vec<&'a Vanished>,
     /// What the topology leaves out or takes on trust.
     accept_gaps: &'a [String],
     start_at: String,
@@ -61,6 +63,11 @@ impl<'a> Handover<'a> {
                 .collect(),
             dismissals: endings
                 .filter(|ending| matches!(ending.end, EndingKind::Dismissed { .. }))
+                .collect(),
+            vanished: migration
+                .topics()
+                .iter()
+                .filter_map(|topic| decisions.vanished(topic))
                 .collect(),
             accept_gaps: job.accept_gaps(),
             start_at: job.settings.tuning.start_at.to_string(),

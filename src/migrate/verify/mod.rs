@@ -15,7 +15,6 @@ pub(crate) use self::handover::Handover;
 use self::summary::{DeadLetterLogs, summarize};
 use super::letter_scan::load_letters;
 use super::migration::Migration;
-use super::state::{Audit, Entry, StateTopic};
 use super::{OnProgress, look, status};
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
@@ -26,6 +25,7 @@ use crate::mirror::{
 };
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
+use crate::state::{Audit, Entry, StateTopic};
 use crate::topology::WaitingProcessor;
 
 #[derive(Clone, Copy, Default)]
@@ -156,10 +156,17 @@ pub(super) fn audit_topics(
                 )?,
                 letters: letters.remove(&partition).unwrap_or_else(no_letters),
                 are_dead_letters_cut: dead_letters.bounds().start > Position::default(),
+                are_vanished_given_up: migration
+                    .decisions()
+                    .has_given_up_vanished(topic, &before.starts(topic)),
                 promoted: match migration.decisions().promotion(topic) {
                     Some(promotion) => Some(promotion.boundary(number)),
                     None => options.as_promoted.then_some(Boundary::TO_COME),
                 },
+                current_rules_from: migration
+                    .checkpoint(&partition)
+                    .and_then(|found| found.current_rules_from)
+                    .unwrap_or(Position::MAX),
                 processor: WaitingProcessor::new(&topic.route, &job.schemas),
                 logs: &mut logs,
                 source_lookup: &mut source_lookup,

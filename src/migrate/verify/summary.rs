@@ -7,10 +7,10 @@ use anyhow::Result;
 use crate::clock::now_ms;
 use crate::kafka::OUTPUT_END;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::{Audit, stored_id};
 use crate::mirror::{AuditReport, Counts, SourceTopic};
 use crate::protocol::{Lookup, Span};
 use crate::record::{Partition, Position};
+use crate::state::{Audit, stored_id};
 
 /// The dead-letter topics before the audit read them.
 pub(super) struct DeadLetterLogs(HashMap<Partition, Span>);
@@ -21,6 +21,10 @@ impl DeadLetterLogs {
             migration.topics().iter().flat_map(SourceTopic::dead_letter_partitions).collect();
         let spans = migration.clusters().target.spans(&Vec::from_iter(partitions), OUTPUT_END)?;
         Ok(Self(spans.into_iter().map(|span| (span.partition.clone(), span)).collect()))
+    }
+
+    pub fn starts(&self, topic: &SourceTopic) -> Vec<Position> {
+        topic.dead_letter_partitions().iter().map(|at| self.0[at].from).collect()
     }
 }
 
@@ -46,11 +50,8 @@ pub(super) fn summarize(
             partitions.iter().map(|partition| partition.open_dead_letters).sum();
         let wrong = counts.wrong(job.guarantee());
 
-        let (starts, ends): (Vec<_>, Vec<_>) = topic
-            .dead_letter_partitions()
-            .iter()
-            .map(|at| (before.0[at].from, before.0[at].to))
-            .unzip();
+        let starts = before.starts(topic);
+        let ends = topic.dead_letter_partitions().iter().map(|at| before.0[at].to).collect();
         // While the source has all its records, a letter that vanished shows as a finding.
         let is_source_whole = !topic.source.config().is_compacted()
             && topic.partitions().iter().all(|at| source_starts[at] == Position::default());

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use crate::engine::PartitionStatus;
 use crate::kafka::{Cluster, Scanner};
-use crate::migrate::state::Decisions;
 use crate::mirror::{ClusterView, Origin};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
+use crate::state::Decisions;
 
 const NEWEST_OFFSETS: i64 = 200;
 const BYTES_PER_LOOK: usize = 1 << 20;

@@ -1,8 +1,10 @@
 //! Keeps consumer groups' offsets translated on the mirrors, for the day that the source is lost.
 //!
 //! A synced offset promises that the group has read, on the source, every mirror record before it.
-//! That stays true as the group goes on, so each round reads only what lies past the last one. The
-//! commit's metadata marks it as ours, and a consumer's own commit removes the mark.
+//! That stays true as the group goes on, so each round reads only what lies past the last one.
+//!
+//! An offset's metadata is its consumer's, so a group of our own marks which offsets are synced ones.
+//! Without the ACL for that group, an offset is only ever moved past what was read on the source.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,16 +14,18 @@ use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Checkpoints, KafkaLog, Scanner};
 use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupListing, GroupOnTopic};
-use crate::migrate::state::{Side, StateTopic};
-use crate::mirror::{ClusterView, Origin, accepted_breaks, is_of_earlier_source};
-use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span};
+use crate::mirror::{ClusterView, Origin, SourceTopic, accepted_breaks, is_of_earlier_source};
+use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span, SyncMark};
 use crate::record::{Partition, Position, Record};
+use crate::state::{Side, StateTopic};
 use crate::throttle::warn_throttled;
 use crate::topology::WaitingProcessor;
 
 /// What has been reached by then is committed, and the next round goes on from there.
 const SCAN_TIME: Duration = Duration::from_secs(20);
 const GROUPS_PER_STEP: usize = 100;
+/// A broker expires the offsets of a group without members, unless they are committed again.
+const KEEP_ALIVE_ROUNDS: u32 = 10;
 
 #[derive(
     Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
@@ -49,8 +53,11 @@ struct Cursor {
     consumer: usize,
     source_position: Position,
     mirror_position: Position,
-    /// What the target has now.
+    /// What the target has now, with its mark. `None` where it must be written in any case.
     written: Option<Checkpoint>,
+    /// The offset that the target has now.
+    replaced: Option<Position>,
+    metadata: Option<Arc<str>>,
 }
 
 pub(super) struct GroupSync {
@@ -60,13 +67,24 @@ pub(super) struct GroupSync {
     /// A mirror partition, a source position, and the first mirror record that it has not passed.
     /// These need no reading for as long as the group stands still.
     exact: HashSet<(Partition, i64, i64)>,
+    /// Whether the ACLs allow the groups that hold the marks; `None` until that has been asked.
+    may_mark: Option<bool>,
+    /// When all offsets were last committed, changed or not.
+    kept_alive_at: Option<Instant>,
 }
 
 impl GroupSync {
     pub fn new(job: &Arc<Job>) -> Result<Self, KafkaError> {
         let clusters = job.connect()?;
         let state_topic = StateTopic::new(job, &clusters.target);
-        Ok(Self { job: Arc::clone(job), clusters, state_topic, exact: HashSet::new() })
+        Ok(Self {
+            job: Arc::clone(job),
+            clusters,
+            state_topic,
+            exact: HashSet::new(),
+            may_mark: None,
+            kept_alive_at: None,
+        })
     }
 
     pub fn round(&mut self, view: &ClusterView, owned: &[Partition]) -> anyhow::Result<SyncReport> {
@@ -83,24 +101,31 @@ impl GroupSync {
                 && self.job.settings.groups.syncs(&consumer.name)
         });
 
+        let may_mark = self.may_mark(view, &consumers)?;
+        let keep_alive_interval = self.job.settings.groups.interval * KEEP_ALIVE_ROUNDS;
+        let keeps_alive = self.kept_alive_at.is_none_or(|at| at.elapsed() >= keep_alive_interval);
+
         let mut states = BTreeMap::new();
         let mut cursors = BTreeMap::<Partition, Vec<Cursor>>::new();
         for (index, consumer) in consumers.iter().enumerate() {
-            for (topic, on_topic) in &consumer.topics {
-                for (number, position) in &on_topic.source.positions {
-                    let source = Partition::new(Arc::clone(topic), *number);
+            for (topic, on_topic) in
+                consumer.topics.iter().filter(|(_, on_topic)| on_topic.source.exists())
+            {
+                // A partition without an offset would be left to `auto.offset.reset`, which may skip.
+                for source in view.topics[topic].partitions() {
                     if owned.binary_search(&source).is_err() {
                         continue;
                     }
                     let state = if groups.is_live_on_target(&consumer.mirror_name) {
                         SyncState::Live
-                    } else if on_topic.is_on(Side::Mirror) {
+                    } else if on_topic.is_on(Side::Mirror)
+                        && (may_mark || on_topic.was_moved_to_mirror())
+                    {
                         SyncState::Advanced
                     } else {
-                        cursors
-                            .entry(source)
-                            .or_default()
-                            .push(Cursor::new(index, on_topic, *number, *position));
+                        let mut cursor = Cursor::new(index, on_topic, source.number);
+                        cursor.written.take_if(|_| keeps_alive || on_topic.has_marks_in_metadata);
+                        cursors.entry(source).or_default().push(cursor);
                         SyncState::Synced
                     };
                     states
@@ -116,6 +141,9 @@ impl GroupSync {
         for some in commits.into_iter().collect::<Vec<_>>().chunks(GROUPS_PER_STEP) {
             self.commit(&consumers, some, &mut states)?;
         }
+        if keeps_alive {
+            self.kept_alive_at = Some(Instant::now());
+        }
         let mut report = SyncReport { at_ms: Some(now_ms()), groups: BTreeMap::new() };
         for state in states.into_values() {
             *report.groups.entry(state).or_default() += 1;
@@ -123,7 +151,30 @@ impl GroupSync {
         Ok(report)
     }
 
-    /// Returns what has changed, by group.
+    fn may_mark(
+        &mut self,
+        view: &ClusterView,
+        consumers: &[ConsumerGroup],
+    ) -> Result<bool, KafkaError> {
+        let mirror = view.topics.values().flat_map(SourceTopic::mirror_partitions).next();
+        if let (None, Some(consumer), Some(mirror)) = (self.may_mark, consumers.first(), mirror) {
+            let group = self.job.marks_group(&consumer.mirror_name);
+            self.may_mark = match self.clusters.target.check_commit(&group, &[mirror]) {
+                Err(error) if error.is_retriable() => return Err(error),
+                Err(error) if error.code() == Some(Code::GroupAuthorizationFailed) => {
+                    tracing::warn!(
+                        "without the ACL Read on the target's groups that start with `{}`, `status` and `offsets` take synced offsets for a group's own",
+                        self.job.marks_group("")
+                    );
+                    Some(false)
+                }
+                _ => Some(true),
+            };
+        }
+        Ok(self.may_mark.unwrap_or(true))
+    }
+
+    /// Returns what has changed, by group, each with its mark.
     fn advance_all(
         &mut self,
         view: &ClusterView,
@@ -199,11 +250,8 @@ impl GroupSync {
                 if has_finished && cursor.mirror_position < span.to {
                     self.exact.insert(key(&cursor));
                 }
-                let checkpoint = Checkpoint {
-                    synced_from: Some(cursor.source_position),
-                    ..Checkpoint::at(cursor.mirror_position)
-                };
-                if cursor.written.as_ref() != Some(&checkpoint) {
+                let checkpoint = cursor.checkpoint();
+                if !cursor.is_written(&checkpoint) {
                     commits
                         .entry(cursor.consumer)
                         .or_default()
@@ -221,7 +269,7 @@ impl GroupSync {
         changes: &[(usize, Checkpoints)],
         states: &mut BTreeMap<usize, SyncState>,
     ) -> Result<(), KafkaError> {
-        let (mut indices, mut commits) = (Vec::new(), Vec::new());
+        let mut due = Vec::new();
         for (index, checkpoints) in changes {
             let consumer = &consumers[*index];
             let partitions: Vec<_> = checkpoints.keys().cloned().collect();
@@ -230,24 +278,41 @@ impl GroupSync {
                 now => now,
             };
             let was_seen = |(partition, found): (&Partition, &Checkpoint)| {
-                let left = |on_topic: &GroupOnTopic| {
-                    on_topic.mirror.positions.get(&partition.number) == Some(&found.position)
-                };
-                found.synced_from.is_some() || consumer.topics.values().any(left)
+                checkpoints.get(partition).and_then(|new| new.sync?.replaced)
+                    == Some(found.position)
             };
             match now {
-                Ok(now) if now.iter().all(was_seen) => {
-                    indices.push(*index);
-                    commits.push((consumer.mirror_name.clone(), checkpoints.clone()));
-                }
+                Ok(now) if now.iter().all(was_seen) => due.push((*index, checkpoints)),
                 Ok(_) => _ = states.insert(*index, SyncState::Advanced),
                 Err(error) => _ = states.insert(*index, failed(&consumer.name, &error)),
             }
         }
-        for (index, result) in indices.into_iter().zip(self.clusters.target.commit_for(&commits)) {
-            if let Err(error) = result {
-                states.insert(index, failed(&consumers[index].name, &error));
+        // The marks come first, or a failure in between would make our offsets pass for the consumer's.
+        for is_mark in
+            [true, false].into_iter().filter(|is_mark| !is_mark || self.may_mark != Some(false))
+        {
+            let mut commits = Vec::new();
+            for (index, checkpoints) in &due {
+                let (name, mut checkpoints) =
+                    (&consumers[*index].mirror_name, (*checkpoints).clone());
+                for checkpoint in checkpoints.values_mut() {
+                    if is_mark {
+                        checkpoint.consumer_metadata = None
+                    } else {
+                        checkpoint.sync = None
+                    }
+                }
+                commits.push((
+                    if is_mark { self.job.marks_group(name) } else { name.clone() },
+                    checkpoints,
+                ));
             }
+            let mut results = self.clusters.target.commit_for(&commits).into_iter();
+            due.retain(|(index, _)| {
+                let Some(Err(error)) = results.next() else { return true };
+                states.insert(*index, failed(&consumers[*index].name, &error));
+                false
+            });
         }
         Ok(())
     }
@@ -262,18 +327,42 @@ fn failed(group: &str, error: &KafkaError) -> SyncState {
 }
 
 impl Cursor {
-    fn new(
-        consumer: usize,
-        on_topic: &GroupOnTopic,
-        number: i32,
-        source_position: Position,
-    ) -> Self {
-        let written = on_topic.synced.get(&number).cloned();
+    fn new(consumer: usize, on_topic: &GroupOnTopic, number: i32) -> Self {
+        let source_position = on_topic.source.positions.get(&number).copied().unwrap_or_default();
+        let (synced, own) =
+            (on_topic.synced.get(&number), on_topic.mirror.positions.get(&number).copied());
         // A group that was set back on the source has to read again what it had passed.
         let still_true =
-            written.as_ref().filter(|written| written.synced_from <= Some(source_position));
-        let mirror_position = still_true.map(|written| written.position).unwrap_or_default();
-        Self { consumer, source_position, mirror_position, written }
+            synced.filter(|synced| synced.sync.is_some_and(|mark| mark.source <= source_position));
+        let unmarked = own.filter(|_| on_topic.is_on(Side::Mirror));
+        Self {
+            consumer,
+            source_position,
+            mirror_position: still_true
+                .map(|synced| synced.position)
+                .or(unmarked)
+                .unwrap_or_default(),
+            written: synced
+                .cloned()
+                .or(unmarked.map(|position| on_topic.mirror.carried_to(number, position))),
+            replaced: synced.map(|synced| synced.position).or(own),
+            metadata: on_topic.source.metadata.get(&number).cloned(),
+        }
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            sync: Some(SyncMark { source: self.source_position, replaced: self.replaced }),
+            consumer_metadata: self.metadata.clone(),
+            ..Checkpoint::at(self.mirror_position)
+        }
+    }
+
+    fn is_written(&self, new: &Checkpoint) -> bool {
+        self.written.as_ref().is_some_and(|written| {
+            (written.position, &written.consumer_metadata) == (new.position, &new.consumer_metadata)
+                && written.sync.is_none_or(|mark| mark.source == self.source_position)
+        })
     }
 }
 

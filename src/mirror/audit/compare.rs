@@ -1,56 +1,100 @@
 //! Holds one mirror record against its source.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::Result;
 
-use crate::avro::split_prefix;
+use crate::avro::{KnownSchemas, Schema};
 use crate::mirror::payload::Decoders;
-use crate::record::{Header, Record, is_same_timestamp};
+use crate::reader::Rules;
+use crate::record::{Defect, Header, Reason, Record, is_same_timestamp};
 use crate::topology::{Facts, Outcome, ValueStyle, WaitingProcessor};
 
 pub(super) enum Verdict {
     Intact,
     /// The same as the pipeline's output, with no second opinion on the payload.
     CheckedOnce,
+    /// What earlier rules made of it, with why today's would set it aside, if they would.
+    ByEarlierRules(Option<Defect>),
     Altered(String),
 }
 
 pub(super) struct Comparer<'a> {
     pub processor: WaitingProcessor<'a>,
-    pub decoders: Decoders,
+    /// By their rules and the newest version of the subject that they know.
+    past_processors: HashMap<(Rules, i32), WaitingProcessor<'a>>,
+    known: Arc<KnownSchemas>,
+    decoders: Decoders,
 }
 
-impl Comparer<'_> {
-    pub fn compare(&mut self, source: &Record, mirrored: &Record) -> Result<Verdict> {
+/// Why a mirror record is not what a processor makes of its source.
+struct Mismatch {
+    how: String,
+    defect: Option<Defect>,
+    /// A version that was registered since may fit too, and so have changed the outcome.
+    is_guess: bool,
+}
+
+impl<'a> Comparer<'a> {
+    pub fn new(processor: WaitingProcessor<'a>) -> Self {
+        Self {
+            processor,
+            past_processors: HashMap::new(),
+            known: Arc::default(),
+            decoders: Decoders::default(),
+        }
+    }
+
+    /// `may_be_earlier` says whether an earlier release may have written `mirrored`.
+    pub fn compare(
+        &mut self,
+        source: &Record,
+        mirrored: &Record,
+        may_be_earlier: bool,
+    ) -> Result<Verdict> {
         let style = self.processor.route().value_style();
-        let names = self.processor.topic().header_names.clone();
-        let schema_headers = [
-            &*names.schema_version,
-            &names.schema_id,
-            "schemaVersion",
-            "schemaId",
-            "ce_dataschema",
-        ];
-        let compared = self.processor.process(source, |outcome| match outcome {
-            Outcome::Mirror(expected, facts) => {
-                // A version registered since then may fit too, and so be today's guess.
-                let is_guess = facts.schema.is_some_and(|schema| schema.guessed);
-                let ignored = if is_guess { &schema_headers[..] } else { &[] };
-                difference(
-                    &expected,
-                    mirrored,
-                    ignored,
-                    is_guess && style == Some(ValueStyle::Confluent),
-                )
-                .map_or(Ok(facts), Err)
+        let mismatch = match hold_against(&mut self.processor, source, mirrored)? {
+            Ok(facts) => return Ok(self.second_opinion(style, &facts, source, mirrored)),
+            Err(mismatch) => mismatch,
+        };
+        let known = self.processor.topic().schemas.known();
+        // Schemas are fetched as records need them, and the past processors must have them too.
+        if !Arc::ptr_eq(&known, &self.known) {
+            self.past_processors.clear();
+            self.known = Arc::clone(&known);
+        }
+        let mut versions: Vec<_> = known.versions().filter_map(Schema::version).collect();
+        if mismatch.is_guess
+            && let Some(facts) = self.find_past(Rules::Current, &versions, source, mirrored)?
+        {
+            return Ok(self.second_opinion(style, &facts, source, mirrored));
+        }
+        // Earlier rules copied Avro as it was where the registry refused them its subject.
+        versions.extend([i32::MAX, 0]);
+        if may_be_earlier && self.find_past(Rules::Earlier, &versions, source, mirrored)?.is_some()
+        {
+            return Ok(Verdict::ByEarlierRules(mismatch.defect));
+        }
+        Ok(Verdict::Altered(mismatch.how))
+    }
+
+    /// Looks for a time, by the subject's newest version then, at which these rules made `mirrored`.
+    fn find_past(
+        &mut self,
+        rules: Rules,
+        versions: &[i32],
+        source: &Record,
+        mirrored: &Record,
+    ) -> Result<Option<Facts>> {
+        for &version in versions {
+            let past = self.past_processors.entry((rules, version));
+            let past = past.or_insert_with(|| self.processor.as_of(rules, version));
+            if let Ok(facts) = hold_against(past, source, mirrored)? {
+                return Ok(Some(facts));
             }
-            Outcome::DeadLetter(defect) => {
-                Err(format!("the topology makes a dead letter of it ({defect})"))
-            }
-            Outcome::Filtered(_) => Err("the topology filters it out".into()),
-        })?;
-        Ok(compared.map_or_else(Verdict::Altered, |facts| {
-            self.second_opinion(style, &facts, source, mirrored)
-        }))
+        }
+        Ok(None)
     }
 
     fn second_opinion(
@@ -78,28 +122,43 @@ impl Comparer<'_> {
     }
 }
 
-fn difference(
-    expected: &Record,
-    actual: &Record,
-    ignored_headers: &[&str],
-    ignore_prefix: bool,
-) -> Option<String> {
-    fn value<'r>(record: &'r Record, ignore_prefix: bool) -> Option<&'r [u8]> {
-        let value = record.value.as_deref()?;
-        Some(split_prefix(value).filter(|_| ignore_prefix).map_or(value, |(_, datum)| datum))
-    }
+fn hold_against(
+    processor: &mut WaitingProcessor,
+    source: &Record,
+    mirrored: &Record,
+) -> Result<Result<Facts, Mismatch>> {
+    processor.process(source, |outcome| match outcome {
+        Outcome::Mirror(expected, facts) => match difference(&expected, mirrored) {
+            None => Ok(facts),
+            Some(how) => {
+                let is_guess = facts.schema.is_some_and(|schema| schema.guessed);
+                Err(Mismatch { how, defect: None, is_guess })
+            }
+        },
+        Outcome::DeadLetter(defect) => Err(Mismatch {
+            how: format!("the topology makes a dead letter of it ({defect})"),
+            is_guess: defect.reason() == Reason::AmbiguousSchema,
+            defect: Some(defect),
+        }),
+        Outcome::Filtered(_) => Err(Mismatch {
+            how: "the topology filters it out".into(),
+            defect: None,
+            is_guess: false,
+        }),
+    })
+}
+
+fn difference(expected: &Record, actual: &Record) -> Option<String> {
     let counts = |header: &&Header| {
         // Format 1 gave a CloudEvent this type whatever its value was.
         let is_invented = **header == Header::named("content-type", &b"application/json"[..])
             && expected.header("ce_id").is_some()
             && expected.header("content-type").is_none();
-        !is_invented
-            && !header.is_added_by_replay()
-            && !ignored_headers.iter().any(|name| header.is(name))
+        !is_invented && !header.is_added_by_replay()
     };
     let parts = [
         ("key", expected.key == actual.key),
-        ("value", value(expected, ignore_prefix) == value(actual, ignore_prefix)),
+        ("value", expected.value == actual.value),
         (
             "headers",
             expected.headers.iter().filter(counts).eq(actual.headers.iter().filter(counts)),

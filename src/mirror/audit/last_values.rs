@@ -13,6 +13,7 @@ use rangemap::RangeSet;
 
 use super::report::{Kind, Tally};
 use crate::mirror::log::{Log, Logs};
+use crate::mirror::table::may_be_older;
 use crate::protocol::TopicConfig;
 use crate::record::{Position, Record};
 use crate::topology::{Outcome, WaitingProcessor};
@@ -37,6 +38,8 @@ struct Mirrored {
     mirror_offset: i64,
     /// The hash of its value; `None` for a tombstone.
     value: Option<u64>,
+    /// The timestamp of the key's last producer's record, unless a later value has followed it.
+    producers_time: Option<Option<i64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -118,12 +121,20 @@ impl<L: Log> LastValues<'_, '_, L> {
         while let Some(record) = read_following(&mut self.logs.mirror, &mut rounds)? {
             let Some(key) = table.key_of(&record) else { continue };
             // A foreign record is a finding of its own, and is treated as newer than any source.
-            let source_offset =
-                self.logs.origin(&record).map_or(i64::MAX, |origin| origin.offset());
+            let origin = self.logs.origin(&record);
+            let source_offset = origin.map_or(i64::MAX, |origin| origin.offset());
+            let producers_time = match (origin, table.states.get(&key)) {
+                (None, _) => Some(record.timestamp),
+                (Some(origin), Some(KeyState::Unconfirmed(last))) if !origin.is_replay() => {
+                    last.producers_time.filter(|time| may_be_older(record.timestamp, *time))
+                }
+                (Some(_), _) => None,
+            };
             let mirrored = Mirrored {
                 source_offset,
                 mirror_offset: record.offset,
                 value: table.value_of(&record),
+                producers_time,
             };
             table.set(key, KeyState::Unconfirmed(mirrored));
         }
@@ -207,6 +218,13 @@ impl<L: Log> LastValues<'_, '_, L> {
         let mut stale = Vec::new();
         for (_, state) in table.states.drain() {
             match state {
+                KeyState::Current(last) | KeyState::Unconfirmed(last)
+                    if last.producers_time.is_some() && last.source_offset != i64::MAX =>
+                {
+                    let detail =
+                        "it has replaced a newer value that a producer wrote to the mirror";
+                    stale.push((last.source_offset, Some(last.mirror_offset), detail));
+                }
                 KeyState::Current(_) => {}
                 KeyState::Outdated(last, offset) => stale.push((
                     offset,

@@ -63,6 +63,8 @@ pub(crate) enum Kind {
     Wrapped,
     /// It comes from before the source was created again or cut back, as `accept_gaps` has accepted.
     EarlierSource,
+    /// An earlier release wrote it, rightly by its own rules, and today's give something else.
+    EarlierRules,
 }
 
 impl Kind {

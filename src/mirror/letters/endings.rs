@@ -4,10 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use rangemap::RangeMap;
 
-use crate::record::Position;
-
-/// What Kafka stores for a record without a timestamp.
-const NO_TIMESTAMP: i64 = -1;
+use crate::record::{NO_TIMESTAMP, Position};
 
 /// The dead letters of neighbouring source offsets.
 ///

@@ -22,7 +22,7 @@ pub(crate) fn shortfalls(topic: &SourceTopic, mirror: &TopicConfig) -> Vec<Short
     if !mirror.is_known() || !source.is_known() {
         return found;
     }
-    if mirror.is_compacted() && !source.is_compacted() && !promised.is_compacted() {
+    if topic.is_compacted_by_mistake(mirror) {
         found.push(Shortfall {
             what: "is compacted and its source is not, so it would lose records".into(),
             mend: "set cleanup.policy=delete".into(),

@@ -20,12 +20,14 @@ use strum::VariantArray;
 pub(crate) use self::keeps::{replica_shortfall, shortfalls, span};
 pub(crate) use self::observed::{
     Copying, Fleet, HiddenGroups, LastAudit, MirrorStart, Observed, OpenLetters, Promoted,
-    Retirement, Unmoved,
+    Retirement, TombstoneDoubt, Unmoved,
 };
 use self::proof::Obstacle;
 pub(crate) use self::proof::{Proof, ProofName};
 pub(crate) use self::remedy::{Invocation, Remedy};
-pub(crate) use self::rules::{SHARE_GROUP_ADVICE, groups_are_known, keeps, scope};
+pub(crate) use self::rules::{
+    SHARE_GROUP_ADVICE, TOMBSTONES_IN_DOUBT, groups_are_known, keeps, scope, tombstones,
+};
 pub(crate) use self::start::first_lost;
 use ProofName::{Audited, Copied, Keeps, Letters, Producers, Readers, Scope};
 
@@ -124,6 +126,12 @@ impl Assessment {
         // The mirror must catch up first, and what has gone wrong comes before what is left to do.
         names.sort_by_key(|name| (*name != Copied, !matches!(self.get(*name), Proof::Trouble(_))));
         let first = names.into_iter().find_map(|name| self.get(name).obstacle())?;
+        // A mirror's settings can be what halts it, and then `check` would only name them.
+        if first.remedy == Remedy::Check
+            && let Proof::Trouble(settings) = self.get(Keeps)
+        {
+            return Some(settings);
+        }
         if first.remedy != Remedy::Promote {
             return Some(first);
         }

@@ -61,6 +61,7 @@ pub(crate) struct Observed<'a> {
     pub topic: &'a SourceTopic,
     /// `None` while the source is deleted, or its cluster is off.
     pub copying: Option<Copying>,
+    pub tombstone_doubt: Option<TombstoneDoubt>,
     pub mirror_start: MirrorStart,
     /// `None` if they cannot be read.
     pub letters: Option<OpenLetters>,
@@ -81,7 +82,8 @@ impl Observed<'_> {
 #[derive(Clone)]
 pub(crate) enum Copying {
     NoLeader,
-    Unwritable(String),
+    /// With whether `run` mends that by itself.
+    Unwritable(String, bool),
     Broken(Partition, Break),
     NotStarted,
     /// With a partition that has stood still for so many seconds, while no other backlog moved.
@@ -90,6 +92,13 @@ pub(crate) enum Copying {
         stuck: Option<(Partition, u64)>,
     },
     CaughtUp,
+}
+
+/// The source may have cleaned a tombstone before it was read, and no audit has cleared that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TombstoneDoubt {
+    Unaudited,
+    KeysAreStale,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -109,7 +118,7 @@ pub(crate) struct OpenLetters {
     pub count: u64,
     /// A replay through today's topology has left at least this many open.
     pub have_been_tried: bool,
-    /// Retention has removed letters that no audit had seen ended.
+    /// Retention has removed letters that no audit had seen ended, and nobody has given them up.
     pub may_have_vanished: bool,
 }
 
@@ -124,9 +133,11 @@ pub(crate) struct LastAudit {
     pub unaudited: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unmoved {
     OnSource,
+    /// With why its move was refused.
+    Refused(String),
     /// Another metamirror's, which has not read the source to its end.
     Topology,
     OnBothSides,

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use super::keeps::{Shortfall, replica_shortfall, shortfalls};
-use super::observed::{Copying, Fleet, HiddenGroups, MirrorStart, Observed, Retirement, Unmoved};
+use super::observed::{
+    Copying, Fleet, HiddenGroups, MirrorStart, Observed, Retirement, TombstoneDoubt, Unmoved,
+};
 use super::proof::{Proof, ProofName};
 use super::remedy::Remedy;
 use crate::mirror::audit::Kind;
@@ -16,7 +18,10 @@ pub(super) fn judge(name: ProofName, observed: &Observed) -> Proof {
     let Some(copying) = &observed.copying else { return without_source(name, observed) };
     match name {
         ProofName::Scope => scope(observed.fleet),
-        ProofName::Copied => copied(copying, observed.fleet),
+        ProofName::Copied => match copied(copying, observed.fleet) {
+            Proof::Holds => tombstones(observed.tombstone_doubt),
+            not_yet => not_yet,
+        },
         ProofName::Keeps => {
             keeps(observed.topic, observed.fleet.target_brokers, &observed.mirror_start)
         }
@@ -86,7 +91,10 @@ fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
         Copying::NoLeader => {
             Proof::trouble("a partition of the source has no leader", Remedy::Check)
         }
-        Copying::Unwritable(problem) => Proof::trouble(problem, Remedy::Check),
+        Copying::Unwritable(problem, true) if fleet.is_running == Some(false) => {
+            Proof::trouble(problem, Remedy::Run)
+        }
+        Copying::Unwritable(problem, _) => Proof::trouble(problem, Remedy::Check),
         Copying::Broken(partition, broken) if broken.is_accepted() => {
             Proof::trouble(format!("{partition}: {broken}"), Remedy::Run)
         }
@@ -96,8 +104,14 @@ fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
             Proof::trouble(format!("{partition}: {broken}"), Remedy::Decide(remedy))
         }
         Copying::NotStarted => {
-            let remedy = if fleet.is_running == Some(true) { Remedy::Wait } else { Remedy::Run };
-            Proof::pending("it has not been mirrored", remedy)
+            if fleet.is_running == Some(true) {
+                Proof::pending(
+                    "the topology has no offset for it yet; if that lasts, the log of `run` says why",
+                    Remedy::Wait,
+                )
+            } else {
+                Proof::pending("the topology has no offset for it", Remedy::Run)
+            }
         }
         Copying::Behind { .. } if fleet.is_running == Some(false) => {
             Proof::trouble("no replica is running", Remedy::Run)
@@ -111,6 +125,19 @@ fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
         Copying::Behind { lag, .. } => {
             Proof::pending(format!("{lag} record(s) are pending"), Remedy::Wait)
         }
+    }
+}
+
+pub(crate) const TOMBSTONES_IN_DOUBT: &str = "the source was not read for longer than its delete.retention.ms and has been compacted, so a key that it has deleted may live on in the mirror";
+
+pub(crate) fn tombstones(doubt: Option<TombstoneDoubt>) -> Proof {
+    match doubt {
+        None => Proof::Holds,
+        Some(TombstoneDoubt::Unaudited) => Proof::trouble(TOMBSTONES_IN_DOUBT, Remedy::Audit),
+        Some(TombstoneDoubt::KeysAreStale) => Proof::trouble(
+            "the source has cleaned tombstones before they were read, and the audit found stale keys; `metamirror verify` names them",
+            fill_anew(),
+        ),
     }
 }
 
@@ -190,7 +217,11 @@ fn letters(observed: &Observed) -> Proof {
         let why = format!(
             "retention has removed dead letters from `{name}` that no audit had seen ended"
         );
-        return Proof::unknown(ProofName::Letters, why, "Audit more often than that topic expires");
+        return Proof::unknown(
+            ProofName::Letters,
+            why,
+            "Give them up with `dead-letters dismiss`, and set its retention.ms to -1",
+        );
     }
     Proof::Holds
 }
@@ -233,16 +264,20 @@ fn findings(observed: &Observed) -> Option<Proof> {
 }
 
 fn readers(observed: &Observed) -> Proof {
-    let Some(first) = observed.unmoved_groups.iter().map(|(_, why)| *why).min() else {
+    let Some(first) = observed.unmoved_groups.iter().map(|(_, why)| why).min() else {
         return groups_are_known(observed.fleet.hidden_groups.as_ref());
     };
-    let alike = observed.unmoved_groups.iter().filter(|(_, why)| *why == first);
+    let alike = observed.unmoved_groups.iter().filter(|(_, why)| why == first);
     let groups = named(&alike.map(|(group, _)| group.escape_debug()).collect::<Vec<_>>());
     let decide = |sentence: &str| Remedy::Decide(sentence.into());
     match first {
         Unmoved::OnSource => {
             Proof::pending(format!("the source is read by {groups}"), Remedy::MoveGroups)
         }
+        Unmoved::Refused(why) => Proof::pending(
+            format!("the source is read by {groups}, whose move was refused"),
+            decide(&format!("Mend what `offsets` has refused, and run it again: {why}")),
+        ),
         Unmoved::Topology => Proof::pending(
             format!("another topology, {groups}, has not read the source to its end"),
             decide("Let that topology catch up, or add its group to `groups.exclude`"),

@@ -14,6 +14,7 @@ fn retirable<'a>(fleet: &'a Fleet, topic: &'a SourceTopic) -> Observed<'a> {
         fleet,
         topic,
         copying: Some(Copying::CaughtUp),
+        tombstone_doubt: None,
         mirror_start: MirrorStart::InTime,
         letters: Some(OpenLetters::default()),
         audit: Some(LastAudit::default()),
@@ -39,7 +40,8 @@ fn each_observation_bears_on_its_own_proof_and_no_word_outweighs_a_failure() {
         (Fleet { assumptions: everything.collect(), ..Fleet::default() }, topic(&[], &[]));
     assert_eq!(not_holding(&retirable(&fleet, &topic)), []);
     type Change = fn(&mut Observed);
-    let changes: [(ProofName, Change); 9] = [
+    let changes: [(ProofName, Change); 10] = [
+        (Copied, |seen| seen.tombstone_doubt = Some(TombstoneDoubt::Unaudited)),
         (Copied, |seen| seen.copying = Some(Copying::Behind { lag: 1, stuck: None })),
         (Keeps, |seen| seen.mirror_start = MirrorStart::Passed(Partition::new("s", 0), 3)),
         (Letters, |seen| seen.letters.as_mut().unwrap().count = 1),

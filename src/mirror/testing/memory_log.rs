@@ -16,6 +16,10 @@ pub struct MemoryLog {
 }
 
 impl MemoryLog {
+    pub fn new(records: Vec<Record<'static>>, bounds: Range<Position>) -> Self {
+        Self { records, bounds, unread: Range::default() }
+    }
+
     /// Returns the record with the offset that it has got.
     pub fn append(&mut self, mut record: Record<'static>) -> Record<'static> {
         record.offset = self.bounds.end.next_offset();

@@ -11,7 +11,7 @@ use super::bugs::Bug;
 use super::scenario::Scenario;
 use crate::clock::simulated;
 use crate::engine::ClusterSide;
-use crate::kafka::{Members, NewTopic, StandIn};
+use crate::kafka::{Members, NewTopic, Settings, StandIn};
 use crate::protocol::{Checkpoint, Code, KafkaError, Request, Response, TopicConfig};
 use crate::record::Partition;
 
@@ -90,6 +90,15 @@ impl StandIn for Connection {
             return Err(refusal(Code::TopicAlreadyExists));
         }
         broker.create(&topic.name, topic.partitions, &topic.config);
+        Ok(())
+    }
+
+    fn alter(&self, topic: &str, settings: &Settings) -> Result<(), KafkaError> {
+        let mut broker = self.broker.lock();
+        if broker.is_strict() {
+            return Err(refusal(Code::TopicAuthorizationFailed));
+        }
+        settings.iter().for_each(|(key, value)| broker.set(topic, key, value));
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use crate::record::{Partition, Position, Record};
 use crate::simulation::cluster::{Cluster, each};
 use crate::simulation::group::Group;
 use crate::simulation::log::Log;
+use crate::simulation::scenario::NAME;
 use crate::simulation::stored_batch::{NO_PRODUCER, batch_of, records_of};
 
 const ID: i32 = 0;
@@ -98,6 +99,34 @@ impl Broker {
 
     pub fn write(&mut self, partition: &Partition, records: &[Record]) {
         self.cluster.log(partition).push(NO_PRODUCER, &batch_of(records));
+    }
+
+    /// A strict broker refuses awkward messages on a mirror, and any change of settings.
+    pub fn is_strict(&self) -> bool {
+        self.is_strict
+    }
+
+    /// As `offsets.retention.minutes` does, for the topology's groups.
+    pub fn expire_offsets(&mut self, topic: &str) {
+        for (_, group) in self.cluster.groups.iter_mut().filter(|(name, _)| name.starts_with(NAME))
+        {
+            group.drop_offsets(topic);
+        }
+    }
+
+    /// Compacts a table and removes its tombstones, unless one is younger than the topic allows.
+    pub fn clean_tombstones(&mut self, topic: &str) {
+        let kept_ms = self.config(topic).and_then(TopicConfig::tombstones_kept_ms);
+        let Some(oldest_kept) = kept_ms.map(|millis| self.now_ms() - millis) else { return };
+        for partition in self.partitions(topic) {
+            let log = self.cluster.log(&partition);
+            if log
+                .readable_records()
+                .all(|it| it.value.is_some() || it.timestamp < Some(oldest_kept))
+            {
+                self.has_cleaned |= !log.compact(true).is_empty();
+            }
+        }
     }
 
     /// Returns whether it was strict until now.

@@ -12,10 +12,10 @@ use crate::job::Job;
 use crate::migrate::dead_letters::{self, LetterSummary, ReplayOptions, Selection};
 use crate::migrate::offsets::{self, GroupChoice, MoveOptions, Moves};
 use crate::migrate::promote::{self, PromoteOptions, PromotionOutcome};
-use crate::migrate::state::Side;
 use crate::migrate::status::{MigrationStatus, StatusReader};
 use crate::migrate::verify::{self, Verification, VerifyOptions};
 use crate::migrate::{self, Migration, Sources, TopicChoice};
+use crate::state::Side;
 
 const FILE: &str = "topology.yaml";
 /// Shorter than the commands' own, since every simulated second takes real time too.

@@ -12,6 +12,8 @@ pub enum Decision {
     GrantAcl,
     MendOrDismissLetters,
     AcceptExistingOffsets,
+    /// The group has been asked to read on in the source.
+    MoveAgain,
 }
 
 impl Decision {
@@ -31,6 +33,8 @@ impl Decision {
             Some(Self::MendOrDismissLetters)
         } else if sentence.contains("--accept-existing") {
             Some(Self::AcceptExistingOffsets)
+        } else if sentence.contains("Let the group read the source") {
+            Some(Self::MoveAgain)
         } else {
             None
         }

@@ -1,5 +1,7 @@
 //! Every message that was ever written. Each is known by its serial number, wherever it is found.
 
+use std::collections::BTreeMap;
+
 use crate::record::Record;
 
 const SERIAL_HEADER: &str = "serial";
@@ -17,7 +19,7 @@ pub enum Kind {
     Awkward,
     /// Its envelope is cut short, so its dead letter can only be dismissed.
     Broken,
-    /// Its producer wrote it straight to a promoted mirror.
+    /// Its producer wrote it straight to the mirror.
     Native,
 }
 
@@ -30,6 +32,7 @@ impl Kind {
 #[derive(Default)]
 pub struct Ledger {
     kinds: Vec<Kind>,
+    by_key: BTreeMap<Vec<u8>, Vec<Serial>>,
 }
 
 impl Ledger {
@@ -41,9 +44,15 @@ impl Ledger {
         self.kinds[serial]
     }
 
+    /// Oldest first.
+    pub fn with_key(&self, key: &[u8]) -> &[Serial] {
+        &self.by_key[key]
+    }
+
     pub fn new_message(&mut self, kind: Kind, key: String, timestamp: i64) -> Record<'static> {
         let serial = self.next_serial();
         self.kinds.push(kind);
+        self.by_key.entry(key.clone().into()).or_default().push(serial);
         let opening = format!(
             r#"{{"_w":true,"metadata":{{"timestamp":{timestamp},"id":"m{serial}","externalMetadata":{{}}}},"message":"#
         );

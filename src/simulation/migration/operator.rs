@@ -15,6 +15,7 @@ use super::scenario::{Keeping, Scenario, one_in};
 use super::timeline::Timeline;
 use super::world::World;
 use crate::clock::{simulated, sleep};
+use crate::engine::HaltCause;
 use crate::job::Job;
 use crate::migrate::offsets::GroupState;
 use crate::migrate::promote::PromotionState;
@@ -74,7 +75,19 @@ impl Operator {
             }
             let Some(step) = steps.first() else { return Ok(Ending::Retired) };
             self.timeline.world().note(step);
-            self.take(step)?;
+            // The step says to read the log of `run`, if waiting does not help.
+            let halt = self
+                .timeline
+                .world()
+                .halt()
+                .filter(|_| step == "wait" || step.starts_with("metamirror check"));
+            match halt.as_ref().map(|halt| (halt.cause(), halt.accept_token())) {
+                Some((_, Some(token))) => self.decide(Decision::AcceptGap(token.into()))?,
+                Some((HaltCause::OtherProducer, None)) => {
+                    return Ok(Ending::Undecided("a producer's value was replaced".into()));
+                }
+                _ => self.take(step)?,
+            }
         }
         fail(Symptom::StepsNeverEnd, format!("after {MAX_STEPS} steps"))
     }
@@ -156,6 +169,7 @@ impl Operator {
             Decision::AcceptGap(token) => {
                 self.timeline.world().edit_topology(|edits| edits.accept_gaps.push(token));
             }
+            Decision::MoveAgain => self.move_groups(OffsetsFlags::Apply)?,
             Decision::GrantAcl => brokers.source().show_all_groups(),
             Decision::AcceptExistingOffsets => self.move_groups(OffsetsFlags::AcceptExisting)?,
             Decision::MendOrDismissLetters => {

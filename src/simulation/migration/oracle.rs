@@ -19,6 +19,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Symptom {
     GateLosesMessage,
+    GateLeavesOldValue,
     GateLeavesReader,
     DoneAfterLoss,
     GroupMisses,
@@ -53,6 +54,10 @@ pub struct Oracle {
     ledger: Ledger,
     changes_of_settings: usize,
     expects_internal: bool,
+    /// Something has happened after which a table may be wrong for good, though no gate may pass then.
+    may_be_stale: bool,
+    has_lost_offsets: bool,
+    purged: BTreeSet<String>,
     dismissed: BTreeSet<Serial>,
     /// What each deletion of a source has cost.
     deletions: BTreeMap<String, Result<(), Failure>>,
@@ -67,6 +72,9 @@ impl Oracle {
             ledger: Ledger::default(),
             changes_of_settings: 0,
             expects_internal: false,
+            may_be_stale: false,
+            has_lost_offsets: false,
+            purged: BTreeSet::new(),
             dismissed: BTreeSet::new(),
             deletions: BTreeMap::new(),
             moves: BTreeMap::new(),
@@ -86,6 +94,18 @@ impl Oracle {
 
     pub fn note_change_of_settings(&mut self) {
         self.changes_of_settings += 1;
+    }
+
+    pub fn note_risk_of_stale_keys(&mut self) {
+        self.may_be_stale = true;
+    }
+
+    pub fn note_lost_offsets(&mut self) {
+        self.has_lost_offsets = true;
+    }
+
+    pub fn note_purge(&mut self, topic: &str) {
+        self.purged.insert(topic.into());
     }
 
     pub fn expect_internal_messages(&mut self) {
@@ -110,13 +130,18 @@ impl Oracle {
         if began.changes_of_settings != self.changes_of_settings {
             return Ok(0);
         }
+        let is_table =
+            self.brokers.source().config(topic).is_some_and(|config| config.is_compacted());
+        let replaced = if is_table { self.check_table(topic, began)? } else { BTreeSet::new() };
         for days in DAYS_AHEAD {
             let time_ms = self.brokers.source().now_ms() + days * DAY_MS;
             let owed = serials(self.brokers.source().kept_until(topic, time_ms));
             let kept = serials(self.brokers.target().kept_until(&mirror_of(topic), time_ms));
             for &serial in owed.difference(&kept) {
                 let kind = self.ledger.kind(serial);
-                if serial >= began.next_serial || (kind == Kind::Internal && !self.expects_internal)
+                if serial >= began.next_serial
+                    || replaced.contains(&serial)
+                    || (kind == Kind::Internal && !self.expects_internal)
                 {
                     continue;
                 }
@@ -128,6 +153,37 @@ impl Oracle {
             }
         }
         Ok(given_up.len() as u64)
+    }
+
+    /// No key has an older value than its deletion or its producer's. Returns the messages that a
+    /// producer has replaced on the mirror.
+    fn check_table(&self, topic: &str, began: Moment) -> Result<BTreeSet<Serial>, Failure> {
+        let mut replaced = BTreeSet::new();
+        for (key, last) in self.last_values(topic) {
+            let serials = self.ledger.with_key(&key);
+            for &serial in serials {
+                let kind = self.ledger.kind(serial);
+                // Once the key has a later record, nothing in the source shows that it was deleted.
+                let leaves_trace = !self.purged.contains(topic) && serials.last() == Some(&serial);
+                let must_stand = kind == Kind::Native || (kind == Kind::Tombstone && leaves_trace);
+                if must_stand
+                    && (last + 1..began.next_serial).contains(&serial)
+                    && !self.dismissed.contains(&serial)
+                    && self.ledger.kind(last) != Kind::Tombstone
+                {
+                    return fail(
+                        Symptom::GateLeavesOldValue,
+                        format!("{topic}: message {last} stands in place of {serial}, {kind:?}"),
+                    );
+                }
+                if kind == Kind::Native {
+                    replaced.extend(
+                        self.ledger.with_key(&key).iter().filter(|earlier| **earlier < serial),
+                    );
+                }
+            }
+        }
+        Ok(replaced)
     }
 
     pub fn check_retirable(
@@ -155,7 +211,7 @@ impl Oracle {
 
     /// Whether anything has happened that can leave a mirror lacking for good.
     pub fn may_mirror_lack(&self) -> bool {
-        self.changes_of_settings > 0 || self.expects_internal
+        self.changes_of_settings > 0 || self.expects_internal || self.may_be_stale
     }
 
     /// Judges new offsets at the moment of their commit, before any reader goes on.
@@ -186,9 +242,11 @@ impl Oracle {
         // Cleaning removes repeats, and lets a reader pass over messages that a plan counts as read.
         let has_cleaned_source = self.brokers.source().has_cleaned();
         let is_exact = !has_cleaned_source && !self.brokers.target().has_cleaned();
+        // Without a checkpoint, a copy whose source record is gone may be anybody's, and so unread.
+        let may_say_less = has_cleaned_source && self.has_lost_offsets;
         for (group, verdict) in moves {
             let (repeats, said) = (verdict?, planned[&group]);
-            if repeats > said || (is_exact && repeats != said) {
+            if (repeats > said && !may_say_less) || (is_exact && repeats != said) {
                 let detail = format!("{group} repeats {repeats}, and its plan said {said}");
                 return fail(Symptom::GroupRepeatsOtherwise, detail);
             }

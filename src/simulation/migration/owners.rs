@@ -16,17 +16,27 @@ pub enum Deed {
     DeleteSource,
     KillProcess,
     RunCleaner,
+    /// The process is away, and its offsets expire.
+    LoseOffsets,
+    /// A producer writes to the mirror without waiting for the promotion.
+    WriteEarly,
+    /// The process is away while keys are deleted.
+    DeleteKeys,
+    CleanTombstones,
 }
 
 /// Each deed, with how many of a hundred draws give it.
-const SHARES: [(Deed, usize); 7] = [
+const SHARES: [(Deed, usize); 10] = [
     (Deed::ShortenMirror, 8),
     (Deed::CompactMirror, 4),
     (Deed::KeepSourceForEver, 8),
     (Deed::PurgeSource, 6),
     (Deed::DeleteSource, 4),
-    (Deed::KillProcess, 20),
-    (Deed::RunCleaner, 50),
+    (Deed::KillProcess, 15),
+    (Deed::RunCleaner, 35),
+    (Deed::LoseOffsets, 10),
+    (Deed::WriteEarly, 5),
+    (Deed::DeleteKeys, 5),
 ];
 
 pub struct Owners {
@@ -44,7 +54,11 @@ impl Owners {
         for _ in 0..random.u8(..8) {
             let at = Duration::from_secs(random.u64(..60));
             let topic = random.choice(&scenario.sources).unwrap().name;
-            plans.push((at, *random.choice(&deeds).unwrap(), topic));
+            let deed = *random.choice(&deeds).unwrap();
+            plans.push((at, deed, topic));
+            if matches!(deed, Deed::DeleteKeys) {
+                plans.push((at + Duration::from_secs(3), Deed::CleanTombstones, topic));
+            }
         }
         plans.sort_by_key(|(at, ..)| std::cmp::Reverse(*at));
         Self { plans }

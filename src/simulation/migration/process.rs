@@ -6,11 +6,10 @@ use std::time::Duration;
 use super::answers::Brokers;
 use super::scenario::EPOCH_MS;
 use crate::discovery::Provisioner;
-use crate::engine::{ClusterSide, Input, Now, Output};
-use crate::job::{Clusters, Job};
-use crate::kafka::Scanner;
-use crate::mirror::{HistoryQuestion, MirrorHistory};
+use crate::engine::{ClusterSide, Halt, Input, Now, Output};
+use crate::job::Job;
 use crate::protocol::{KafkaError, Request, Response};
+use crate::runtime::Inquirer;
 use crate::simulation::marks::Marks;
 use crate::simulation::worker::Worker;
 
@@ -21,7 +20,7 @@ const TURNS_PER_TICK: usize = 6;
 pub struct Process {
     worker: Worker,
     group_side: ClusterSide,
-    clusters: Clusters,
+    inquirer: Inquirer,
     provisioner: Provisioner,
     view_due_at: Duration,
     /// The answers to fetches that found nothing, each with the end of its wait.
@@ -36,7 +35,7 @@ impl Process {
             worker: Worker::new(job.settings.tuning.clone(), number, Vec::new(), &Marks::default()),
             group_side: if is_on_target { ClusterSide::Target } else { ClusterSide::Source },
             provisioner: Provisioner::new(&job, &clusters),
-            clusters,
+            inquirer: Inquirer::new(&job, &clusters),
             view_due_at: Duration::ZERO,
             held_back: Vec::new(),
         }
@@ -46,6 +45,10 @@ impl Process {
     pub fn kill(self, brokers: &Brokers) {
         let member_id = self.worker.member_id.unwrap_or_default();
         brokers.on(self.group_side).group(&self.worker.group).remove(&member_id);
+    }
+
+    pub fn halt(&self) -> Option<Halt> {
+        self.worker.engine.statuses().iter().find_map(|status| status.condition.halt().cloned())
     }
 
     pub fn act(&mut self, brokers: &Brokers, now: Duration) {
@@ -85,9 +88,10 @@ impl Process {
                         None => self.worker.inputs.push_back(Input::Response(id, response)),
                     }
                 }
-                Output::FindHistory(id, question) => {
-                    let history = self.history(&question);
-                    self.worker.inputs.push_back(Input::History(id, history));
+                Output::Inquire(id, inquiry) => {
+                    self.worker
+                        .inputs
+                        .push_back(Input::Inquiry(id, self.inquirer.answer(*inquiry)));
                 }
                 Output::Subscribe(topics) => {
                     let broker = brokers.on(self.group_side);
@@ -97,15 +101,6 @@ impl Process {
                 Output::Disconnect(_) | Output::Released | Output::Stopped(_) => {}
             }
         }
-    }
-
-    fn history(&self, question: &HistoryQuestion) -> Result<MirrorHistory, KafkaError> {
-        let last = Scanner::new(&self.clusters.target).last(&question.mirror, |record| {
-            question.is_evidence(record).then(|| record.clone().into_owned())
-        })?;
-        let mut sources = Scanner::new(&self.clusters.source);
-        question
-            .answer(last.as_ref(), |offset| sources.record_at(&question.source.partition, offset))
     }
 }
 

@@ -44,7 +44,10 @@ impl Producers {
         match source.keeping {
             Keeping::AWeek => {}
             Keeping::ForEver => config.set("retention.ms", -1),
-            Keeping::LastValues => config.set("cleanup.policy", "compact"),
+            Keeping::LastValues => {
+                config.set("cleanup.policy", "compact");
+                config.set("delete.retention.ms", 2000);
+            }
         }
         brokers.source().create(source.name, source.partitions, &config);
         let writes_broken = scenario.has_broken_messages;
@@ -98,13 +101,39 @@ impl Producers {
             State::StopsAt(at) if at <= now => {}
             _ if !one_in(&mut self.random, 3) => {}
             State::OnSource | State::StopsAt(_) => self.write(brokers, ledger, number, now_ms),
-            State::OnMirror { .. } => {
-                // Its keys are its own, since the order of two writers is not the commands' affair.
-                let key = format!("native-{}", self.random.u8(..KEYS));
-                let mirror = Partition::new(mirror_of(self.source.name), number);
-                brokers.target().write(&mirror, &[ledger.new_message(Kind::Native, key, now_ms)]);
+            State::OnMirror { .. } => self.write_to_mirror(brokers, ledger, now),
+        }
+    }
+
+    pub fn write_to_mirror(&mut self, brokers: &Brokers, ledger: &mut Ledger, now: Duration) {
+        let (number, name) =
+            (self.random.i32(0..self.source.partitions), mirror_of(self.source.name));
+        if brokers.target().config(&name).is_some() {
+            let message = ledger.new_message(
+                Kind::Native,
+                self.some_key(number),
+                EPOCH_MS + now.as_millis() as i64,
+            );
+            brokers.target().write(&Partition::new(name, number), &[message]);
+        }
+    }
+
+    pub fn delete_keys(&mut self, brokers: &Brokers, ledger: &mut Ledger, now: Duration) {
+        let (partition, now_ms) =
+            (Partition::new(self.source.name, 0), EPOCH_MS + now.as_millis() as i64);
+        if self.is_on_source()
+            && self.source.keeping == Keeping::LastValues
+            && brokers.source().config(self.source.name).is_some()
+        {
+            for kind in [Kind::Tombstone, Kind::Tombstone, Kind::Plain] {
+                let message = ledger.new_message(kind, self.some_key(0), now_ms);
+                brokers.source().write(&partition, &[message]);
             }
         }
+    }
+
+    fn some_key(&mut self, partition: i32) -> String {
+        format!("{}-{partition}-{}", self.source.name, self.random.u8(..KEYS))
     }
 
     fn write(&mut self, brokers: &Brokers, ledger: &mut Ledger, number: i32, timestamp: i64) {
@@ -120,7 +149,7 @@ impl Producers {
                 3 if self.source.keeping == Keeping::LastValues => Kind::Tombstone,
                 _ => Kind::Plain,
             };
-            let key = format!("key-{number}-{}", self.random.u8(..KEYS));
+            let key = self.some_key(number);
             records.push(ledger.new_message(kind, key, timestamp));
         }
         brokers.source().write(&Partition::new(self.source.name, number), &records);

@@ -12,6 +12,7 @@ use super::process::Process;
 use super::producers::Producers;
 use super::readers::Reader;
 use super::scenario::{DAY_MS, Edits, Scenario, mirror_of};
+use crate::engine::Halt;
 use crate::job::Job;
 
 /// How often producers, readers and owners act.
@@ -115,6 +116,11 @@ impl World {
         }
     }
 
+    /// What the log of `run` says, if a partition is halted.
+    pub fn halt(&self) -> Option<Halt> {
+        self.process.as_ref()?.halt()
+    }
+
     pub fn pause_people(&mut self) {
         self.people_act_at = None;
     }
@@ -201,7 +207,27 @@ impl World {
             Deed::ShortenMirror => self.brokers.target().set(&mirror, "retention.ms", DAY_MS),
             Deed::CompactMirror => self.brokers.target().set(&mirror, "cleanup.policy", "compact"),
             Deed::KeepSourceForEver => self.brokers.source().set(topic, "retention.ms", -1),
-            Deed::PurgeSource => self.brokers.source().purge(topic),
+            Deed::PurgeSource => {
+                self.oracle.note_purge(topic);
+                self.brokers.source().purge(topic);
+            }
+            Deed::LoseOffsets => {
+                self.oracle.note_lost_offsets();
+                self.kill_process();
+                self.brokers.source().expire_offsets(topic);
+                self.brokers.target().expire_offsets(&mirror);
+            }
+            Deed::WriteEarly | Deed::DeleteKeys => {
+                self.oracle.note_risk_of_stale_keys();
+                let producers = self.producers.iter_mut().find(|it| it.topic() == topic).unwrap();
+                if matches!(deed, Deed::WriteEarly) {
+                    producers.write_to_mirror(&self.brokers, self.oracle.ledger(), self.now);
+                } else {
+                    producers.delete_keys(&self.brokers, self.oracle.ledger(), self.now);
+                    self.kill_process();
+                }
+            }
+            Deed::CleanTombstones => self.brokers.source().clean_tombstones(topic),
             Deed::DeleteSource => {
                 if self.producers.iter().any(|it| it.topic() == topic && it.is_on_source()) {
                     self.delete_source(topic);

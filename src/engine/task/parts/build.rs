@@ -11,10 +11,10 @@ use crate::batch::{BatchWriter, Codec, Compressor, Storage, Visit};
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::context::Context;
 use crate::engine::events::{Event, RecordCounts};
-use crate::mirror::TimeDoubt;
+use crate::mirror::{ProducersKeys, TimeDoubt};
 use crate::protocol::{Floors, Limits};
 use crate::record::dead_letter::{self, Form, Owner};
-use crate::record::{Bookmark, Defect, Position, Record};
+use crate::record::{Bookmark, Defect, Position, Reason, Record};
 use crate::topology::{Facts, Outcome, Processor};
 
 /// What goes into a partition's segments beside its records. It outlasts rewinds and restarts.
@@ -23,7 +23,7 @@ pub struct BuildState {
     pub rejections: Rejections,
     /// For the breaker.
     pub recent_dead_letters: VecDeque<i64>,
-    /// The source's end when the partition was assigned. What lies before it is backfill.
+    /// The source's end when the topology first caught up. What lies before it is backfill.
     pub live_from: Option<Position>,
 }
 
@@ -38,6 +38,14 @@ pub struct Allowance {
     pub records: usize,
     /// The bytes that are waiting, as they are stored.
     pub expected_bytes: usize,
+}
+
+/// What the mirror has, for which a record is not written to it.
+#[derive(Clone, Copy, Default)]
+pub struct MirrorHolds<'a> {
+    /// The copies of all before this source position.
+    pub mirrored_to: Position,
+    pub producers: Option<&'a ProducersKeys>,
 }
 
 struct OpenBatch<'a> {
@@ -69,6 +77,7 @@ pub struct SegmentBuilder<'a> {
     mirror: OpenBatch<'a>,
     dead_letters: OpenBatch<'a>,
     owner: Owner<'a>,
+    held: MirrorHolds<'a>,
     /// In place of the source's.
     chosen_codec: Option<Codec>,
     codec: Codec,
@@ -121,6 +130,7 @@ impl<'a> SegmentBuilder<'a> {
             mirror: open_batch(TopicRole::Mirror, mirror),
             dead_letters: open_batch(TopicRole::DeadLetters, dead_letters),
             owner,
+            held: MirrorHolds::default(),
             now_ms: context.clock.now().epoch_millis(),
             context,
             build_state,
@@ -135,6 +145,10 @@ impl<'a> SegmentBuilder<'a> {
             last_timestamp: None,
             interruption: None,
         }
+    }
+
+    pub fn minding(self, held: MirrorHolds<'a>) -> Self {
+        Self { held, ..self }
     }
 
     #[inline]
@@ -226,8 +240,11 @@ impl<'a> SegmentBuilder<'a> {
     fn add_mirrored(&mut self, source: &Record, output: &Record, facts: &Facts) -> Visit {
         let size = output.size();
         let known_size = (self.codec == Codec::None).then_some(size);
-        if let Some(defect) = self.mirror.limits().sure_rejection(output, known_size, self.now_ms) {
+        if let Some(defect) = self.mirror.limits().sure_rejection(output, known_size) {
             return self.add_dead_letter(source, &defect);
+        }
+        if self.held.mirrored_to.has_passed(source.offset) {
+            return Visit::Taken;
         }
         match self.lookbacks.mirror.advance_to(source.offset) {
             Ahead::Unread => return Visit::Left,
@@ -240,6 +257,10 @@ impl<'a> SegmentBuilder<'a> {
                     matches!(next, Ahead::Written(entry) if entry.source_offset > source.offset);
                 if was_passed_over && let Some(visit) = self.take_if_dead_lettered(source) {
                     return visit;
+                }
+                if self.held.producers.is_some_and(|keys| keys.may_hold_key_of(output)) {
+                    let why = "a producer writes straight to the compacted mirror, and may have a newer value of this key there";
+                    return self.add_dead_letter(source, &Defect::new(Reason::Overtaken, why));
                 }
                 // After a difference nothing more is skipped, or first copies would be out of order.
                 self.lookbacks.mirror.end();
@@ -329,8 +350,7 @@ impl<'a> SegmentBuilder<'a> {
             let letter =
                 dead_letter::write(source, defect, form, &known.partition().topic, self.owner);
             let known_size = (self.codec == Codec::None).then(|| letter.size());
-            let Some(rejection) = known.limits().sure_rejection(&letter, known_size, self.now_ms)
-            else {
+            let Some(rejection) = known.limits().sure_rejection(&letter, known_size) else {
                 return Ok((letter, form));
             };
             form = fallback_form(form, rejection.reason(), self.now_ms)
@@ -345,5 +365,24 @@ impl<'a> SegmentBuilder<'a> {
 
     fn is_live(&self, record: &Record) -> bool {
         self.build_state.live_from.is_some_and(|from| !from.has_passed(record.offset))
+    }
+}
+
+/// Writes a key's last record again, alone so that a rejection is known to be its own. `repair` has its
+/// source's offset, and `end` is where the partition stands.
+pub fn repair_segment(context: &mut Context, repair: &Record, end: Bookmark) -> Segment {
+    let mut writer = BatchWriter::default();
+    writer.append(repair);
+    let contents =
+        Contents { records: 1, bytes: writer.size(), last_offset: repair.offset, form: None };
+    // A large record may fit the mirror only compressed, and every broker takes gzip.
+    let batch = writer.finish(Codec::Gzip, &mut Compressor::new(None));
+    Segment {
+        end,
+        writes: vec![Write::new(context, TopicRole::Mirror, batch, contents)],
+        letters: Vec::new(),
+        found_floors: Floors::default(),
+        counts: RecordCounts::default(),
+        memory: context.memory.reserve_output(size_of::<Segment>()),
     }
 }

@@ -2,9 +2,14 @@
 
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::tuning::Tuning;
-use crate::mirror::{Bounds, Break, BreakKind, Continuity, MirrorHistory, SourceTopic, StartAt};
-use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, Span, TopicStamp};
+use crate::mirror::{
+    Bounds, Break, BreakKind, Continuity, LastCopy, MirrorHistory, SourceTopic, StartAt,
+};
+use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span, TopicStamp};
 use crate::record::{Bookmark, Position};
+
+/// After offsets were lost. To read further back would hold up new records for what an audit finds too.
+const REREAD_OFFSETS: i64 = 100_000;
 
 /// All that has been found out about a partition.
 pub struct Evidence<'a> {
@@ -15,48 +20,97 @@ pub struct Evidence<'a> {
     pub first: Position,
     /// Where the leader's log leaves the checkpoint's epoch, if that is an earlier one.
     pub epoch_end: Option<EpochEnd>,
-    /// The high watermarks of the outputs, where they were asked for.
+    /// The outputs' offsets, where they were asked for.
     pub mirror_end: Option<Position>,
+    pub dead_letters_start: Option<Position>,
     pub dead_letters_end: Option<Position>,
     pub history: MirrorHistory,
+    pub has_readable_table: bool,
+    pub now_ms: i64,
 }
 
 impl Evidence<'_> {
     pub fn decide(&self, tuning: &Tuning) -> Result<Checkpoint, Halt> {
-        let Some(checkpoint) = self.checkpoint else {
-            if self.may_start_at_end(tuning) {
-                let mut fresh = self.fresh(tuning, self.first);
-                fresh.topics.began_at = Some(self.first);
-                return Ok(fresh);
+        let mut next = match self.checkpoint {
+            Some(checkpoint) => {
+                self.with_checkpoint(tuning, &self.not_before_promotion(checkpoint))?
             }
-            return Ok(self.fresh(tuning, self.without_checkpoint(tuning)?));
+            None => self.without_checkpoint(tuning)?,
         };
+        next.is_backfill &= next.position < self.source.to;
+        next.mirrored_to.take_if(|mirrored_to| *mirrored_to <= next.position);
+        Ok(next)
+    }
+
+    fn not_before_promotion(&self, checkpoint: &Checkpoint) -> Checkpoint {
+        match self
+            .history
+            .promoted_at
+            .filter(|at| checkpoint.position < *at && *at <= self.source.to)
+        {
+            None => checkpoint.clone(),
+            Some(position) => {
+                self.warn(format_args!(
+                    "the group's offset is {}, and the topic was promoted at {position}. It goes on from there, since older records could replace its producers'; see `metamirror promote --undo`",
+                    checkpoint.position
+                ));
+                Checkpoint { position, leader_epoch: None, ..checkpoint.clone() }
+            }
+        }
+    }
+
+    fn with_checkpoint(
+        &self,
+        tuning: &Tuning,
+        checkpoint: &Checkpoint,
+    ) -> Result<Checkpoint, Halt> {
         let bounds = Bounds {
             source: self.source.clone(),
             epoch_end: self.epoch_end,
             mirror_end: self.mirror_end,
         };
         let broken = match Continuity::judge(self.topic, checkpoint, &bounds, &tuning.accept_gaps) {
-            Continuity::Continues => {
-                return Ok(self.stamped(tuning, checkpoint.bookmark(), checkpoint));
-            }
             Continuity::Broken(broken) => broken,
+            Continuity::Continues if self.history.has_lost_witness => self.source_recreated(tuning),
+            Continuity::Continues => {
+                let mut next = self.stamped(tuning, checkpoint.bookmark(), checkpoint);
+                if let (true, LastCopy::Before(mirrored_to)) =
+                    (checkpoint.is_copy, self.history.last_copy)
+                {
+                    next.mirrored_to = Some(mirrored_to);
+                }
+                return Ok(next);
+            }
         };
-        let began_at = checkpoint.topics.began_at.filter(|position| {
-            *position <= self.source.to && !self.topic.is_recreated_since(checkpoint)
-        });
         let kind = broken.kind();
+        let began_at = checkpoint.topics.began_at.filter(|position| {
+            *position <= self.source.to
+                && kind != BreakKind::SourceRecreated
+                && !self.topic.is_recreated_since(checkpoint)
+        });
+        // Writes go by name, so a new mirror can get some before the partition has noticed it.
+        if kind == BreakKind::MirrorRecreated
+            && broken.is_accepted()
+            && matches!(self.history.last_copy, LastCopy::Before(reached) if reached >= checkpoint.position)
+        {
+            let detail = format!(
+                "the new `{}` has got later records already, and filling it behind them would break their order. Delete it once more, and restart",
+                self.topic.route.mirror
+            );
+            return Err(Halt::new(HaltCause::MirrorRecreated, detail));
+        }
         let position = self.cross(broken, self.first_again(tuning, began_at))?;
-        Ok(match kind {
-            BreakKind::Expired | BreakKind::Truncated => {
-                self.stamped(tuning, Bookmark::at(position), checkpoint)
-            }
-            BreakKind::SourceRecreated | BreakKind::MirrorRecreated => {
-                let mut fresh = self.fresh(tuning, position);
-                fresh.topics.began_at = began_at;
-                fresh
-            }
-        })
+        if matches!(kind, BreakKind::Expired | BreakKind::Truncated) {
+            let mirrored_to = checkpoint.mirrored_to.filter(|_| kind == BreakKind::Expired);
+            return Ok(Checkpoint {
+                witness: None,
+                mirrored_to,
+                ..self.stamped(tuning, Bookmark::at(position), checkpoint)
+            });
+        }
+        let mut fresh = self.fresh(tuning, position);
+        fresh.topics.began_at = began_at;
+        Ok(fresh)
     }
 
     /// `start_at: latest` skips records, and an audit accepts that. So any sign of a past forbids it.
@@ -68,40 +122,53 @@ impl Evidence<'_> {
             && !self.is_accepted_as_new(tuning)
     }
 
-    fn without_checkpoint(&self, tuning: &Tuning) -> Result<Position, Halt> {
-        use MirrorHistory::{Foreign, Mirrored, Nothing, OtherTopic, Unconfirmed};
-        let is_latest = tuning.start_at == StartAt::Latest;
+    fn without_checkpoint(&self, tuning: &Tuning) -> Result<Checkpoint, Halt> {
+        if self.may_start_at_end(tuning) {
+            let mut fresh = self.fresh(tuning, self.first);
+            fresh.topics.began_at = Some(self.first);
+            return Ok(fresh);
+        }
         let first = self.first_again(tuning, None);
-        if self.topic.was_recreated || self.history == OtherTopic {
-            return self.cross(self.source_recreated(tuning), first);
+        if self.topic.was_recreated || self.history.last_copy == LastCopy::OfOtherTopic {
+            return Ok(self.fresh(tuning, self.cross(self.source_recreated(tuning), first)?));
         }
-        if let Mirrored(position) | Unconfirmed(position) = self.history
-            && let Some(gap) = Break::expired(&self.source, position, &tuning.accept_gaps)
-        {
-            return self.cross(gap, first);
-        }
-        match self.history {
-            _ if is_latest && self.is_accepted_as_new(tuning) => Ok(first),
-            Mirrored(position) if is_latest => Ok(position),
-            Mirrored(position) | Unconfirmed(position) => {
-                self.warn(format_args!(
-                    "the group has no offset but the mirror has records up to {position}; they will be mirrored again"
-                ));
-                Ok(first)
+        let mut resume = first;
+        if let LastCopy::Before(reached) = self.history.last_copy {
+            match Break::expired(&self.source, reached, &tuning.accept_gaps) {
+                Some(gap) => resume = self.cross(gap, first)?,
+                None => resume = resume.max(reached),
             }
-            // The end could skip records, and the start would put old values after the other producer's.
-            Foreign if is_latest => Err(Halt::new(
-                HaltCause::Gap,
-                "the group has no offset and another producer wrote the mirror's last record, so `start_at: latest` cannot tell what is mirrored already. Give the time to start from as `start_at`, and restart",
-            )),
-            Nothing if self.has_written_mirror() => {
-                self.warn(format_args!(
-                    "the group has no offset and the mirror's records have expired; starting again at {first}"
-                ));
-                Ok(first)
-            }
-            Foreign | Nothing | OtherTopic => Ok(first),
         }
+        if self.history.has_other_producer && resume < self.source.to {
+            self.cross(Break::other_producer(self.topic, resume, &tuning.accept_gaps), resume)?;
+        }
+        if self.history.last_copy == LastCopy::None {
+            let mut fresh = self.fresh(tuning, resume);
+            if self.has_readable_table {
+                fresh.floors.mirror = Some(self.history.floor);
+            }
+            return Ok(fresh);
+        }
+        self.warn(format_args!(
+            "the group has no offset, so it goes on at {resume}, where the mirror shows that it was"
+        ));
+        let position = self.reread_from(tuning, resume);
+        let earlier = Checkpoint { mirrored_to: Some(resume), ..Checkpoint::default() };
+        Ok(Checkpoint {
+            is_backfill: false,
+            ..self.stamped(tuning, Bookmark::at(position), &earlier)
+        })
+    }
+
+    /// Where to look for dead letters that are lacking below `resume`. That takes seeing those that are
+    /// there, and knowing where mirroring began.
+    fn reread_from(&self, tuning: &Tuning, resume: Position) -> Position {
+        let may_read = self.topic.dead_letters.as_ref().is_some_and(|found| found.info.may_read);
+        if !may_read || self.dead_letters_start.is_none() || tuning.start_at == StartAt::Latest {
+            return resume;
+        }
+        let earliest = Position::before(resume.next_offset() - REREAD_OFFSETS);
+        earliest.max(self.first).max(self.history.promoted_at.unwrap_or_default()).min(resume)
     }
 
     fn has_written_mirror(&self) -> bool {
@@ -135,8 +202,13 @@ impl Evidence<'_> {
         Ok(broken.resume().unwrap_or(first))
     }
 
+    /// For a copy that begins now, behind all that the mirror holds.
     fn fresh(&self, tuning: &Tuning, position: Position) -> Checkpoint {
-        self.stamped(tuning, Bookmark::at(position), &Checkpoint::default())
+        let mut fresh = self.stamped(tuning, Bookmark::at(position), &Checkpoint::default());
+        fresh.tombstones.read_at_ms =
+            self.topic.source.config().is_compacted().then_some(self.now_ms);
+        fresh.floors.mirror = fresh.floors.mirror.and(self.mirror_end);
+        fresh
     }
 
     /// What the partition's commits say from now on. While the mirror is absent, what `earlier`
@@ -151,17 +223,24 @@ impl Evidence<'_> {
             topics.mirror_use =
                 if end > Position::default() { MirrorUse::Used } else { MirrorUse::Unused };
         }
-        let mut floors = if topics.mirror_id == earlier.topics.mirror_id {
-            earlier.floors
-        } else {
-            Floors::default()
-        };
-        if tuning.mode.keeps_floors() {
-            floors.mirror = floors.mirror.or(self.mirror_end);
-            floors.dead_letters = floors.dead_letters.or(self.dead_letters_end);
+        let mut next =
+            Checkpoint { is_copy: false, consumer_metadata: None, sync: None, ..earlier.clone() };
+        if topics.mirror_id != earlier.topics.mirror_id {
+            (next.floors, next.shared_from, next.current_rules_from) = Default::default();
         }
+        if self.has_readable_table {
+            next.floors.mirror = next.floors.mirror.or(Some(self.history.floor));
+        }
+        if tuning.mode.keeps_floors() {
+            next.floors.mirror = next.floors.mirror.or(self.mirror_end);
+            next.floors.dead_letters = next.floors.dead_letters.or(self.dead_letters_end);
+        }
+        // Nothing tells which dead letters were written for what comes next, so all are compared.
+        next.floors.dead_letters = self.dead_letters_start.or(next.floors.dead_letters);
+        next.current_rules_from = next.current_rules_from.or(self.mirror_end);
+        next.is_backfill |= !earlier.is_of_a_topology();
         let Bookmark { position, leader_epoch } = bookmark;
-        Checkpoint { position, leader_epoch, topics, floors, ..Checkpoint::default() }
+        Checkpoint { position, leader_epoch, topics, ..next }
     }
 
     fn warn(&self, message: std::fmt::Arguments) {

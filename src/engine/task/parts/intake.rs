@@ -92,6 +92,10 @@ impl Intake {
         self.leader_epoch
     }
 
+    pub fn stop_at(&self) -> Position {
+        self.stop_at
+    }
+
     pub fn is_finished(&self) -> bool {
         self.bookmark.position >= self.stop_at
     }

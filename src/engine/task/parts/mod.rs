@@ -12,3 +12,5 @@ pub mod rejection;
 pub mod retry;
 pub mod source_end;
 pub mod starting;
+pub mod table;
+pub mod tombstones;

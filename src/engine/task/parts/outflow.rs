@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::partitions::TopicRole;
-use super::positions::Acknowledged;
+use super::positions::{Acknowledged, MirrorWrite};
 use super::rejection::{Contents, Rejections};
 use crate::batch::{RecordBatch, Stamp};
 use crate::engine::clock::Clock;
@@ -50,8 +50,9 @@ pub struct Write {
 enum WriteState {
     Unsent,
     InFlight(RequestId, BrokerId),
-    /// With the position after it, unless the broker only said that it had it already.
-    Written(Option<Position>),
+    /// With the position after it, unless the broker only said that it had it already, and with the
+    /// serial number of its transaction.
+    Written(Option<Position>, Option<u64>),
     /// Sending the same bytes again cannot help.
     Refused(KafkaError),
 }
@@ -96,7 +97,7 @@ impl Write {
     }
 
     fn is_written(&self) -> bool {
-        matches!(self.state, WriteState::Written(_))
+        matches!(self.state, WriteState::Written(..))
     }
 
     fn is_in_flight(&self) -> bool {
@@ -130,9 +131,22 @@ pub struct Outflow {
     producer_is_known: Option<ProducerIsKnown>,
     /// When the first segment became the first.
     moved_at: Duration,
+    /// The mirror is known to reach this far.
+    mirror_end: Position,
+    /// A batch was appended here, before that end, and so to another log than the one that was written.
+    misplaced_at: Option<Position>,
 }
 
 impl Outflow {
+    pub fn behind(mirror_end: Position) -> Self {
+        Self { mirror_end, ..Self::default() }
+    }
+
+    /// Where a batch was appended, and how far the mirror had reached before.
+    pub fn misplaced(&self) -> Option<(Position, Position)> {
+        Some((self.misplaced_at?, self.mirror_end))
+    }
+
     pub fn push(&mut self, clock: &Clock, segment: Segment) {
         match self.segments.back() {
             Some(last) => {
@@ -177,7 +191,8 @@ impl Outflow {
         mirror_leader: Option<BrokerId>,
         transaction: Option<u64>,
     ) -> Option<(&mut Segment, usize)> {
-        let next = self.writes().find(|write| !write.is_written() && !write.is_in_flight())?;
+        let next = self.writes().find(|write| !write.is_written() && !write.is_in_flight());
+        let next = next.filter(|_| self.misplaced_at.is_none())?;
         let in_flight = self.writes().filter(|write| write.is_in_flight()).count();
         if next.state != WriteState::Unsent {
             return None;
@@ -243,13 +258,15 @@ impl Outflow {
         let error = match answer {
             Ok(base) => {
                 let after = base.next_offset().saturating_add(write.batch.records().into());
-                write.state = WriteState::Written(
-                    (base >= Position::default()).then_some(Position::before(after)),
-                );
+                let after = (base >= Position::default()).then_some(Position::before(after));
+                write.state = WriteState::Written(after, transaction);
+                if write.output == TopicRole::Mirror && after.is_some() && base < self.mirror_end {
+                    self.misplaced_at.get_or_insert(base);
+                }
                 None
             }
             Err(error) if error.code() == Some(Code::DuplicateSequenceNumber) => {
-                write.state = WriteState::Written(None);
+                write.state = WriteState::Written(None, transaction);
                 None
             }
             Err(error) => Some(error),
@@ -281,22 +298,30 @@ impl Outflow {
 
     /// Takes the first segment if all of it is written.
     pub fn pop_acknowledged(&mut self, clock: &Clock) -> Option<Acknowledged> {
-        if !self.segments.front()?.writes.iter().all(Write::is_written) {
+        if !self.segments.front()?.writes.iter().all(Write::is_written)
+            || self.misplaced_at.is_some()
+        {
             return None;
         }
         let Segment { end, writes, found_floors: mut floors, counts, memory, .. } =
             self.segments.pop_front()?;
         self.moved_at = clock.elapsed();
-        let mut has_used_mirror = floors.mirror.is_some();
+        let mut mirror_write = None;
         for write in &writes {
-            let WriteState::Written(after) = write.state else { continue };
-            has_used_mirror |= write.output == TopicRole::Mirror;
-            let floor = if write.output == TopicRole::Mirror {
-                &mut floors.mirror
+            let WriteState::Written(after, transaction) = write.state else { continue };
+            if write.output == TopicRole::Mirror {
+                let start = |after: Position| {
+                    Position::before(after.next_offset() - i64::from(write.batch.records()))
+                };
+                mirror_write = Some(MirrorWrite {
+                    offsets: after.map(|after| start(after)..after),
+                    transaction,
+                });
+                floors.mirror = after.or(floors.mirror);
+                self.mirror_end = after.unwrap_or(self.mirror_end);
             } else {
-                &mut floors.dead_letters
-            };
-            *floor = after.or(*floor);
+                floors.dead_letters = after.or(floors.dead_letters);
+            }
         }
         if self.segments.is_empty() {
             self.segments.shrink_to_fit();
@@ -306,7 +331,7 @@ impl Outflow {
             counts,
             memory,
             floors,
-            has_used_mirror,
+            mirror_write,
             has_written: !writes.is_empty(),
         })
     }
@@ -357,7 +382,7 @@ impl Outflow {
             let is_absent = |write: &&Write| match &write.state {
                 WriteState::Unsent => !write.in_doubt,
                 WriteState::Refused(error) => !write.in_doubt && error.rejection().is_some(),
-                WriteState::InFlight(..) | WriteState::Written(_) => false,
+                WriteState::InFlight(..) | WriteState::Written(..) => false,
             };
             if unconfirmed.iter().all(is_absent) {
                 producer.give_back(claim);

@@ -135,6 +135,12 @@ impl Partitions {
         self.get(role).is_some_and(KnownPartition::is_writable)
     }
 
+    /// Whether the mirror is compacted, and may be read.
+    pub fn has_readable_table(&self) -> bool {
+        self.get(TopicRole::Mirror)
+            .is_some_and(|mirror| mirror.limits.is_compacted() && mirror.may_read)
+    }
+
     pub fn forget_leader(&mut self, role: TopicRole) {
         if let Some(known) = self.get_mut(role) {
             known.forget_leader();

@@ -7,8 +7,12 @@ use super::lookback::Lookbacks;
 use super::outflow::Outflow;
 use super::partitions::{Partitions, TopicRole};
 use super::retry::Retry;
+use super::table::Table;
+use super::tombstones::TombstoneWatch;
 use crate::engine::condition::Halt;
-use crate::protocol::Floors;
+use crate::engine::io::RequestId;
+use crate::protocol::{Checkpoint, MirrorUse, Witness};
+use crate::record::Position;
 
 /// What becomes of a pipe once all that is in it has been written.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,31 +32,69 @@ pub struct Pipe {
     pub intake: Intake,
     pub lookbacks: Lookbacks,
     pub outflow: Outflow,
+    /// Only for a compacted mirror that may be read.
+    pub table: Option<Table>,
+    pub tombstones: TombstoneWatch,
+    /// A record that was read since the checkpoint's witness, from a source without a topic id.
+    pub next_witness: Option<Witness>,
+    pub witnessed_at: Duration,
+    pub inquiry: Option<(RequestId, Inquiring)>,
     pub source_retry: Retry,
     pub target_retry: Retry,
+    pub inquiry_retry: Retry,
     /// The output that the last batch could not go to. Nothing is fetched until it is writable.
     pub blocked_on: Option<TopicRole>,
     /// Nothing is fetched once this is set.
     pub after_drain: Option<AfterDrain>,
 }
 
+/// What a running partition has asked to have read for it.
+#[derive(Clone, Copy)]
+pub enum Inquiring {
+    Table,
+    /// With the witness that then takes the place of the checkpoint's.
+    Witness(Witness),
+}
+
 impl Pipe {
+    /// `mirror_end` is there if the start has asked for it, as it does for a compacted mirror.
     pub fn new(
         started_at: Duration,
         intake: Intake,
         partitions: &Partitions,
-        floors: Floors,
+        checkpoint: &Checkpoint,
+        mirror_end: Option<Position>,
     ) -> Self {
+        let Checkpoint { floors, shared_from, .. } = *checkpoint;
+        let bounds = floors.mirror.zip(mirror_end).filter(|_| partitions.has_readable_table());
+        let least_end = Position::before((checkpoint.topics.mirror_use == MirrorUse::Used).into());
         Self {
             started_at,
             intake,
             lookbacks: Lookbacks::new(partitions, floors),
-            outflow: Outflow::default(),
+            outflow: Outflow::behind(least_end.max(floors.mirror.unwrap_or_default())),
+            table: bounds.map(|(floor, end)| Table::new(floor, shared_from, end)),
+            tombstones: TombstoneWatch::new(checkpoint.tombstones.read_at_ms),
+            next_witness: None,
+            witnessed_at: started_at,
+            inquiry: None,
             source_retry: Retry::default(),
             target_retry: Retry::default(),
+            inquiry_retry: Retry::default(),
             blocked_on: None,
             after_drain: None,
         }
+    }
+
+    /// No record is processed until it has been made.
+    pub fn needs_survey(&self) -> bool {
+        let (is_idle, waiting_since) = (self.outflow.is_empty(), self.intake.arrived_at());
+        self.table.as_ref().is_some_and(|table| table.needs_survey(is_idle, waiting_since))
+    }
+
+    pub fn may_inquire(&self) -> bool {
+        let has_question = self.table.is_some() || self.next_witness.is_some();
+        has_question && self.inquiry.is_none() && self.after_drain.is_none()
     }
 
     /// The first output that the pipe needs and that cannot take a batch now.

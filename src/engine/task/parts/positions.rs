@@ -4,6 +4,7 @@
 //! only in [`Positions::advance`], once all that was made of the record is acknowledged.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::partitions::TopicRole;
 use crate::engine::context::Context;
@@ -11,6 +12,10 @@ use crate::engine::events::RecordCounts;
 use crate::engine::memory::Reservation;
 use crate::protocol::{Checkpoint, Floors, MirrorUse};
 use crate::record::{Bookmark, Partition, Position};
+
+/// Under `group.protocol: consumer` a broker expires an offset by the time of its own last commit. So
+/// each is committed once in every period of this length, all in one request.
+const KEEP_ALIVE_SECONDS: u64 = 30;
 
 #[derive(Default)]
 pub struct Positions {
@@ -23,6 +28,10 @@ pub struct Positions {
     /// A new owner compares from the committed floors on, and a crash must not go back to an
     /// offset from before an accepted gap. So a starting point is committed before any write.
     must_commit_first: bool,
+    /// The period in which this owner has last committed.
+    committed_in: Option<u64>,
+    /// It is to be committed again although the group has it.
+    is_keep_alive_due: bool,
     /// Under exactly-once, what is acknowledged and not yet committed.
     uncommitted: VecDeque<(Position, RecordCounts, Reservation)>,
 }
@@ -34,9 +43,16 @@ pub struct Acknowledged {
     pub memory: Reservation,
     /// For each output that holds some of the records, the position after the last.
     pub floors: Floors,
-    pub has_used_mirror: bool,
+    pub mirror_write: Option<MirrorWrite>,
     /// Whether anything was written, rather than found to be there already.
     pub has_written: bool,
+}
+
+/// Where a batch has landed in the mirror.
+pub struct MirrorWrite {
+    /// `None` if the broker only said that it had the batch already.
+    pub offsets: Option<Range<Position>>,
+    pub transaction: Option<u64>,
 }
 
 impl Positions {
@@ -59,7 +75,31 @@ impl Positions {
     }
 
     pub fn to_commit(&self) -> Option<&Checkpoint> {
-        self.current.as_ref().filter(|_| self.current != self.committed)
+        self.current.as_ref().filter(|_| self.is_ahead_of_group() || self.is_keep_alive_due)
+    }
+
+    pub fn is_ahead_of_group(&self) -> bool {
+        self.current.is_some() && self.current != self.committed
+    }
+
+    /// `may_commit` says whether a broker would take its offset, and it is not about to give that up.
+    pub fn review(&mut self, context: &Context, may_commit: bool) {
+        self.is_keep_alive_due = may_commit && self.committed_in != Some(period(context));
+    }
+
+    /// The time changes all the while, so it goes only into a commit that is due anyway.
+    pub fn stamp_keep_alive(&mut self, read_at_ms: Option<i64>) {
+        if self.is_keep_alive_due && !self.is_ahead_of_group() && !self.must_commit_first {
+            self.amend(|checkpoint| checkpoint.tombstones.read_at_ms = read_at_ms);
+        }
+    }
+
+    /// Changes what is committed beside the position.
+    pub fn amend(&mut self, change: impl FnOnce(&mut Checkpoint)) {
+        let current = self.current.as_mut().expect("a running partition has a position");
+        let position = current.position;
+        change(current);
+        assert!(current.position == position, "only an acknowledgement moves the position");
     }
 
     pub fn to_copy(&self) -> Option<&Checkpoint> {
@@ -90,7 +130,9 @@ impl Positions {
 
     pub fn start_at(&mut self, checkpoint: Checkpoint) {
         self.current = Some(checkpoint);
-        self.must_commit_first = self.current != self.committed;
+        // A short run on a quiet partition must keep its offset alive too.
+        self.is_keep_alive_due = self.committed_in.is_none();
+        self.must_commit_first = self.to_commit().is_some();
     }
 
     pub fn advance(&mut self, context: &mut Context, partition: &Partition, done: Acknowledged) {
@@ -98,7 +140,8 @@ impl Positions {
         assert!(done.end.position >= current.position, "records are acknowledged in order");
         current.position = done.end.position;
         current.leader_epoch = done.end.leader_epoch;
-        if done.has_used_mirror {
+        current.mirrored_to.take_if(|mirrored_to| *mirrored_to <= done.end.position);
+        if done.mirror_write.is_some() || done.floors.mirror.is_some() {
             current.topics.mirror_use = MirrorUse::Used;
         }
         current.floors.mirror = done.floors.mirror.or(current.floors.mirror);
@@ -128,6 +171,7 @@ impl Positions {
     ) {
         self.settle_before(context, partition, checkpoint.position);
         self.committed = Some(checkpoint);
+        (self.committed_in, self.is_keep_alive_due) = (Some(period(context)), false);
         self.must_commit_first &= self.current != self.committed;
     }
 
@@ -156,6 +200,10 @@ impl Positions {
             self.uncommitted.shrink_to_fit();
         }
     }
+}
+
+fn period(context: &Context) -> u64 {
+    context.clock.elapsed().as_secs() / KEEP_ALIVE_SECONDS
 }
 
 /// What the groups hold for a partition.

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::decide::Evidence;
-use super::partitions::{Partitions, TopicRole};
+use super::partitions::{KnownPartition, Partitions, TopicRole};
 use super::positions::GroupCheckpoints;
 use super::retry::Retry;
 use crate::engine::context::Context;
 use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::mode::Mode;
-use crate::mirror::{MirrorHistory, SourceTopic, StartAt};
+use crate::mirror::{Break, HistoryQuestion, MirrorHistory, SourceTopic, StartAt};
 use crate::protocol::{Checkpoint, EpochEnd, Lookup, MirrorUse, Span};
-use crate::record::{Partition, Position};
+use crate::record::Position;
 
 /// A leader of an earlier epoch than the position's comes from stale metadata. Without topic ids it
 /// may also lead a topic that was created again, which is assumed after this long.
@@ -160,10 +160,11 @@ impl Starting {
         let on_source = checkpoints.remove(&CoordinatorRole::SourceGroup).flatten();
         let on_target = checkpoints.remove(&CoordinatorRole::PositionsGroup).flatten();
         let copied = on_source.clone().filter(|found| found.is_copy);
-        let copied = copied.map(|copy| Checkpoint { is_copy: false, ..copy });
-        // A deleted mirror takes the target's offsets with it. The copy then tells of the loss.
+        // The target's offsets expire, and go with a deleted mirror. The copy, which may be behind, then
+        // keeps its flag.
         let own = on_source.clone().filter(|found| !found.is_copy);
         let current = own.or(on_target.clone()).or(copied.clone());
+        let copied = copied.map(|copy| Checkpoint { is_copy: false, ..copy });
         let committed = if context.tuning.mode.own_group() == CoordinatorRole::PositionsGroup {
             on_target
         } else {
@@ -233,12 +234,39 @@ impl Starting {
         if read_epoch.is_some() && read_epoch != self.leader_epoch && self.epoch_end.is_none() {
             return Step::Ask(Question::EpochEnd);
         }
-        let has_mirrored =
-            self.span(TopicRole::Mirror, partitions).is_some_and(|span| span.from < span.to);
-        if checkpoint.is_none() && has_mirrored && !topic.was_recreated && self.history.is_none() {
+        if self.history.is_none() && self.history_question(topic, partitions, checkpoint).is_some()
+        {
             return Step::Ask(Question::History);
         }
         Step::Decide
+    }
+
+    /// `None` where the checkpoint tells all, as that of this release's last owner does.
+    pub fn history_question(
+        &self,
+        topic: &SourceTopic,
+        partitions: &Partitions,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Option<HistoryQuestion> {
+        let is_written = self.mirror_end() > Some(Position::default());
+        let Some(checkpoint) = checkpoint else {
+            return (is_written && !topic.was_recreated)
+                .then_some(HistoryQuestion { wants_last_copy: true, witness: None });
+        };
+        if topic.is_recreated_since(checkpoint) {
+            return None;
+        }
+        let mirror_end = self.mirror_end();
+        let needs_last_copy = checkpoint.is_copy
+            || (partitions.has_readable_table() && checkpoint.floors.mirror.is_none())
+            || Break::mirror_recreated(topic, checkpoint, mirror_end, &[]).is_some();
+        let may_read = partitions.get(TopicRole::Mirror).is_some_and(KnownPartition::may_read);
+        let wants_last_copy = is_written && may_read && needs_last_copy;
+        // Somebody else may have set it back, to before a promotion.
+        let wants_promotion = is_written && checkpoint.current_rules_from.is_none();
+        let witness = checkpoint.witness;
+        (wants_last_copy || wants_promotion || witness.is_some())
+            .then_some(HistoryQuestion { wants_last_copy, witness })
     }
 
     /// In the order in which they must be asked.
@@ -260,18 +288,19 @@ impl Starting {
         });
         let floors = known.map(|found| found.floors).unwrap_or_default();
         let needs_floors = context.tuning.mode.keeps_floors();
-        if mirror.is_some() && (known.is_none() || (needs_floors && floors.mirror.is_none())) {
-            wanted.extend([
-                (TopicRole::Mirror, Lookup::Start),
-                (TopicRole::Mirror, Lookup::HighWatermark),
-            ]);
+        let is_complete = known
+            .is_some_and(|found| found.current_rules_from.is_some() && !found.is_copy)
+            && !(needs_floors && floors.mirror.is_none());
+        if mirror.is_some() && (!is_complete || partitions.has_readable_table()) {
+            wanted.push((TopicRole::Mirror, Lookup::HighWatermark));
         }
         // A dead-letter partition that is away must not keep the mirror waiting.
-        if needs_floors
-            && floors.dead_letters.is_none()
-            && partitions.leader(TopicRole::DeadLetters).is_some()
-        {
-            wanted.push((TopicRole::DeadLetters, Lookup::HighWatermark));
+        if partitions.leader(TopicRole::DeadLetters).is_some() {
+            if checkpoint.is_none_or(|found| found.is_copy) {
+                wanted.push((TopicRole::DeadLetters, Lookup::Start));
+            } else if needs_floors && floors.dead_letters.is_none() {
+                wanted.push((TopicRole::DeadLetters, Lookup::HighWatermark));
+            }
         }
         if context.tuning.start_at != StartAt::Earliest && known.is_none() {
             // The end is asked first: records that arrive meanwhile must not be skipped.
@@ -283,11 +312,9 @@ impl Starting {
         wanted
     }
 
-    pub fn span(&self, role: TopicRole, partitions: &Partitions) -> Option<Span> {
-        let partition: &Partition = partitions.get(role)?.partition();
-        let (from, to) =
-            (self.offset(role, Lookup::Start)?, self.offset(role, Lookup::HighWatermark)?);
-        Some(Span { partition: partition.clone(), from, to })
+    /// The mirror's high watermark, if that has been asked for.
+    pub fn mirror_end(&self) -> Option<Position> {
+        self.offset(TopicRole::Mirror, Lookup::HighWatermark)
     }
 
     /// Only after [`Step::Decide`].
@@ -298,9 +325,12 @@ impl Starting {
         partitions: &Partitions,
         checkpoint: Option<&'a Checkpoint>,
     ) -> Evidence<'a> {
-        let source = self
-            .span(TopicRole::Source, partitions)
-            .expect("the source's bounds are always asked for");
+        let bound =
+            |lookup| self.offset(TopicRole::Source, lookup).expect("it is always asked for");
+        let partition =
+            partitions.get(TopicRole::Source).expect("it has answered").partition().clone();
+        let source =
+            Span { partition, from: bound(Lookup::Start), to: bound(Lookup::HighWatermark) };
         let by_time = self
             .offset(TopicRole::Source, context.tuning.start_at.lookup())
             .or(self.offset(TopicRole::Source, Lookup::StableEnd));
@@ -310,9 +340,12 @@ impl Starting {
             first: source.from.max(by_time.unwrap_or_default()),
             source,
             epoch_end: self.epoch_end.flatten(),
-            mirror_end: self.offset(TopicRole::Mirror, Lookup::HighWatermark),
+            mirror_end: self.mirror_end(),
+            dead_letters_start: self.offset(TopicRole::DeadLetters, Lookup::Start),
             dead_letters_end: self.offset(TopicRole::DeadLetters, Lookup::HighWatermark),
-            history: self.history.unwrap_or(MirrorHistory::Nothing),
+            history: self.history.unwrap_or_default(),
+            has_readable_table: partitions.has_readable_table(),
+            now_ms: context.clock.now().epoch_millis(),
         }
     }
 

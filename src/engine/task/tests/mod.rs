@@ -11,11 +11,11 @@ use std::time::Duration;
 use super::parts::partitions::Partitions;
 use crate::engine::context::Context;
 use crate::engine::mode::Mode;
-use crate::engine::tests::fixtures::{Nobody, at, batch, fetched, tuning};
+use crate::engine::tests::fixtures::{Counts, at, batch, fetched, tuning};
 use crate::mirror::SourceTopic;
 
 fn context(mode: Mode) -> Context {
-    let mut context = Context::new(tuning(mode), Box::new(Nobody));
+    let mut context = Context::new(tuning(mode), Box::new(Counts::default()));
     context.clock.set(at(Duration::ZERO));
     context
 }

@@ -82,7 +82,7 @@ impl Bench {
     }
 
     fn succeed(&mut self, id: RequestId) {
-        assert_eq!(self.outflow.on_answer(id, Ok(Position::before(40)), None), None);
+        assert_eq!(self.outflow.on_answer(id, Ok(Position::before(id.0 as i64 * 100)), None), None);
     }
 
     fn fail(&mut self, id: RequestId, code: Code) {

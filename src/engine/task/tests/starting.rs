@@ -5,7 +5,7 @@ use crate::engine::mode::Mode;
 use crate::engine::task::parts::partitions::TopicRole::{DeadLetters, Mirror, Source};
 use crate::engine::task::parts::starting::{Question, Starting, Step};
 use crate::mirror::testing::topic;
-use crate::mirror::{MirrorHistory, StartAt};
+use crate::mirror::{LastCopy, MirrorHistory, StartAt};
 use crate::protocol::Lookup::{HighWatermark, Start};
 use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, TopicStamp};
 use crate::record::Position;
@@ -22,7 +22,7 @@ struct Answers {
 
 impl Default for Answers {
     fn default() -> Self {
-        let (history, start_at) = (MirrorHistory::Nothing, StartAt::Earliest);
+        let (history, start_at) = (MirrorHistory::default(), StartAt::Earliest);
         Self { on_source: None, on_target: None, mirror_end: 0, epoch_end: 20, history, start_at }
     }
 }
@@ -80,7 +80,13 @@ fn committed(offset: i64) -> Checkpoint {
     };
     let floor = Some(Position::before(5));
     let floors = Floors { mirror: floor, dead_letters: floor };
-    Checkpoint { topics, floors, leader_epoch: Some(1), ..Checkpoint::at(Position::before(offset)) }
+    Checkpoint {
+        topics,
+        floors,
+        leader_epoch: Some(1),
+        current_rules_from: floor,
+        ..Checkpoint::at(Position::before(offset))
+    }
 }
 
 #[test]
@@ -94,7 +100,7 @@ fn a_commit_that_names_the_mirror_spares_the_questions_about_the_outputs() {
     assert_eq!(answers.start(Mode::AtLeastOnce), (about_source.to_vec(), Ok(committed(15))));
 
     let (asked, fresh) = Answers::default().start(Mode::AtLeastOnce);
-    let about_outputs = [(Mirror, Start), (Mirror, HighWatermark), (DeadLetters, HighWatermark)];
+    let about_outputs = [(Mirror, HighWatermark), (DeadLetters, Start)];
     assert_eq!(asked[3..], about_outputs.map(|(role, lookup)| Question::Offset(role, lookup)));
     assert_eq!(fresh.unwrap().position, Position::before(10));
 }
@@ -133,19 +139,60 @@ fn a_position_that_the_source_does_not_lead_up_to_halts() {
     assert_eq!(outcome(of_earlier_leader, 14), Err(HaltCause::SourceTruncated));
 }
 
+fn reaching(offset: i64) -> MirrorHistory {
+    MirrorHistory {
+        last_copy: LastCopy::Before(Position::before(offset)),
+        ..MirrorHistory::default()
+    }
+}
+
+/// Where it reads from, and where it writes to the mirror from.
+fn resumption(answers: &Answers, mode: Mode) -> Result<(i64, i64), HaltCause> {
+    let found = answers.start(mode).1.map_err(|halt| halt.cause())?;
+    Ok((found.position.next_offset(), found.mirrored_to.unwrap_or(found.position).next_offset()))
+}
+
 #[test]
-fn without_an_offset_nothing_is_skipped_once_the_mirror_has_a_past() {
-    use MirrorHistory::{Foreign, Mirrored, Nothing, OtherTopic};
-    let at = Position::before;
+fn without_an_offset_it_goes_on_where_the_mirror_shows_that_it_was() {
+    use StartAt::{Earliest, Latest};
+    let promoted = MirrorHistory { promoted_at: Some(Position::before(13)), ..reaching(15) };
+    let shared = |offset| MirrorHistory { has_other_producer: true, ..reaching(offset) };
+    let of_other_topic = MirrorHistory { last_copy: LastCopy::OfOtherTopic, ..reaching(0) };
     for (start_at, mirror_end, history, expected) in [
-        (StartAt::Latest, 0, Nothing, Ok(20)),
-        (StartAt::Latest, 5, Mirrored(at(15)), Ok(15)),
-        (StartAt::Latest, 5, Foreign, Err(HaltCause::Gap)),
-        (StartAt::Earliest, 5, Mirrored(at(15)), Ok(10)),
-        (StartAt::Earliest, 5, Mirrored(at(9)), Err(HaltCause::Gap)),
-        (StartAt::Earliest, 5, OtherTopic, Err(HaltCause::SourceRecreated)),
+        (Latest, 0, MirrorHistory::default(), Ok((20, 20))),
+        (Latest, 5, reaching(15), Ok((15, 15))),
+        (Earliest, 5, reaching(15), Ok((10, 15))),
+        (Earliest, 5, promoted, Ok((13, 15))),
+        (Earliest, 5, shared(15), Err(HaltCause::OtherProducer)),
+        (Earliest, 5, shared(20), Ok((10, 20))),
+        (Earliest, 5, reaching(9), Err(HaltCause::Gap)),
+        (Earliest, 5, of_other_topic, Err(HaltCause::SourceRecreated)),
     ] {
         let answers = Answers { start_at, mirror_end, history, ..Answers::default() };
-        assert_eq!(answers.outcome(Mode::AtLeastOnce), expected, "{start_at:?}, {history:?}");
+        assert_eq!(resumption(&answers, Mode::ExactlyOnce), expected, "{start_at:?}, {history:?}");
     }
+}
+
+#[test]
+fn a_copy_that_has_outlived_the_targets_offset_may_be_behind_the_mirror() {
+    let on_source = Some(Checkpoint { is_copy: true, ..committed(12) });
+    let answers = Answers { on_source, mirror_end: 5, history: reaching(15), ..Answers::default() };
+    assert_eq!(resumption(&answers, Mode::ExactlyOnceAcrossClusters), Ok((12, 15)));
+}
+
+#[test]
+fn an_operators_offset_mirrors_again_but_never_from_before_a_promotion() {
+    let on_source = Some(Checkpoint::at(Position::before(11)));
+    let mut answers = Answers { on_source, mirror_end: 5, ..Answers::default() };
+    assert_eq!(resumption(&answers, Mode::AtLeastOnce), Ok((11, 11)));
+    answers.history.promoted_at = Some(Position::before(18));
+    assert_eq!(resumption(&answers, Mode::AtLeastOnce), Ok((18, 18)));
+}
+
+#[test]
+fn this_releases_records_begin_where_the_mirror_ends_when_it_takes_over() {
+    let on_source = Some(Checkpoint { current_rules_from: None, ..committed(15) });
+    let answers = Answers { on_source, mirror_end: 7, ..Answers::default() };
+    let found = answers.start(Mode::AtLeastOnce).1.unwrap();
+    assert_eq!((found.current_rules_from, found.is_backfill), (Some(Position::before(7)), false));
 }

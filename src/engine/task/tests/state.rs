@@ -9,7 +9,7 @@ use crate::engine::task::parts::partitions::Partitions;
 use crate::engine::task::parts::pipe::Pipe;
 use crate::engine::task::parts::starting::Starting;
 use crate::engine::task::state::{State, TaskState};
-use crate::protocol::Floors;
+use crate::protocol::Checkpoint;
 use crate::record::{Bookmark, Position};
 
 #[test]
@@ -23,7 +23,8 @@ fn only_a_starting_task_may_run() {
                 Duration::ZERO,
                 intake,
                 &Partitions::default(),
-                Floors::default(),
+                &Checkpoint::default(),
+                None,
             )))
         }
         _ => State::Halted(Halt::new(HaltCause::Gap, ""), None),

@@ -15,7 +15,6 @@ use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
 use crate::migrate::letter_scan::{each_letter, load_letters, original_of};
 use crate::migrate::migration::Migration;
-use crate::migrate::state::Lock;
 use crate::mirror::{
     Endings, LetterId, LetterPlace, LetterState, Letters, Log, Logs, SourceTopic, TimeDoubt,
 };
@@ -24,6 +23,7 @@ use crate::record::file::Line;
 use crate::record::{
     Header, MENDED_HEADER, Partition, Position, Provenance, REPLAY_HEADER, Record,
 };
+use crate::state::Lock;
 use crate::throttle::warn_throttled;
 use crate::topology::{Outcome, WaitingProcessor};
 
@@ -276,7 +276,7 @@ impl<'m> Replayer<'m> {
 
         let limits = topic.mirror.as_ref().map(|mirror| mirror.config.limits()).unwrap_or_default();
         let size = (self.sender.codecs(topic) == [Codec::None]).then(|| mirrored.size());
-        if let Some(defect) = limits.sure_rejection(&mirrored, size, now_ms()) {
+        if let Some(defect) = limits.sure_rejection(&mirrored, size) {
             return Ok(Err(defect.into()));
         }
         for doubt in TimeDoubt::about(&mirrored, &facts, &limits, now_ms()) {

@@ -6,9 +6,9 @@ use crate::batch::Codec;
 use crate::kafka::{DeliveryEnd, KafkaLog, Producer};
 use crate::migrate::dead_letters::outcome::ReplayOutcome;
 use crate::migrate::migration::Migration;
-use crate::migrate::state::Lock;
 use crate::mirror::{LetterId, Letters, Logs, SourceTopic, overwritten};
 use crate::record::{Defect, Reason, Record};
+use crate::state::Lock;
 
 pub(super) struct Sender<'a> {
     producer: Producer,

@@ -56,11 +56,7 @@ impl<L: Log> Walk<'_, L> {
         if claim.is_replay() && self.dead_lettered.contains(&claim.offset()) {
             return Ok(false);
         }
-        // Before the boundary everything was mirrored, so `run` has no cause to write it again.
-        if !boundary.mirror.has_passed(mirrored.offset)
-            && boundary.source.has_passed(claim.offset())
-            && !claim.is_replay()
-        {
+        if boundary.rules_out_copy(mirrored.offset, claim.offset()) && !claim.is_replay() {
             return Ok(true);
         }
         // Without a record to compare with, it is taken for a duplicate.

@@ -19,7 +19,6 @@ use crate::mirror::continuity::accepted_breaks;
 use crate::mirror::letters::Letters;
 use crate::mirror::log::{Log, Logs, Lookups, only};
 use crate::mirror::origin::Origin;
-use crate::mirror::payload::Decoders;
 use crate::mirror::promise::Guarantee;
 use crate::mirror::recent_ids::RecentIds;
 use crate::mirror::topics::SourceTopic;
@@ -50,6 +49,11 @@ pub(crate) struct Boundary {
 impl Boundary {
     /// For a mirror that is judged as it would be once it is promoted.
     pub const TO_COME: Self = Self { source: Position::MAX, mirror: Position::MAX };
+
+    /// Before the boundary everything was mirrored, so `run` has no cause to write it again.
+    pub fn rules_out_copy(self, mirror_offset: i64, source_offset: i64) -> bool {
+        !self.mirror.has_passed(mirror_offset) && self.source.has_passed(source_offset)
+    }
 }
 
 /// One partition to audit. A mirror's extra partitions have an empty source, so all that they hold
@@ -71,7 +75,11 @@ pub(crate) struct AuditedPartition<'a, L> {
     pub letters: Letters<'a>,
     /// Retention has cut the dead-letter topic.
     pub are_dead_letters_cut: bool,
+    /// An operator has given up all that it has removed.
+    pub are_vanished_given_up: bool,
     pub promoted: Option<Boundary>,
+    /// In the mirror. An earlier release may have written what lies before it.
+    pub current_rules_from: Position,
     /// Of the whole topic, since a publisher's retry may go to another partition.
     pub recent_ids: &'a mut RecentIds,
     pub now_ms: i64,
@@ -105,7 +113,9 @@ struct Walk<'a, L> {
     is_before_mirror: bool,
     /// Retention has cut the dead-letter topic.
     are_dead_letters_cut: bool,
+    are_vanished_given_up: bool,
     promoted: Option<Boundary>,
+    current_rules_from: Position,
     /// Whether `accept_gaps` lets the source have been created again or cut back.
     may_have_earlier_source: bool,
     promised: Cow<'a, TopicConfig>,
@@ -128,7 +138,7 @@ pub(crate) fn audit<'a, L: Log>(
         lookups: Lookups::default(),
         tally: Tally::new(report, logs.partition().clone(), options.max_named),
         logs,
-        comparer: Comparer { processor, decoders: Decoders::default() },
+        comparer: Comparer::new(processor),
         recent_ids: partition.recent_ids,
         now_ms: partition.now_ms,
         reached: window.start,
@@ -141,7 +151,9 @@ pub(crate) fn audit<'a, L: Log>(
         never_written: RangeSet::new(),
         is_before_mirror: mirror.start > Position::default(),
         are_dead_letters_cut: partition.are_dead_letters_cut,
+        are_vanished_given_up: partition.are_vanished_given_up,
         promoted: partition.promoted,
+        current_rules_from: partition.current_rules_from,
         may_have_earlier_source: !accepted_breaks(
             options.accept_gaps,
             &partition.topic.route.source,
@@ -271,8 +283,14 @@ impl<L: Log> Walk<'_, L> {
             }
             return Ok(false);
         };
-        match self.comparer.compare(&source, mirrored)? {
+        let may_be_earlier = self.current_rules_from.has_passed(mirrored.offset);
+        match self.comparer.compare(&source, mirrored, may_be_earlier)? {
             Verdict::Intact => {}
+            Verdict::ByEarlierRules(None) => self.tally.count(Kind::EarlierRules),
+            Verdict::ByEarlierRules(Some(defect)) => {
+                let detail = format!("this release would set it aside ({defect})");
+                self.tally.find(Kind::EarlierRules, Some(offset), Some(mirrored.offset), &detail);
+            }
             Verdict::CheckedOnce => self.tally.count(Kind::CheckedOnce),
             Verdict::Altered(how) => {
                 self.tally.find(Kind::Altered, Some(offset), Some(mirrored.offset), &how);
@@ -319,8 +337,19 @@ impl<L: Log> Walk<'_, L> {
             return Ok(());
         }
 
+        // Compaction may have removed the copy that earlier rules made of it.
+        let is_defective = is_defective
+            && !(self.current_rules_from > Position::default()
+                && self.comparer.processor.was_mirrored_by_earlier_rules(source)?);
+
         let is_before_dead_letters = self.are_dead_letters_cut
             && self.letters.ids().next().is_none_or(|first| offset < first.offset());
+        if is_defective && is_before_dead_letters && self.are_vanished_given_up {
+            self.tally.count(Kind::DeadLettered);
+            self.tally.count(Kind::Dismissed);
+            self.dead_lettered.insert(only(offset));
+            return Ok(());
+        }
         let is_before_start = self.is_before_mirror || (is_defective && is_before_dead_letters);
         let source_config = self.topic.source.config();
         let may_be_table = source_config.is_compacted()

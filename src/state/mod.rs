@@ -8,9 +8,10 @@ mod entries;
 mod lock;
 mod topic;
 
-pub(super) use self::decisions::Decisions;
+pub(crate) use self::decisions::Decisions;
 pub(crate) use self::entries::{
-    Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, Side, stored_id,
+    Audit, Ending, EndingKind, Entry, GroupMove, MoveRefusal, Promotion, Replay, Retirable, Side,
+    Vanished, stored_id,
 };
-pub(super) use self::lock::Lock;
-pub(super) use self::topic::StateTopic;
+pub(crate) use self::lock::Lock;
+pub(crate) use self::topic::StateTopic;

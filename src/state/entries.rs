@@ -22,10 +22,12 @@ pub(crate) type PartitionPositions = Vec<(i32, Position)>;
 pub(crate) enum Entry {
     Promotion(Promotion),
     Move(GroupMove),
+    Refusal(MoveRefusal),
     Ending(Ending),
     Audit(Audit),
     Replay(Replay),
     Retirable(Retirable),
+    Vanished(Vanished),
     Lock,
     /// From a later release.
     #[serde(other)]
@@ -84,6 +86,17 @@ pub(crate) struct Replay {
     pub still_open: u64,
 }
 
+/// An operator has given up the dead letters that retention had removed by then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Vanished {
+    pub topic: String,
+    pub at_ms: i64,
+    pub dead_letters_id: Option<String>,
+    /// Of each partition of the dead-letter topic.
+    pub starts: Vec<Position>,
+    pub note: String,
+}
+
 /// The proofs about a promoted topic itself have held, so its source may go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retirable {
@@ -112,6 +125,16 @@ pub(crate) struct GroupMove {
     pub to: Side,
     /// The offsets that it left behind. They mean nothing for as long as they stay the same.
     pub left: PartitionPositions,
+}
+
+/// Why a group's last move to the mirrors was refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MoveRefusal {
+    pub group: String,
+    pub at_ms: i64,
+    /// A hash of the group's offsets and of the topology.
+    pub about: String,
+    pub why: String,
 }
 
 /// Some dead letters of one source partition have come to an end.
@@ -166,10 +189,12 @@ impl Entry {
         match self {
             Self::Promotion(promotion) => Promotion::key(&promotion.topic),
             Self::Move(moved) => format!("move/{}/{}", moved.topic, moved.group),
+            Self::Refusal(refusal) => format!("refusal/{}", refusal.group),
             Self::Ending(ending) => format!("ending/{}/{}", ending.topic, uuid::Uuid::new_v4()),
             Self::Audit(audit) => format!("audit/{}", audit.topic),
             Self::Replay(replay) => format!("replay/{}", replay.topic),
             Self::Retirable(retirable) => Retirable::key(&retirable.topic),
+            Self::Vanished(vanished) => format!("vanished/{}", vanished.topic),
             Self::Lock | Self::Unknown => format!("lock/{}", uuid::Uuid::new_v4()),
         }
     }
@@ -181,8 +206,9 @@ impl Entry {
             | Self::Ending(Ending { topic, .. })
             | Self::Audit(Audit { topic, .. })
             | Self::Replay(Replay { topic, .. })
+            | Self::Vanished(Vanished { topic, .. })
             | Self::Retirable(Retirable { topic, .. }) => topic,
-            Self::Lock | Self::Unknown => "",
+            Self::Refusal(_) | Self::Lock | Self::Unknown => "",
         }
     }
 
@@ -278,7 +304,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_and_is_written_back_the_same() {
-        let lines = include_str!("../../../tests/released/state-1.jsonl").lines();
+        let lines = include_str!("../../tests/released/state-1.jsonl").lines();
         assert_eq!(lines.clone().count(), 6);
         for line in lines {
             let entry = Entry::parse(line.as_bytes()).unwrap();

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::entries::{Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable};
+use super::entries::{
+    Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, Vanished,
+};
 use crate::job::Job;
-use crate::mirror::proofs::Retirement;
-use crate::mirror::{Endings, SourceTopic, is_same_topic};
-use crate::record::Position;
+use crate::mirror::proofs::{Retirement, TombstoneDoubt};
+use crate::mirror::{Endings, Kind, SourceTopic, is_same_topic};
+use crate::protocol::Checkpoint;
+use crate::record::{Partition, Position};
 
 #[derive(Clone, Default)]
 pub(crate) struct Decisions {
@@ -68,21 +71,60 @@ impl Decisions {
 
     /// An audit lapses with the source, the mirror and the output that it was about.
     pub fn audit(&self, topic: &SourceTopic, job: &Job) -> Option<&Audit> {
-        self.any_audit(topic).filter(|audit| {
-            is_same_topic(audit.source_id.as_deref(), topic.source.id())
-                && audit.mirror == *topic.route.mirror
-                && topic.is_mirror(audit.mirror_id.as_deref())
-                && (!topic.source.is_present() || audit.output == job.output_hash(&topic.route))
-        })
+        let is_current = |audit: &&Audit| {
+            !topic.source.is_present() || audit.output == job.output_hash(&topic.route)
+        };
+        self.audit_of_todays_topics(topic).filter(is_current)
+    }
+
+    /// A checkpoint keeps its doubt for good. An audit that reaches it, and finds no key stale, clears it.
+    pub fn tombstone_doubt(
+        &self,
+        topic: &SourceTopic,
+        checkpoints: &HashMap<Partition, Checkpoint>,
+    ) -> Option<TombstoneDoubt> {
+        let audit = self.audit_of_todays_topics(topic);
+        let mut found = None;
+        for (number, partition) in topic.partitions().iter().enumerate() {
+            let Some(doubt) = checkpoints.get(partition).and_then(|at| at.tombstones.doubt_before)
+            else {
+                continue;
+            };
+            let reaching = audit.filter(|audit| audit.source_ends.get(number) >= Some(&doubt));
+            found = found.max(match reaching {
+                None => Some(TombstoneDoubt::Unaudited),
+                Some(audit) => audit
+                    .findings
+                    .contains_key(Kind::Stale.into_str())
+                    .then_some(TombstoneDoubt::KeysAreStale),
+            });
+        }
+        found
+    }
+
+    /// The last one about today's dead-letter topic.
+    pub fn vanished(&self, topic: &SourceTopic) -> Option<&Vanished> {
+        let id = topic.dead_letters.as_ref().and_then(|found| found.info.id.as_ref());
+        match self.entries.get(&format!("vanished/{}", topic.route.source))? {
+            Entry::Vanished(vanished) if is_same_topic(vanished.dead_letters_id.as_deref(), id) => {
+                Some(vanished)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether all that has left a dead-letter topic with these starts has been given up.
+    pub fn has_given_up_vanished(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
+        self.vanished(topic).is_some() && !self.may_have_lost_letters(topic, starts)
     }
 
     /// Whether retention may have removed an open letter from a dead-letter topic with these starts.
     pub fn may_have_lost_letters(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
         let ends = self.dead_letter_ends(topic);
-        starts
-            .iter()
-            .enumerate()
-            .any(|(number, start)| *start > ends.get(number).copied().unwrap_or_default())
+        let given_up = self.vanished(topic).map_or(&[][..], |vanished| &vanished.starts);
+        let known_to =
+            |number| ends.get(number).max(given_up.get(number)).copied().unwrap_or_default();
+        starts.iter().enumerate().any(|(number, start)| *start > known_to(number))
     }
 
     /// How far audits have seen all letters ended, in each partition of today's dead-letter topic.
@@ -111,6 +153,24 @@ impl Decisions {
             Entry::Move(group_move) => Some(group_move),
             _ => None,
         })
+    }
+
+    /// `about` gives the group's digest as it is now.
+    pub fn move_refusal(&self, group: &str, about: impl FnOnce() -> String) -> Option<&str> {
+        match self.entries.get(&format!("refusal/{group}"))? {
+            Entry::Refusal(refusal) if refusal.about == about() => Some(&refusal.why),
+            _ => None,
+        }
+    }
+
+    /// Whether today's mirror was promoted or audited as that of an earlier source of the same name.
+    pub fn knows_earlier_source(&self, topic: &SourceTopic) -> bool {
+        let audit =
+            self.any_audit(topic).filter(|audit| topic.is_mirror(audit.mirror_id.as_deref()));
+        let stored = audit
+            .map(|audit| &audit.source_id)
+            .or(self.promotion(topic).map(|promotion| &promotion.source_id));
+        stored.is_some_and(|id| !is_same_topic(id.as_deref(), topic.source.id()))
     }
 
     /// Those about an earlier source of its name too.
@@ -156,6 +216,14 @@ impl Decisions {
             }
         }
         by_partition
+    }
+
+    fn audit_of_todays_topics(&self, topic: &SourceTopic) -> Option<&Audit> {
+        self.any_audit(topic).filter(|audit| {
+            is_same_topic(audit.source_id.as_deref(), topic.source.id())
+                && audit.mirror == *topic.route.mirror
+                && topic.is_mirror(audit.mirror_id.as_deref())
+        })
     }
 
     fn any_audit(&self, topic: &SourceTopic) -> Option<&Audit> {

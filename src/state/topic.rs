@@ -9,11 +9,10 @@ use super::decisions::Decisions;
 use super::entries::Entry;
 use crate::batch::Codec;
 use crate::clock::{Instant, now_ms};
-use crate::discovery::state_topic;
 use crate::job::Job;
-use crate::kafka::{Change, Cluster, Producer, Scanner};
-use crate::mirror::SourceTopic;
-use crate::protocol::{Code, KafkaError, Lookup, TopicInfo};
+use crate::kafka::{Change, Cluster, NewTopic, Producer, Scanner};
+use crate::mirror::{SourceTopic, TopicOverrides};
+use crate::protocol::{Code, KafkaError, Lookup, TopicConfig, TopicInfo};
 use crate::record::{Partition, Position, Record};
 use crate::throttle::warn_throttled;
 
@@ -106,7 +105,7 @@ impl StateTopic {
         }
         let mirrors = topics.iter().filter_map(|topic| topic.mirror.as_ref());
         let replication = mirrors.map(|mirror| mirror.info.replication).max();
-        let new = state_topic(name, &self.job.settings.topics, replication);
+        let new = design(name, &self.job.settings.topics, replication);
         if let Some(refusal) = self.target.create(&[new], Change::Apply)?.remove(name) {
             bail!("cannot create the topic `{name}`: {refusal}");
         }
@@ -204,4 +203,17 @@ fn name_for(topology: &str) -> String {
         return format!("__metamirror-{legal}");
     }
     format!("__metamirror-{legal}-{:016x}", xxhash_rust::xxh3::xxh3_64(topology.as_bytes()))
+}
+
+/// The topic keeps its entries for good.
+fn design(name: &Arc<str>, overrides: &TopicOverrides, replication: Option<i32>) -> NewTopic {
+    let mut config = TopicConfig::default();
+    config.set("cleanup.policy", "compact");
+    // Locks expire by these timestamps, so they must come from one clock.
+    config.set("message.timestamp.type", "LogAppendTime");
+    if let Some(count) = overrides.config.get("min.insync.replicas") {
+        config.set("min.insync.replicas", count);
+    }
+    let replication = overrides.replication.or(replication);
+    NewTopic { name: Arc::clone(name), partitions: 1, replication, config }
 }
