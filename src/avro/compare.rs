@@ -33,6 +33,11 @@ impl Comparison<'_> {
             return Ok(false);
         }
         self.steps_left -= 1;
+        // To add a logical type only names what a number has always meant, but another one changes it.
+        let logical_types = first.logical_types.get(&one).zip(second.logical_types.get(&other));
+        if logical_types.is_some_and(|(ours, theirs)| ours != theirs) {
+            return Ok(false);
+        }
         match (&first.types[one], &second.types[other]) {
             (Type::Int | Type::Long, Type::Int | Type::Long) => _ = self.cursor.long()?,
             (Type::String | Type::Bytes, Type::String | Type::Bytes) => _ = self.cursor.bytes()?,
@@ -110,6 +115,17 @@ mod tests {
         let (old, new) = (colours(r#"["red","blue"]"#), colours(r#"["red","green","blue"]"#));
         assert!(reads_same(("c", &old), ("c", &new), &[0]));
         assert!(!reads_same(("c", &old), ("c", &new), &[2]));
+    }
+
+    #[test]
+    fn another_unit_or_scale_is_another_value() {
+        let time = |unit| format!(r#"{{"type":"long","logicalType":"timestamp-{unit}"}}"#);
+        assert!(reads_same(("t", r#""long""#), ("t", &time("millis")), &[30]));
+        assert!(reads_same(("t", &time("millis")), ("t", &time("millis")), &[30]));
+        assert!(!reads_same(("t", &time("micros")), ("t", &time("millis")), &[30]));
+        let price =
+            |scale| format!(r#"{{"type":"bytes","logicalType":"decimal","scale":{scale}}}"#);
+        assert!(!reads_same(("p", &price(2)), ("p", &price(4)), &[2, 30]));
     }
 
     #[test]

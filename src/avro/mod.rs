@@ -10,6 +10,7 @@ mod skip;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use lookup::{Fixed, SchemaList, Subjects, context_of};
@@ -50,6 +51,7 @@ pub struct Schema {
     types: Arc<[Type]>,
     /// For each type, the size shared by all its values, if any bytes of that size are valid.
     sizes: Arc<[Option<usize>]>,
+    logical_types: Arc<HashMap<TypeId, String>>,
     root: TypeId,
     id: Option<i32>,
     version: Option<i32>,

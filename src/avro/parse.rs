@@ -1,7 +1,7 @@
 //! Reads schema text as leniently as Java Avro does.
 //!
-//! Only structure is looked at. Names may hold any character, and defaults, logical types and
-//! documentation are never parsed, so nothing in them can make a usable schema fail.
+//! Only structure is looked at. Names may hold any character, defaults and documentation are never
+//! parsed, and a logical type is kept as text. So nothing in them can make a usable schema fail.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -44,6 +44,7 @@ impl Schema {
         Ok(Self {
             types: parser.types.into(),
             sizes: parser.sizes.into(),
+            logical_types: parser.logical_types.into(),
             root,
             id: None,
             guid: None,
@@ -57,6 +58,7 @@ struct Parser {
     types: Vec<Type>,
     sizes: Vec<Option<usize>>,
     names: HashMap<String, TypeId>,
+    logical_types: HashMap<TypeId, String>,
 }
 
 impl Parser {
@@ -103,10 +105,19 @@ impl Parser {
             Ok("fixed") => {
                 let size = member(members, "size")?;
                 let id = self.add(Type::Fixed(size), Some(size));
+                self.logical_types.extend(logical_type(members).map(|text| (id, text)));
                 self.define(members, namespace, id).map(|_| id)
             }
             Ok("record" | "error") => self.record(members, namespace, depth),
-            _ => self.schema(kind, namespace, depth),
+            _ => {
+                let mut id = self.schema(kind, namespace, depth)?;
+                // All uses of a plain primitive share one id.
+                if let Some(text) = logical_type(members).filter(|_| id < PRIMITIVES.len()) {
+                    id = self.add(self.types[id].clone(), self.sizes[id]);
+                    self.logical_types.insert(id, text);
+                }
+                Ok(id)
+            }
         }
     }
 
@@ -151,6 +162,12 @@ impl Parser {
         self.sizes.push(size);
         self.types.len() - 1
     }
+}
+
+/// Its name and its scale, which together say what a stored number means.
+fn logical_type(members: &Members) -> Option<String> {
+    let scale = members.get("scale").map_or("0", |scale| scale.get());
+    Some(format!("{} {scale}", members.get("logicalType")?.get()))
 }
 
 fn member<'a, T: Deserialize<'a>>(members: &Members<'a>, name: &str) -> Result<T> {

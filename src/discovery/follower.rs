@@ -27,7 +27,7 @@ pub(super) struct Follower {
     clusters: Clusters,
     growths: Growths,
     state_topic: StateTopic,
-    /// By mirror: when its settings were last found wanting, and had to be left so.
+    /// When a raise was last refused or skipped, by mirror.
     left_at: HashMap<Arc<str>, Instant>,
 }
 

@@ -8,7 +8,7 @@ use crate::mirror::SourceTopic;
 use crate::protocol::TopicConfig;
 
 const UNLIMITED: i64 = -1;
-/// A size limit is raised once less room than the first is to spare, and then gets the second.
+/// A size limit below 1.2 times what the mirror needs is raised to 1.5 times that.
 const LEAST_ROOM: f64 = 1.2;
 const NEW_ROOM: f64 = 1.5;
 

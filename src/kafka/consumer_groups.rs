@@ -122,6 +122,9 @@ impl Cluster {
     }
 
     fn commit(&self, group: &str, checkpoints: &Checkpoints) -> Result<(), KafkaError> {
+        if checkpoints.is_empty() {
+            return Ok(());
+        }
         let request = OffsetCommit {
             group: group.into(),
             membership: None,

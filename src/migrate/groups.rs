@@ -70,6 +70,8 @@ pub(super) struct GroupOnTopic {
     /// What `groups.sync` has written for it on the mirror, by partition, each with its mark.
     pub synced: BTreeMap<i32, Checkpoint>,
     pub has_marks_in_metadata: bool,
+    /// Its consumers have committed on the mirror, in place of a synced offset.
+    pub has_left_a_mark: bool,
     last_move: Option<GroupMove>,
 }
 
@@ -338,7 +340,10 @@ impl GroupListing {
                 let mark = marks.and_then(|marks| marks.checkpoints.get(partition));
                 match (side, checkpoint.sync.or(mark.and_then(|mark| mark_for(mark, checkpoint)))) {
                     (Side::Source, _) => on_topic.source.add(number, checkpoint),
-                    (Side::Mirror, None) => on_topic.mirror.add(number, checkpoint),
+                    (Side::Mirror, None) => {
+                        on_topic.mirror.add(number, checkpoint);
+                        on_topic.has_left_a_mark |= mark.is_some();
+                    }
                     (Side::Mirror, sync) => {
                         let is_in_metadata = checkpoint.sync.is_some();
                         on_topic.synced.insert(number, Checkpoint { sync, ..checkpoint.clone() });

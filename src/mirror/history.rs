@@ -29,7 +29,7 @@ pub(crate) struct MirrorHistory {
     pub last_copy: LastCopy,
     /// In the source. Nothing from before it may be written again.
     pub promoted_at: Option<Position>,
-    /// In the mirror. Whatever lies before it, and was looked at, is a copy in its turn.
+    /// The mirror offset from which a survey looks for late copies and for producers' records.
     pub floor: Position,
     /// Somebody else has written to the mirror, and no promotion says that they may.
     pub has_other_producer: bool,
@@ -162,7 +162,7 @@ impl Tail {
 
     fn add(&mut self, claim: Claim, offset: i64, mirror_offset: i64) {
         match claim {
-            // An application that passes our headers on can only name an offset that was named before.
+            // A forwarded header repeats an earlier offset, so this is another producer's record.
             Claim::Contradicted if Some(offset) <= self.highest_possible => {
                 self.first_foreign.get_or_insert(Position::before(mirror_offset));
                 return;

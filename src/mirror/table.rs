@@ -15,18 +15,21 @@ use super::topics::SourceTopic;
 use crate::record::{Position, Record, excerpt};
 use crate::topology::{Outcome, WaitingProcessor};
 
-/// For producers' records, and for late copies. It bounds the memory.
+/// A survey tracks at most this many keys of producers, and as many of late copies, to bound memory.
 const MAX_KEYS: usize = 100_000;
 /// Further repairs are left for the next survey.
 const MAX_REPAIR_BYTES: usize = 1 << 20;
+/// A source record this much later than a producer's is the newer one, also by a poor clock, and its
+/// copy is unlikely to race with that producer. Without such a limit a key would be lost to the source for good.
+const CLEARLY_LATER_MS: i64 = 60_000;
 
 /// The keys that producers have written straight to the mirror.
 #[derive(Default)]
 pub(crate) struct ProducersKeys {
     /// Each with the offset and the timestamp of its last record.
     by_key: HashMap<Fingerprint, (i64, Option<i64>)>,
-    /// There are more than are kept, so any key may be among them.
-    is_incomplete: bool,
+    /// The latest timestamp among the records whose keys had no room. Any key may be among those.
+    untracked_until: Option<i64>,
 }
 
 pub(crate) struct TableQuestion {
@@ -67,18 +70,23 @@ pub(super) fn may_be_older(copy: Option<i64>, producers: Option<i64>) -> bool {
 }
 
 impl ProducersKeys {
+    /// Whether a producer may have written a newer value of the key of `copy`.
     #[inline]
-    pub fn may_hold_key_of(&self, record: &Record) -> bool {
-        self.is_incomplete
-            || (!self.by_key.is_empty()
-                && Fingerprint::of_key(record).is_some_and(|key| self.by_key.contains_key(&key)))
+    pub fn may_overtake(&self, copy: &Record) -> bool {
+        if self.by_key.is_empty() {
+            return false;
+        }
+        let tracked = Fingerprint::of_key(copy).and_then(|key| self.by_key.get(&key));
+        let latest = tracked.map(|(_, time)| time.unwrap_or(i64::MAX)).or(self.untracked_until);
+        latest.is_some_and(|time| copy.timestamp <= Some(time.saturating_add(CLEARLY_LATER_MS)))
     }
 
     fn add(&mut self, key: Fingerprint, record: &Record) {
         if self.by_key.len() < MAX_KEYS || self.by_key.contains_key(&key) {
             self.by_key.insert(key, (record.offset, record.timestamp));
         } else {
-            self.is_incomplete = true;
+            let time = record.timestamp.unwrap_or(i64::MAX);
+            self.untracked_until = self.untracked_until.max(Some(time));
         }
     }
 }
@@ -113,7 +121,8 @@ impl TableQuestion {
                     origin = None;
                 }
             }
-            match (origin, self.producers.by_key.get(&key)) {
+            let producers = self.producers.by_key.get(&key);
+            match (origin, producers.filter(|_| self.producers.may_overtake(&mirrored))) {
                 (None, _) => {
                     shared_from.get_or_insert(Position::before(mirrored.offset));
                     self.producers.add(key, &mirrored);
@@ -172,7 +181,7 @@ impl TableQuestion {
             if let Some(key) = Fingerprint::of_key(&record)
                 && last_copies.get(&key).is_some_and(|copied| *copied < record.offset)
                 && !self.refused.contains(&record.offset)
-                && !self.producers.may_hold_key_of(&record)
+                && !self.producers.may_overtake(&record)
                 && processor.process(&record, |outcome| matches!(outcome, Outcome::Mirror(..)))?
             {
                 newer.insert(key, record.offset);
@@ -253,8 +262,8 @@ mod tests {
         topics.logs.mirror.append(forwarded);
         let found = survey(&mut topics, floor, &[]);
         assert_eq!((found.shared_from, found.repairs.len()), (Some(floor), 0));
-        assert!(found.producers.may_hold_key_of(&value("a", 9)));
-        assert!(!found.producers.may_hold_key_of(&value("b", 9)));
+        assert!(found.producers.may_overtake(&value("a", 9)));
+        assert!(!found.producers.may_overtake(&value("b", 9)));
     }
 
     #[test]
@@ -293,13 +302,22 @@ mod tests {
     }
 
     #[test]
+    fn a_key_goes_back_to_the_source_with_a_record_that_is_clearly_later() {
+        let (mut topics, floor) = with_values(&[]);
+        topics.logs.mirror.append(Record::new("", "native").with_key("a").with_timestamp(50));
+        let producers = survey(&mut topics, floor, &[]).producers;
+        let is_overtaken = |time| producers.may_overtake(&value("a", 0).with_timestamp(time));
+        assert_eq!([49, 60_050, 60_051].map(is_overtaken), [true, true, false]);
+    }
+
+    #[test]
     fn past_the_limit_every_key_may_be_a_producers() {
         let mut keys = ProducersKeys::default();
         for serial in 0..=MAX_KEYS {
-            assert!(!keys.may_hold_key_of(&Record::default().with_key("other")));
+            assert!(!keys.may_overtake(&Record::default().with_key("other")));
             let record = Record::default().with_key(serial.to_string());
             keys.add(Fingerprint::of_key(&record).unwrap(), &record);
         }
-        assert!(keys.may_hold_key_of(&Record::default().with_key("other")));
+        assert!(keys.may_overtake(&Record::default().with_key("other")));
     }
 }

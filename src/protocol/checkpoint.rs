@@ -40,7 +40,7 @@ pub(crate) struct Checkpoint {
 /// What is known about the tombstones of a compacted source, which its cleaner removes in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tombstones {
-    /// Where the source ended at this time, it has since been read to.
+    /// Everything that the source held at this time has been read.
     pub read_at_ms: Option<i64>,
     /// One may have been cleaned unread before this.
     pub doubt_before: Option<Position>,

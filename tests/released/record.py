@@ -1,4 +1,4 @@
-"""Has a release carry out two small migrations, and saves all that it stored. See README.md."""
+"""Has a release carry out some small migrations, and saves all that it stored. See README.md."""
 
 import json
 import shutil
@@ -82,6 +82,22 @@ def transactions(kafka, product, topology):
     return ["transactions", "transactions-positions", "transactions-app"]
 
 
+def rules(kafka, product, topology):
+    """Records of which later releases make something else."""
+    shutil.copy(INPUTS / "rules/schemas.json", topology.parent)
+    guessed = Record(hermes.datum(0, AT), b"key-0", [], 0, AT)
+    kafka.produce(kafka.create("rules.guessed_avro", config=FOREVER), [guessed])
+    mixed = [
+        replace(order(0), headers=[("id", b"unrelated")]),
+        Record(b"\0\0\0\0\1" + hermes.datum(1, AT), b"key-1", [], 0, AT + 1),
+        Record(b"{}", b"key-2", [("ce-specversion", b"1.0"), ("ce-id", b"event")], 0, AT + 2),
+        order(3),
+    ]
+    kafka.produce(kafka.create("rules.mixed", config=FOREVER), mixed)
+    product.backfill(topology)
+    return ["rules"]
+
+
 def record(kafka, story, scratch, folder):
     folder.mkdir(parents=True)
     shutil.copy(INPUTS / story.__name__ / "topology.yaml", folder)
@@ -100,5 +116,5 @@ def record(kafka, story, scratch, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, OwnKafka(Path(scratch) / "kafka") as own:
-        for each in (migration, transactions):
+        for each in (migration, transactions, rules):
             record(own.with_coordinator(), each, Path(scratch), Path(sys.argv[1]) / each.__name__)

@@ -117,6 +117,26 @@ def test_syncing_replaces_the_mark_that_an_earlier_release_put_into_the_metadata
     assert product.json("status", mirrored)["groups"][0]["synced"]
 
 
+def test_syncing_takes_up_an_offset_without_a_mark_only_to_move_it_forwards(kafka, product, name, mirrored):
+    """It may be a consumer's own, or one that was synced before the ACL for marks was granted."""
+    behind, ahead = f"{name}-behind", f"{name}-ahead"
+    for group, offset in ((behind, 2), (ahead, 15)):
+        wire.commit(kafka.address, group, name, 0, 10, -1, "source")
+        wire.commit(kafka.address, group, f"{name}.mirror", 0, offset, -1, "own")
+
+    def on_mirror(group):
+        return [(it["offset"], it["metadata"]) for it in wire.offsets(kafka.address, group)][1]
+
+    groups = {"sync": f"{name}-(behind|ahead)", "interval": "200ms"}
+    product.run(product.topology(kafka.address, [{"from": name}], groups=groups))
+    eventually(lambda: on_mirror(behind) == (9, "source"))
+    kafka.commit(behind, name, {0: 1})
+    eventually(lambda: on_mirror(behind)[0] == 1)
+    assert on_mirror(ahead) == (15, "own")
+    places = {group["group"]: group["place"] for group in product.json("status", mirrored)["groups"]}
+    assert places == {behind: "source", ahead: "both"}
+
+
 def test_a_share_group_is_seen_and_named_with_what_to_do(kafka, product, name, mirrored):
     member = ShareConsumer(kafka.config | {"group.id": f"{name}-workers"})
     member.subscribe([name])

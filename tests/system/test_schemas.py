@@ -220,3 +220,14 @@ def test_values_that_are_not_avro_need_no_access_to_a_subject(kafka, product, na
     schemas = {"registry": registry.url, "not_found_grace": "0s"}
     product.backfill(product.topology(kafka.address, [{"from": name}], schemas=schemas))
     assert [record.value for record in kafka.read(f"{name}.mirror")] == [protobuf.value, json_array.value]
+
+
+def test_a_prefixed_value_waits_while_the_registry_refuses_and_is_then_read(kafka, product, name, registry):
+    registry.register(f"{name}-value", 1, 11, hermes.SCHEMA)
+    registry.outage = 403
+    kafka.produce(kafka.create(name), [Record(b"\0\0\0\0\x0b" + hermes.datum(7, hermes.now()))])
+    run = product.run(product.topology(kafka.address, [{"from": name}], schemas={"registry": registry.url}))
+    eventually(lambda: run.metric("partition_paused", topic=name) == 1)
+    assert kafka.ends(f"{name}.mirror") == [0]
+    registry.outage = None
+    assert hermes.numbers(kafka.await_records(f"{name}.mirror", 1)) == [7]

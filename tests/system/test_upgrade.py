@@ -148,3 +148,26 @@ def test_transactions_that_format_2_stored_open_whole_and_go_on(kafka, product):
     assert source_offsets(kafka, f"{orders}.dlq") == [(0, 3)]
     totals = product.json("verify", topology)["totals"]
     assert [totals[key] for key in ("skipped", "mirrored", "dead_lettered")] == [2, 6, 1]
+
+
+def test_what_earlier_rules_made_is_accepted_only_before_this_releases_records(kafka, product):
+    topology = released.restore(kafka, FORMAT_2 / "rules", product.folder / "stored")
+
+    def totals(status=0):
+        return {k: v for k, v in product.json("verify", topology, status=status)["totals"].items() if v}
+
+    assert totals() == {"mirrored": 1, "earlier_rules": 4}
+    assert "ambiguous_schema" in product.call("verify", topology).stdout
+    assert "this release sets them aside" in product.call("check", topology, status=1).stdout
+
+    # Once this release has begun, the same kind of copy is a finding.
+    source, copy = kafka.read("rules.mixed")[0], kafka.read("rules.mixed.mirror")[0]
+    product.backfill(topology)
+    kafka.produce("rules.mixed", [source])
+    product.backfill(topology)
+    assert totals() == {"mirrored": 2, "earlier_rules": 4}
+    today = kafka.read("rules.mixed.mirror")[-1]
+    assert (today.header("id"), today.header("metamirror.other-id")) == (hermes.message_id(0), b"unrelated")
+    copy.headers = list((dict(copy.headers) | {"metamirror.source": b"rules.mixed:0:4"}).items())
+    kafka.produce("rules.mixed.mirror", [copy])
+    assert totals(status=1)["altered"] == 1

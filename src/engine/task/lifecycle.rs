@@ -73,6 +73,7 @@ impl Task {
             return self.start(context);
         }
         self.keep_checkpoint_alive(context);
+        self.follow_tombstones();
         let Some(pipe) = self.state.pipe_mut() else { return };
         if let Some((at, end)) = pipe.outflow.misplaced() {
             self.rewind(context, producer, &Rewind::OutputChanged);
@@ -163,6 +164,9 @@ impl Task {
         };
         self.positions
             .review(context, is_staying && self.has_source() && self.topic_condition.is_flowing());
+    }
+
+    fn follow_tombstones(&mut self) {
         let is_compacted =
             self.shared.as_ref().is_some_and(|shared| shared.tombstones_kept_ms.is_some());
         let Some(pipe) = self.state.pipe_mut().filter(|_| is_compacted) else { return };

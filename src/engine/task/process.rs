@@ -68,7 +68,7 @@ impl Task {
             MirrorHolds { mirrored_to, producers: pipe.table.as_ref().map(Table::producers) };
         let mut builder =
             SegmentBuilder::new(context, build_state, lookbacks, outputs, owner, codec, allowance)
-                .minding(held);
+                .with_mirror_holds(held);
         let mut needs_witness = source_id.is_none() && pipe.next_witness.is_none();
         let mut processor = shared.processor.borrow_mut();
         let read = pipe.intake.read(now, reader, &self.partition, |record, storage| {

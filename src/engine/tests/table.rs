@@ -116,3 +116,14 @@ fn a_hole_puts_tombstones_in_doubt_only_after_a_long_absence() {
         assert_eq!(bench.committed().unwrap().tombstones.doubt_before, doubt);
     }
 }
+
+#[test]
+fn after_lost_offsets_a_hole_is_in_doubt_even_if_it_has_swallowed_every_copy() {
+    let mut bench = Bench::with(tuning(Mode::AtLeastOnce), topic(TABLE, TABLE), 1);
+    let copies = mirroring(Mode::AtLeastOnce, &["a"]).log("s.mirror").to_vec();
+    bench.append("s.mirror", copies);
+    bench.append("s", [value("a"), value("b")]);
+    bench.edit("s", |log| _ = log.remove(0));
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.committed().unwrap().tombstones.doubt_before, Some(Position::before(2)));
+}

@@ -4,7 +4,8 @@
 //! That stays true as the group goes on, so each round reads only what lies past the last one.
 //!
 //! An offset's metadata is its consumer's, so a group of our own marks which offsets are synced ones.
-//! Without the ACL for that group, an offset is only ever moved past what was read on the source.
+//! An offset without a mark may be a consumer's, or one that was synced without the ACL for that group.
+//! So it is only ever moved past what was read on the source.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -58,6 +59,8 @@ struct Cursor {
     /// The offset that the target has now.
     replaced: Option<Position>,
     metadata: Option<Arc<str>>,
+    /// What the target has now, if it has no mark.
+    unmarked: Option<Checkpoint>,
 }
 
 pub(super) struct GroupSync {
@@ -101,7 +104,7 @@ impl GroupSync {
                 && self.job.settings.groups.syncs(&consumer.name)
         });
 
-        let may_mark = self.may_mark(view, &consumers)?;
+        self.find_whether_it_may_mark(view, &consumers)?;
         let keep_alive_interval = self.job.settings.groups.interval * KEEP_ALIVE_ROUNDS;
         let keeps_alive = self.kept_alive_at.is_none_or(|at| at.elapsed() >= keep_alive_interval);
 
@@ -119,7 +122,7 @@ impl GroupSync {
                     let state = if groups.is_live_on_target(&consumer.mirror_name) {
                         SyncState::Live
                     } else if on_topic.is_on(Side::Mirror)
-                        && (may_mark || on_topic.was_moved_to_mirror())
+                        && (on_topic.has_left_a_mark || on_topic.was_moved_to_mirror())
                     {
                         SyncState::Advanced
                     } else {
@@ -151,11 +154,11 @@ impl GroupSync {
         Ok(report)
     }
 
-    fn may_mark(
+    fn find_whether_it_may_mark(
         &mut self,
         view: &ClusterView,
         consumers: &[ConsumerGroup],
-    ) -> Result<bool, KafkaError> {
+    ) -> Result<(), KafkaError> {
         let mirror = view.topics.values().flat_map(SourceTopic::mirror_partitions).next();
         if let (None, Some(consumer), Some(mirror)) = (self.may_mark, consumers.first(), mirror) {
             let group = self.job.marks_group(&consumer.mirror_name);
@@ -171,7 +174,7 @@ impl GroupSync {
                 _ => Some(true),
             };
         }
-        Ok(self.may_mark.unwrap_or(true))
+        Ok(())
     }
 
     /// Returns what has changed, by group, each with its mark.
@@ -278,8 +281,8 @@ impl GroupSync {
                 now => now,
             };
             let was_seen = |(partition, found): (&Partition, &Checkpoint)| {
-                checkpoints.get(partition).and_then(|new| new.sync?.replaced)
-                    == Some(found.position)
+                let seen = |new: &Checkpoint| new.sync.map_or(Some(new.position), |it| it.replaced);
+                checkpoints.get(partition).and_then(seen) == Some(found.position)
             };
             match now {
                 Ok(now) if now.iter().all(was_seen) => due.push((*index, checkpoints)),
@@ -295,6 +298,7 @@ impl GroupSync {
             for (index, checkpoints) in &due {
                 let (name, mut checkpoints) =
                     (&consumers[*index].mirror_name, (*checkpoints).clone());
+                checkpoints.retain(|_, checkpoint| !is_mark || checkpoint.sync.is_some());
                 for checkpoint in checkpoints.values_mut() {
                     if is_mark {
                         checkpoint.consumer_metadata = None
@@ -334,23 +338,30 @@ impl Cursor {
         // A group that was set back on the source has to read again what it had passed.
         let still_true =
             synced.filter(|synced| synced.sync.is_some_and(|mark| mark.source <= source_position));
-        let unmarked = own.filter(|_| on_topic.is_on(Side::Mirror));
+        let unmarked = own
+            .filter(|_| on_topic.is_on(Side::Mirror))
+            .map(|position| on_topic.mirror.carried_to(number, position));
         Self {
             consumer,
             source_position,
             mirror_position: still_true
-                .map(|synced| synced.position)
-                .or(unmarked)
+                .or(unmarked.as_ref())
+                .map(|found| found.position)
                 .unwrap_or_default(),
-            written: synced
-                .cloned()
-                .or(unmarked.map(|position| on_topic.mirror.carried_to(number, position))),
+            written: synced.or(unmarked.as_ref()).cloned(),
             replaced: synced.map(|synced| synced.position).or(own),
             metadata: on_topic.source.metadata.get(&number).cloned(),
+            unmarked,
         }
     }
 
     fn checkpoint(&self) -> Checkpoint {
+        // Until it moves, nothing shows that the group has read all before it on the source.
+        if let Some(unmarked) = &self.unmarked
+            && unmarked.position == self.mirror_position
+        {
+            return unmarked.clone();
+        }
         Checkpoint {
             sync: Some(SyncMark { source: self.source_position, replaced: self.replaced }),
             consumer_metadata: self.metadata.clone(),

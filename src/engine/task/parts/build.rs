@@ -40,10 +40,10 @@ pub struct Allowance {
     pub expected_bytes: usize,
 }
 
-/// What the mirror has, for which a record is not written to it.
+/// What the mirror already holds, which keeps a record from being written.
 #[derive(Clone, Copy, Default)]
 pub struct MirrorHolds<'a> {
-    /// The copies of all before this source position.
+    /// It has the copies of all records before this source position.
     pub mirrored_to: Position,
     pub producers: Option<&'a ProducersKeys>,
 }
@@ -147,7 +147,7 @@ impl<'a> SegmentBuilder<'a> {
         }
     }
 
-    pub fn minding(self, held: MirrorHolds<'a>) -> Self {
+    pub fn with_mirror_holds(self, held: MirrorHolds<'a>) -> Self {
         Self { held, ..self }
     }
 
@@ -258,7 +258,7 @@ impl<'a> SegmentBuilder<'a> {
                 if was_passed_over && let Some(visit) = self.take_if_dead_lettered(source) {
                     return visit;
                 }
-                if self.held.producers.is_some_and(|keys| keys.may_hold_key_of(output)) {
+                if self.held.producers.is_some_and(|keys| keys.may_overtake(output)) {
                     let why = "a producer writes straight to the compacted mirror, and may have a newer value of this key there";
                     return self.add_dead_letter(source, &Defect::new(Reason::Overtaken, why));
                 }

@@ -147,6 +147,8 @@ impl Evidence<'_> {
             if self.has_readable_table {
                 fresh.floors.mirror = Some(self.history.floor);
             }
+            // The mirror may hold old copies of keys that the source has since deleted.
+            fresh.tombstones.read_at_ms.take_if(|_| self.has_written_mirror());
             return Ok(fresh);
         }
         self.warn(format_args!(

@@ -86,7 +86,7 @@ impl Pipe {
         }
     }
 
-    /// No record is processed until it has been made.
+    /// Processing waits while a survey is due.
     pub fn needs_survey(&self) -> bool {
         let (is_idle, waiting_since) = (self.outflow.is_empty(), self.intake.arrived_at());
         self.table.as_ref().is_some_and(|table| table.needs_survey(is_idle, waiting_since))

@@ -7,7 +7,7 @@ use crate::record::Position;
 
 #[derive(Default)]
 pub struct TombstoneWatch {
-    /// Where the source ended at this time, it has since been read to.
+    /// Everything that the source held at this time has been read.
     read_at_ms: Option<i64>,
     /// An end that is still to be reached, with when it was seen.
     awaited: Option<(Position, i64)>,

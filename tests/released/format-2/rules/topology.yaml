@@ -1,0 +1,7 @@
+name: rules
+kafka:
+  properties_file: client.properties
+schemas:
+  file: schemas.json
+streams:
+  - from: [rules.guessed_avro, rules.mixed]
