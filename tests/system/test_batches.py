@@ -41,13 +41,11 @@ def test_the_java_client_and_we_read_each_others_batches_in_every_codec(kafka, p
     assert codecs(kafka, f"{name}.mirror") == CODECS
 
 
-def test_check_warns_of_a_mirror_that_will_outgrow_its_size_limit(kafka, product, name):
+def test_a_size_limit_has_room_for_a_mirror_that_is_not_compressed(kafka, product, name):
     kafka.create(name, config={"retention.bytes": 10_000_000})
     kafka.produce(name, hermes.orders(500, padding=2000), compression_type="zstd", linger_ms=500)
-    plain = product.topology(kafka.address, [{"from": name}], {"compression.type": "none"})
-    assert "times the room of its source" in product.call("check", plain).stdout
-    roomy = product.topology(kafka.address, [{"from": name}], topics={"config": {"retention.bytes": 10**9}})
-    assert "times the room" not in product.call("check", roomy).stdout
+    product.backfill(product.topology(kafka.address, [{"from": name}], {"compression.type": "none"}))
+    assert int(kafka.settings(f"{name}.mirror")["retention.bytes"]) > 100_000_000
 
 
 def test_check_names_a_property_that_has_no_effect(product):

@@ -33,7 +33,9 @@ def test_the_main_job_on_an_older_broker(product, name, tmp_path, version):
         topology = product.topology(kafka.address, [{"from": reloaded}])
         product.backfill(topology)
         kafka.delete(reloaded)
-        kafka.produce(kafka.create(reloaded), hermes.orders(20, start=100))
+        # With ZooKeeper, a topic is no longer listed some time before its name is free.
+        eventually(lambda: not kafka.admin.create_topics([NewTopic(reloaded, 1)])[reloaded].exception(60))
+        kafka.produce(reloaded, hermes.orders(20, start=100))
         assert "created again" in product.backfill(topology, status=1).stderr
         assert len(kafka.read(f"{reloaded}.mirror")) == 5
 

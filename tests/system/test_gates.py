@@ -39,11 +39,6 @@ def test_the_offered_steps_lead_from_a_messy_start_to_the_end(kafka, product, na
     kafka.commit(f"{name}-app", orders, {0: 2})
     kafka.commit(f"{name}-app", table, {0: 1})
     topology = product.topology(kafka.address, [{"from": topics}])
-    # A person does what these steps ask for.
-    decisions = {
-        "set retention.ms=-1": lambda: kafka.configure(f"{orders}.mirror", "retention.ms", "-1"),
-        "dead-letters dismiss": lambda: product.call("dead-letters", "dismiss", topology, "--note", "junk"),
-    }
 
     taken = []
     while steps := [t["next"] for t in product.json("status", topology)["topics"] if t["next"] != "done"]:
@@ -53,8 +48,8 @@ def test_the_offered_steps_lead_from_a_messy_start_to_the_end(kafka, product, na
         assert step not in taken, taken
         taken.append(step)
         if not words:
-            [decision] = [act for phrase, act in decisions.items() if phrase in step]
-            decision()
+            assert "dead-letters dismiss" in step
+            product.call("dead-letters", "dismiss", topology, "--note", "junk")
         elif words[0] == "run":
             mirror = product.run(*words[1:])
             eventually(lambda: all(kafka.has_committed_all(name, topic) for topic in (orders, table)))
@@ -64,7 +59,7 @@ def test_the_offered_steps_lead_from_a_messy_start_to_the_end(kafka, product, na
         if "then delete the sources" in step:
             kafka.delete_all(topics)
 
-    assert len(taken) == 7, taken
+    assert len(taken) == 6, taken
     report = json.loads((product.folder / "audit.json").read_text())
     assert (report["ok"], report["totals"]["mirrored"], sorted(report["proofs"])) == (
         True,

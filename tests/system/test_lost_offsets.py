@@ -26,7 +26,7 @@ def test_nothing_is_doubled_and_a_lacking_letter_is_written(kafka, product, name
     product.backfill(renamed)
     assert (len(kafka.read(f"{name}.mirror")), len(kafka.read(f"{name}.letters"))) == (100, 10)
     totals = product.json("verify", renamed)["totals"]
-    assert (totals["mirrored"], totals["duplicate"]) == (100, 0)
+    assert (totals["mirrored"], totals["duplicated"]) == (100, 0)
 
 
 def test_a_promoted_table_keeps_its_producers_values(kafka, product, name, guarantee):

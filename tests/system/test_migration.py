@@ -206,7 +206,7 @@ def test_a_replay_never_overwrites_what_is_newer_on_a_compacted_topic(kafka, pro
     else:
         kafka.produce(f"{name}.mirror" if newer == "native" else name, [hermes.order(1)])
     if newer in ("mirrored", "cleaned tombstone"):
-        product.backfill(strict)
+        product.backfill(strict, status=int(newer == "cleaned tombstone"))
 
     topology = product.topology(kafka.address, [{"from": name}])
     groups = product.json("dead-letters", "replay", topology)["groups"]

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from harness import ROOT, eventually, hermes
-from harness.kafka import DAY, FOREVER, Record, send
+from harness.kafka import FOREVER, Record, send
 
 CASES = ROOT / "tests/conformance"
 
@@ -85,7 +85,7 @@ def test_missing_topics_are_created_like_their_source(kafka, product, name):
     assert "30 records in" in summary
     expected = {
         f"{name}.mirror": ("compact,delete", 86_400_123),
-        f"{name}.dlq": ("delete", 86_400_123 + 7 * DAY),
+        f"{name}.dlq": ("delete", -1),
     }
     for topic, (policy, retention) in expected.items():
         settings = kafka.settings(topic)

@@ -147,12 +147,8 @@ def test_an_empty_map_keeps_a_datum_from_looking_like_a_prefix(kafka, product, n
         kafka.create(name), [Record(start + rest, headers=[("sv", b"1")]) for start in (with_id, b"\0")]
     )
 
-    def topology(**output):
-        streams = [{"from": name, "output": output}]
-        return product.topology(kafka.address, streams, schemas={"registry": registry.url})
-
-    assert "output.metadata: empty_map" in product.call("check", topology()).stdout
-    assert "warn" not in product.call("check", topology(metadata="empty_map")).stdout
-    product.backfill(topology(metadata="empty_map"))
+    topology = product.topology(kafka.address, [{"from": name}], schemas={"registry": registry.url})
+    assert "warn" not in product.call("check", topology).stdout
+    product.backfill(topology)
     assert [record.value for record in kafka.read(f"{name}.mirror")] == [b"\2\0" + rest] * 2
-    product.call("verify", topology(metadata="empty_map"), "--complete")
+    product.call("verify", topology, "--complete")

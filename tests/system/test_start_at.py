@@ -52,27 +52,28 @@ def test_offsets_and_a_mirror_that_have_both_expired_skip_nothing(kafka, product
         kafka.expire(topic, 3)
     kafka.produce(name, hermes.orders(4, 2, start=4))
 
-    assert "the mirror's records have expired" in product.backfill(topology).stderr
+    product.backfill(topology)
     assert hermes.numbers(kafka.read(f"{name}.mirror")) == [4, 6, 5, 7]
     totals = product.json("verify", topology, "--complete")["totals"]
     assert (totals["skipped"], totals["mirrored"]) == (0, 4)
 
 
-def test_lost_offsets_behind_another_producers_record_halt_until_a_time_is_given(kafka, product, name):
+def test_lost_offsets_behind_another_producers_record_halt_until_it_is_accepted(kafka, product, name):
     topology = mirror_from_the_end(kafka, product, name)
     lose_offsets(kafka, name)
     native = Record(hermes.json_payload(99), headers=[("id", hermes.message_id(99))])
     kafka.produce(f"{name}.mirror", [native])
-    late = hermes.order(8)
-    kafka.produce(name, [late])
+    kafka.produce(name, [hermes.order(8)])
 
-    assert "Give the time to start from as `start_at`" in product.backfill(topology, status=1).stdout
+    token = accept_token(product.backfill(topology, status=1).stdout)
     assert kafka.committed(name, name) == {}
-    product.backfill(product.topology(kafka.address, [{"from": name}], start_at=late.timestamp))
+    product.backfill(
+        product.topology(kafka.address, [{"from": name}], start_at="latest", accept_gaps=[token])
+    )
     assert hermes.numbers(kafka.read(f"{name}.mirror")) == [5, 6, 7, 99, 8]
 
 
-def test_a_new_source_that_cannot_be_told_from_the_old_is_mirrored_whole(kafka, product, name):
+def test_a_new_source_is_told_from_the_old_by_its_ids_alone(kafka, product, name):
     """These records have no keys, and the mirror does not keep their timestamps."""
     streams = [{"from": kafka.create(name), "output": {"timestamp": "received"}}]
     topology = product.topology(kafka.address, streams, start_at="latest")
@@ -82,7 +83,8 @@ def test_a_new_source_that_cannot_be_told_from_the_old_is_mirrored_whole(kafka, 
     kafka.delete(name)
     kafka.produce(kafka.create(name), [replace(order, key=None) for order in hermes.orders(3, start=2)])
 
-    product.backfill(topology)
+    token = accept_token(product.backfill(topology, status=1).stdout)
+    product.backfill(product.topology(kafka.address, streams, start_at="latest", accept_gaps=[token]))
     assert hermes.numbers(kafka.read(f"{name}.mirror")) == [0, 1, 2, 3, 4]
 
 

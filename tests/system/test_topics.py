@@ -87,11 +87,12 @@ def test_a_dead_letter_outlives_its_source_record_and_a_week(kafka, product, nam
     old.timestamp = hermes.now() - 6 * DAY
     kafka.produce(kafka.create(name), [old, hermes.order(1)])
     kafka.configure(name, "retention.ms", 3_600_000)
-    topology = product.topology(kafka.address, [{"from": name}])
+    limited = {"config": {"retention.ms": 3_600_000}}
+    topology = product.topology(kafka.address, [{"from": name}], topics=limited)
     product.backfill(topology)
 
     [letter] = kafka.read(f"{name}.dlq")
-    assert letter.timestamp > hermes.now() - DAY and kafka.settings(f"{name}.dlq")["retention.ms"] == "-1"
+    assert letter.timestamp + int(kafka.settings(f"{name}.dlq")["retention.ms"]) > hermes.now() + 6.99 * DAY
     assert letter.header("metamirror.timestamp") == b"%d" % old.timestamp
     kafka.configure(f"{name}.dlq", "retention.ms", 60_000)
     assert "dead letters would go before their source" in product.call("check", topology, status=1).stdout

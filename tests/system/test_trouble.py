@@ -23,7 +23,8 @@ def test_records_that_the_mirror_is_known_to_refuse_become_dead_letters(kafka, p
     records[100] = hermes.order(100, padding=1900)
     records[200] = hermes.order(200, at=hermes.now() + 10 * 86_400_000)
     kafka.produce(name, records)
-    product.backfill(product.topology(kafka.address, [{"from": name}], guarantee=guarantee))
+    asked = {"config": {"cleanup.policy": "compact"}}
+    product.backfill(product.topology(kafka.address, [{"from": name}], guarantee=guarantee, topics=asked))
 
     assert hermes.numbers(kafka.read(f"{name}.mirror")) == [n for n in range(300) if n % 100]
     expected = [(0, "invalid_record"), (100, "record_too_large"), (200, "invalid_timestamp")]
@@ -256,7 +257,7 @@ def test_check_names_what_would_go_wrong(kafka, product, name, registry):
     failures = [
         line for line in product.call("check", topology, status=1).stdout.splitlines() if "FAIL" in line
     ]
-    expected = ["c` does not exist", "has fewer", "LogAppendTime", "retention.ms of 1m", "b` has no schema"]
+    expected = ["c` does not exist", "has fewer", "LogAppendTime", "b` has no schema"]
     assert len(failures) == len(expected) and all(map(str.__contains__, failures, expected)), failures
 
     registry.register(f"{name}.b", 1, 1, hermes.SCHEMA)

@@ -96,7 +96,8 @@ def test_segments_that_roll_at_other_times_are_no_loss(kafka, product, name):
     """The source keeps its old records for the new ones in their segment. The mirror really deletes them."""
     kafka.create(name, config=FOREVER)
     kafka.create(f"{name}.mirror", config={"retention.ms": DAY})
-    topology = product.topology(kafka.address, [{"from": name}])
+    kafka.create(f"{name}.dlq", config=FOREVER)
+    topology = product.topology(kafka.address, [{"from": name}], create_topics=False)
     kafka.produce(name, hermes.orders(10, at=hermes.now() - 2 * DAY))
     product.backfill(topology)
     eventually(lambda: kafka.start(f"{name}.mirror") == 10)
@@ -132,7 +133,7 @@ def test_a_tombstone_that_was_cleaned_before_it_was_mirrored_is_stale(kafka, pro
     product.backfill(topology)
     kafka.produce(name, [Record(None, b"key-%d" % n) for n in (3, 4)])
     kafka.await_cleaning(name, lambda record: record.key == b"key-4", lambda: hermes.order(99))
-    product.backfill(topology)
+    product.backfill(topology, status=1)
 
     findings = product.json("verify", topology, status=1)["findings"]
     assert [(found["kind"], found["offset"]) for found in findings] == [("stale", 3), ("stale", 4)]
@@ -141,7 +142,8 @@ def test_a_tombstone_that_was_cleaned_before_it_was_mirrored_is_stale(kafka, pro
 def test_tables_that_both_sides_have_really_compacted_pass(kafka, product, name, guarantee):
     kafka.create(name, config=TABLE | {"min.compaction.lag.ms": DAY})
     kafka.create(f"{name}.mirror", config=TABLE)
-    topology = product.topology(kafka.address, [{"from": name}], guarantee=guarantee)
+    eager = {"config": {"min.compaction.lag.ms": 0}}
+    topology = product.topology(kafka.address, [{"from": name}], guarantee=guarantee, topics=eager)
     mirror = product.run(topology)
     kafka.produce(name, [replace(hermes.order(n), key=b"%d" % (n % 20)) for n in range(200)])
     kafka.produce(name, [Record(None, b"%d" % n) for n in range(5)])
@@ -256,8 +258,8 @@ def test_a_dead_letter_that_no_replay_would_send_is_not_open(kafka, product, nam
 def test_a_replay_explains_the_value_that_compaction_removed_for_it(kafka, product, name):
     kafka.produce(kafka.create(name), [hermes.order(1), Record(b"{}", b"key-1"), hermes.order(2)])
     kafka.create(f"{name}.mirror", config={"cleanup.policy": "compact,delete"})
-    product.backfill(product.topology(kafka.address, [{"from": name, "on_missing_id": "dead_letter"}]))
-    asked = {"config": {"cleanup.policy": "compact,delete"}}
+    asked, strict = {"config": {"cleanup.policy": "compact,delete"}}, {"on_missing_id": "dead_letter"}
+    product.backfill(product.topology(kafka.address, [{"from": name} | strict], topics=asked))
     topology = product.topology(kafka.address, [{"from": name}], topics=asked)
     product.call("dead-letters", "replay", topology)
     kafka.expire(f"{name}.mirror", before=1)

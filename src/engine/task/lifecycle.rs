@@ -14,8 +14,8 @@ use crate::engine::events::Event;
 use crate::engine::producer::Producer;
 use crate::engine::rewind::Rewind;
 
-/// A dead-letter topic that refuses a letter may be mended while we run.
-const REFUSED_LETTER_BACKOFF: Duration = Duration::from_secs(15);
+/// An output topic that is at fault may be mended while we run.
+const MENDABLE_HALT_BACKOFF: Duration = Duration::from_secs(15);
 /// How long a partition that cannot write may keep memory that others need.
 const STUCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a partition that had to give its memory up waits before it fetches again.
@@ -127,8 +127,9 @@ impl Task {
 
     pub(super) fn halt(&mut self, context: &mut Context, halt: Halt) {
         context.observer.event(Event::Halted(&self.partition, &halt));
-        let may_mend = halt.cause() == HaltCause::DeadLetterRefused;
-        let retry_at = may_mend.then(|| context.clock.elapsed() + REFUSED_LETTER_BACKOFF);
+        let may_mend =
+            matches!(halt.cause(), HaltCause::DeadLetterRefused | HaltCause::TargetUnwritable);
+        let retry_at = may_mend.then(|| context.clock.elapsed() + MENDABLE_HALT_BACKOFF);
         if let Some(at) = retry_at {
             context.clock.wake_at(at);
         }

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -37,7 +38,7 @@ struct Mirrored {
     source_offset: i64,
     mirror_offset: i64,
     /// The hash of its value; `None` for a tombstone.
-    value: Option<u64>,
+    value: Option<NonZeroU64>,
     /// The timestamp of the key's last producer's record, unless a later value has followed it.
     producers_time: Option<Option<i64>>,
 }
@@ -80,8 +81,8 @@ impl Table {
         (hash % self.share.modulus == self.share.remainder).then_some(hash)
     }
 
-    fn value_of(&self, record: &Record) -> Option<u64> {
-        record.value.as_deref().map(|value| self.hasher.hash_one(value))
+    fn value_of(&self, record: &Record) -> Option<NonZeroU64> {
+        record.value.as_deref().map(|value| NonZeroU64::MIN | self.hasher.hash_one(value))
     }
 
     /// Leaves half of the keys to a later pass when the table is full.
@@ -202,7 +203,11 @@ impl<L: Log> LastValues<'_, '_, L> {
     }
 
     /// The value that a source record gives its key on the mirror; `None` if it has not changed it.
-    fn expected_value(&mut self, source: &Record, table: &Table) -> Result<Option<Option<u64>>> {
+    fn expected_value(
+        &mut self,
+        source: &Record,
+        table: &Table,
+    ) -> Result<Option<Option<NonZeroU64>>> {
         if !self.committed.has_passed(source.offset) || self.explained.contains(&source.offset) {
             return Ok(None);
         }

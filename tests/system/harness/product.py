@@ -65,7 +65,8 @@ class Process:
 
     def metric(self, name, **labels):
         """A metric without samples counts as 0, so a wrong name must fail here."""
-        assert f"| `metamirror_{name}`" in MANUAL, name
+        family = re.sub(r"(?<=_seconds)_(bucket|count|sum)$", "", name)
+        assert f"| `metamirror_{family}`" in MANUAL, name
         return sum(sample.value for sample in self.samples(name, **labels))
 
     def await_ready(self):

@@ -140,6 +140,10 @@ impl Evidence<'_> {
             }
         }
         if self.history.has_other_producer && resume < self.source.to {
+            // A problem of the topic, such as a loop, may be where those records come from.
+            if let Some(problem) = &self.topic.problem {
+                return Err(Halt::new(HaltCause::TargetUnwritable, problem.clone()));
+            }
             self.cross(Break::other_producer(self.topic, resume, &tuning.accept_gaps), resume)?;
         }
         if self.history.last_copy == LastCopy::None {
