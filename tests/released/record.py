@@ -90,10 +90,11 @@ def rules(kafka, product, topology):
     mixed = [
         replace(order(0), headers=[("id", b"unrelated")]),
         Record(b"\0\0\0\0\1" + hermes.datum(1, AT), b"key-1", [], 0, AT + 1),
-        Record(b"{}", b"key-2", [("ce-specversion", b"1.0"), ("ce-id", b"event")], 0, AT + 2),
-        order(3),
+        order(2),
     ]
     kafka.produce(kafka.create("rules.mixed", config=FOREVER), mixed)
+    event = Record(b"{}", b"key-0", [("ce-specversion", b"1.0"), ("ce-id", b"event")], 0, AT)
+    kafka.produce(kafka.create("rules.events", config=FOREVER), [event])
     product.backfill(topology)
     return ["rules"]
 

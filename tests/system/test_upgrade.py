@@ -156,7 +156,7 @@ def test_what_earlier_rules_made_is_accepted_only_before_this_releases_records(k
     def totals(status=0):
         return {k: v for k, v in product.json("verify", topology, status=status)["totals"].items() if v}
 
-    assert totals() == {"mirrored": 1, "earlier_rules": 4}
+    assert totals() == {"mirrored": 5, "earlier_rules": 4}
     assert "ambiguous_schema" in product.call("verify", topology).stdout
     assert "this release sets them aside" in product.call("check", topology, status=1).stdout
 
@@ -165,9 +165,9 @@ def test_what_earlier_rules_made_is_accepted_only_before_this_releases_records(k
     product.backfill(topology)
     kafka.produce("rules.mixed", [source])
     product.backfill(topology)
-    assert totals() == {"mirrored": 2, "earlier_rules": 4}
+    assert totals() == {"mirrored": 6, "earlier_rules": 4}
     today = kafka.read("rules.mixed.mirror")[-1]
     assert (today.header("id"), today.header("metamirror.other-id")) == (hermes.message_id(0), b"unrelated")
-    copy.headers = list((dict(copy.headers) | {"metamirror.source": b"rules.mixed:0:4"}).items())
+    copy.headers = list((dict(copy.headers) | {"metamirror.source": b"rules.mixed:0:3"}).items())
     kafka.produce("rules.mixed.mirror", [copy])
     assert totals(status=1)["altered"] == 1

@@ -5,3 +5,5 @@ schemas:
   file: schemas.json
 streams:
   - from: [rules.guessed_avro, rules.mixed]
+  - from: rules.events
+    readers: cloudevents
