@@ -216,10 +216,13 @@ impl Break {
 
     /// The token names the deleted topic, so it accepts no later deletion. The source's name does
     /// not accept it.
-    fn of_mirror(topic: &SourceTopic, checkpoint: &Checkpoint, accept_gaps: &[String]) -> Self {
-        let mirror = &topic.route.mirror;
+    pub fn mirror_token(topic: &SourceTopic, checkpoint: &Checkpoint) -> String {
         let id = checkpoint.topics.mirror_id.as_deref().unwrap_or("deleted");
-        let token = format!("{mirror}@{id}");
+        format!("{}@{id}", topic.route.mirror)
+    }
+
+    fn of_mirror(topic: &SourceTopic, checkpoint: &Checkpoint, accept_gaps: &[String]) -> Self {
+        let (mirror, token) = (&topic.route.mirror, Self::mirror_token(topic, checkpoint));
         Self {
             kind: BreakKind::MirrorRecreated,
             what: format!(

@@ -149,6 +149,32 @@ def test_a_deleted_mirror_halts_every_later_run_until_it_is_accepted(
     assert accept_token(product.backfill(accepting, status=1).stdout) != token
 
 
+def test_a_mirror_that_is_replaced_under_a_running_replica_is_never_filled_out_of_order(
+    kafka, product, name, guarantee
+):
+    mirror = f"{name}.mirror"
+    kafka.produce(kafka.create(name), hermes.orders(10))
+
+    def topology(**keys):
+        return product.topology(kafka.address, [{"from": name}], guarantee=guarantee, **keys)
+
+    run = product.run(topology(discovery_interval="1h"))
+    eventually(lambda: kafka.has_committed_all(name, name))
+    kafka.delete(mirror)
+    kafka.create(mirror)
+    kafka.produce(name, hermes.orders(2, start=10))
+    eventually(lambda: run.metric("partition_halted", cause="mirror_recreated"))
+    run.stop()
+    assert kafka.committed(name, name) == {0: 10}
+
+    accepting = topology(accept_gaps=[accept_token(run.log)])
+    if kafka.read(mirror):
+        assert "Delete it once more" in product.backfill(accepting, status=1).stdout
+        kafka.delete(mirror)
+    product.backfill(accepting)
+    assert hermes.numbers(kafka.read(mirror)) == list(range(12))
+
+
 def test_a_pattern_takes_no_output_of_any_topology_unless_it_is_listed(kafka, product, name):
     kafka.produce(kafka.create(f"{name}.a"), [hermes.order(0), hermes.broken_order(1)])
     kafka.create(f"{name}.empty")

@@ -13,6 +13,8 @@ use crate::engine::context::Context;
 use crate::engine::events::Event;
 use crate::engine::producer::Producer;
 use crate::engine::rewind::Rewind;
+use crate::mirror::Break;
+use crate::record::Position;
 
 /// An output topic that is at fault may be mended while we run.
 const MENDABLE_HALT_BACKOFF: Duration = Duration::from_secs(15);
@@ -76,11 +78,9 @@ impl Task {
         self.follow_tombstones();
         let Some(pipe) = self.state.pipe_mut() else { return };
         if let Some((at, end)) = pipe.outflow.misplaced() {
+            let halt = self.halt_for_misplaced_write(at, end);
             self.rewind(context, producer, &Rewind::OutputChanged);
-            let detail = format!(
-                "the mirror has put a record at offset {at} after it had reached {end}, so it was created again or cut back. `metamirror verify` names what it lacks; to mirror that again, commit an earlier offset for the group"
-            );
-            return self.halt(context, Halt::new(HaltCause::MirrorRecreated, detail));
+            return self.halt(context, halt);
         }
         let leader = self.leaders.leader(TopicRole::Source);
         if leader.is_some_and(|now| now.epoch != pipe.intake.leader_epoch()) {
@@ -117,6 +117,17 @@ impl Task {
         pipe.lookbacks = Lookbacks::new(&self.leaders, current.floors);
         // The record that it halts at lies ahead again.
         pipe.after_drain.take_if(|after_drain| matches!(after_drain, AfterDrain::Halt(_)));
+    }
+
+    /// The next view tells which of the two it was, but the process may be stopped before that.
+    fn halt_for_misplaced_write(&self, at: Position, end: Position) -> Halt {
+        let shared = self.shared.as_ref().expect("a running partition has its topic");
+        let current = self.positions.current().expect("a running partition has a position");
+        let token = Break::mirror_token(&shared.topic, current);
+        let detail = format!(
+            "the mirror has put a record at offset {at} after it had reached {end}, so it lacks what was mirrored. If it was created again, add \"{token}\" to `accept_gaps` and restart. If it was cut back, commit an earlier offset for the group"
+        );
+        Halt::new(HaltCause::MirrorRecreated, detail)
     }
 
     /// Has the position checked against the source, and first read from the groups if it is not known.
