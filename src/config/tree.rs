@@ -183,6 +183,13 @@ impl Builder<'_> {
             })?;
             let path = if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") };
             let value = self.node(&path, depth)?.unwrap_or_default();
+            // The rest of such a key is the value, which may be a secret.
+            if let (Some((start, _)), Kind::Null) = (name.split_once([':', '=', ' ']), &value.kind)
+            {
+                return Err(
+                    key.error(format_args!("write `{start}: VALUE`, with a colon and a space"))
+                );
+            }
             if name == "<<" {
                 merged.extend(value.items().iter().flat_map(Node::entries).cloned());
             } else if entries.iter().any(|(other, _)| other.text() == Some(name)) {

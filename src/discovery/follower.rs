@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::growth::Growths;
-use super::raises::{raises, to_text};
+use super::raises::{MAX_MESSAGE_BYTES, raises, to_text};
 use super::refresher::MetadataRefresher;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
@@ -144,7 +144,13 @@ impl Follower {
                 }
             }
         }
-        Ok(())
+        // A hosted cluster caps the size of records, and that must not hold the retention back.
+        plan.retain(|name, settings| {
+            let count = settings.len();
+            settings.retain(|(key, _)| *key != MAX_MESSAGE_BYTES);
+            refusals.contains_key(name) && (1..count).contains(&settings.len())
+        });
+        self.submit(&plan, Change::Apply).map(drop)
     }
 
     fn wanting<'v>(&self, view: &'v ClusterView) -> Vec<(&'v SourceTopic, Settings)> {

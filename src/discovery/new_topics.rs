@@ -96,7 +96,7 @@ impl Designer<'_> {
             }
         }
         if let Some(bytes) = source.number("max.message.bytes") {
-            config.set("max.message.bytes", bytes.saturating_add(HEADER_ROOM).min(i32::MAX.into()));
+            config.set("max.message.bytes", with_header_room(bytes));
         }
         let replication = self.overrides.replication.or_else(|| self.replication(topic));
         if let Some(count) = self.min_in_sync(source, replication) {
@@ -147,6 +147,11 @@ impl Designer<'_> {
 pub(super) fn least_letter_retention(topic: &SourceTopic) -> i64 {
     let retention = topic.source.config().retention_ms();
     retention.and_then(|millis| millis.checked_add(MIN_LIFETIME_MS)).unwrap_or(UNLIMITED)
+}
+
+/// An output's `max.message.bytes`, for this one of its source.
+pub(super) fn with_header_room(bytes: i64) -> i64 {
+    bytes.saturating_add(HEADER_ROOM).min(i32::MAX.into())
 }
 
 /// Makes a dead-letter topic that several sources share fit one more of them.

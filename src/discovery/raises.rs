@@ -3,10 +3,12 @@
 //! None of them lets a broker remove a record, since owners purge a source by changing its policy for
 //! a while. What the topology sets under `topics.config` is never changed.
 
+use super::new_topics::with_header_room;
 use crate::kafka::Settings;
 use crate::mirror::SourceTopic;
 use crate::protocol::TopicConfig;
 
+pub(super) const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
 const UNLIMITED: i64 = -1;
 /// A size limit below 1.2 times what the mirror needs is raised to 1.5 times that.
 const LEAST_ROOM: f64 = 1.2;
@@ -53,6 +55,11 @@ pub(super) fn raises(topic: &SourceTopic, mirror: &TopicConfig, growth: Option<f
             set(key, millis.to_string());
         }
     }
+    if let Some(bytes) = source.number(MAX_MESSAGE_BYTES)
+        && mirror.number(MAX_MESSAGE_BYTES).is_some_and(|own| own < bytes)
+    {
+        set(MAX_MESSAGE_BYTES, with_header_room(bytes).to_string());
+    }
     settings
 }
 
@@ -93,6 +100,7 @@ mod tests {
     #[test]
     fn a_mirror_follows_upwards_and_is_only_told_how_to_follow_downwards() {
         let [short, long, endless] = ["5", "9", "-1"].map(|millis| [("retention.ms", millis)]);
+        let [small, large] = ["5", "9"].map(|bytes| [(MAX_MESSAGE_BYTES, bytes)]);
         let tombstones = |millis| [("cleanup.policy", "compact"), ("delete.retention.ms", millis)];
         for (source, mirror, up, down) in [
             (&long[..], &short[..], "retention.ms=9", ""),
@@ -107,6 +115,8 @@ mod tests {
             ),
             (&tombstones("9"), &tombstones("5"), "delete.retention.ms=9", ""),
             (&tombstones("5"), &tombstones("9"), "", ""),
+            (&large, &small, "max.message.bytes=65545", ""),
+            (&small, &large, "", ""),
         ] {
             let topic = topic(source, mirror);
             assert_eq!(raised(&topic, None), up);

@@ -288,7 +288,7 @@ mod tests {
             source_id: Some(source_id.into()),
             mirror_id: Some(mirror_id.into()),
             mirror_use: MirrorUse::Used,
-            began_at: None,
+            ..TopicStamp::default()
         };
         Checkpoint { leader_epoch: Some(3), topics, ..Checkpoint::at(Position::before(offset)) }
     }

@@ -1,7 +1,7 @@
 //! Which source topics exist, and whether their output topics can be written.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use super::promise::TopicOverrides;
@@ -117,6 +117,17 @@ impl Described {
 }
 
 impl SourceTopic {
+    pub fn dead_letters_id(&self) -> Option<&Arc<str>> {
+        self.dead_letters.as_ref()?.info.id.as_ref()
+    }
+
+    /// Whether letters went to another topic than today's dead-letter topic.
+    pub fn had_other_dead_letters(&self, checkpoints: &HashMap<Partition, Checkpoint>) -> bool {
+        let partitions = self.partitions();
+        let mut own = partitions.iter().filter_map(|partition| checkpoints.get(partition));
+        own.any(|at| !is_same_topic(at.topics.dead_letters_id.as_deref(), self.dead_letters_id()))
+    }
+
     pub fn new(
         route: Route,
         source: Source,

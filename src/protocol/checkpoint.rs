@@ -69,6 +69,8 @@ pub(crate) struct TopicStamp {
     pub source_id: Option<Arc<str>>,
     pub mirror_id: Option<Arc<str>>,
     pub mirror_use: MirrorUse,
+    /// Of the first dead-letter topic that was seen to have letters. They are gone with it.
+    pub dead_letters_id: Option<Arc<str>>,
     /// Where `start_at: latest` began, which nothing else would tell an audit.
     pub began_at: Option<Position>,
 }
@@ -120,6 +122,7 @@ impl Checkpoint {
             match word.split_once('=') {
                 Some(("topic-id", id)) => checkpoint.topics.source_id = Some(id.into()),
                 Some(("mirror-id", id)) => checkpoint.topics.mirror_id = Some(id.into()),
+                Some(("dlq-id", id)) => checkpoint.topics.dead_letters_id = Some(id.into()),
                 Some(("mirror", "used")) => checkpoint.topics.mirror_use = MirrorUse::Used,
                 Some(("mirror", "unknown")) => checkpoint.topics.mirror_use = MirrorUse::Unknown,
                 Some(("began", offset)) => checkpoint.topics.began_at = parse(offset),
@@ -167,6 +170,7 @@ impl Checkpoint {
             MirrorUse::Used => add("mirror", Some(&"used")),
             MirrorUse::Unknown => add("mirror", Some(&"unknown")),
         }
+        add("dlq-id", self.topics.dead_letters_id.as_ref().map(|id| id as _));
         add("began", self.topics.began_at.as_ref().map(|position| position as _));
         add("floor", self.floors.mirror.as_ref().map(|floor| floor as _));
         add("dlq-floor", self.floors.dead_letters.as_ref().map(|floor| floor as _));
@@ -223,7 +227,8 @@ mod tests {
             leader_epoch: Some(2),
             topics: TopicStamp {
                 source_id: id.clone(),
-                mirror_id: id,
+                mirror_id: id.clone(),
+                dead_letters_id: id,
                 mirror_use,
                 began_at: Some(Position::before(2)),
             },

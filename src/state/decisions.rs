@@ -104,7 +104,7 @@ impl Decisions {
 
     /// The last one about today's dead-letter topic.
     pub fn vanished(&self, topic: &SourceTopic) -> Option<&Vanished> {
-        let id = topic.dead_letters.as_ref().and_then(|found| found.info.id.as_ref());
+        let id = topic.dead_letters_id();
         match self.entries.get(&format!("vanished/{}", topic.route.source))? {
             Entry::Vanished(vanished) if is_same_topic(vanished.dead_letters_id.as_deref(), id) => {
                 Some(vanished)
@@ -115,11 +115,25 @@ impl Decisions {
 
     /// Whether all that has left a dead-letter topic with these starts has been given up.
     pub fn has_given_up_vanished(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
-        self.vanished(topic).is_some() && !self.may_have_lost_letters(topic, starts)
+        self.vanished(topic).is_some() && !self.has_unknown_start(topic, starts)
     }
 
-    /// Whether retention may have removed an open letter from a dead-letter topic with these starts.
-    pub fn may_have_lost_letters(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
+    /// Whether an open letter may have gone, with an earlier dead-letter topic or from today's,
+    /// which has these starts.
+    pub fn may_have_lost_letters(
+        &self,
+        topic: &SourceTopic,
+        starts: &[Position],
+        checkpoints: &HashMap<Partition, Checkpoint>,
+    ) -> bool {
+        let is_past_settled =
+            self.vanished(topic).is_some() || !self.dead_letter_ends(topic).is_empty();
+        (!is_past_settled && topic.had_other_dead_letters(checkpoints))
+            || self.has_unknown_start(topic, starts)
+    }
+
+    /// Whether retention has passed letters that were neither seen ended nor given up.
+    fn has_unknown_start(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
         let ends = self.dead_letter_ends(topic);
         let given_up = self.vanished(topic).map_or(&[][..], |vanished| &vanished.starts);
         let known_to =
@@ -129,7 +143,7 @@ impl Decisions {
 
     /// How far audits have seen all letters ended, in each partition of today's dead-letter topic.
     pub fn dead_letter_ends(&self, topic: &SourceTopic) -> &[Position] {
-        let id = topic.dead_letters.as_ref().and_then(|found| found.info.id.as_ref());
+        let id = topic.dead_letters_id();
         let audit = self
             .any_audit(topic)
             .filter(|audit| is_same_topic(audit.dead_letters_id.as_deref(), id));

@@ -61,6 +61,8 @@ fn what_cannot_work_is_named_without_a_secret() {
         ("kafka: {brokers: $BROKERS}", "", "`${VAR}`"),
         ("kafka:\n  brokers: \u{201c}k:9092\u{201d}", "", "quotation mark"),
         ("kafka:\n\u{a0}\u{a0}brokers: k", "", "line 4 holds a no-break space"),
+        ("kafka: {brokers: k, properties: {sasl.password:hunter2}}", "", "`sasl.password: VALUE`"),
+        ("kafka: {brokers: k}\nschemas: {password=hunter2}", "", "`password: VALUE`"),
         ("kafka: {brokers: k, properties_file: absent}", "", "cannot read absent"),
         (from_file, "ssl.keystore.pasword=hunter2", "ssl.keystore.pasword"),
         (from_file, "\u{a0}security.protocol=SSL", "plain spaces"),

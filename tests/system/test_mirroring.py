@@ -218,8 +218,8 @@ def test_aborted_records_are_not_mirrored_and_leave_no_lag(kafka, product, name,
 def test_every_codec_is_read_and_written(kafka, product, name, codec):
     kafka.produce(kafka.create(name), hermes.orders(50, padding=20_000), compression_type=codec)
     # One record fits this topic only if it is compressed.
-    kafka.create(f"{name}.mirror", config={"max.message.bytes": 10_000})
-    product.backfill(product.topology(kafka.address, [{"from": name}], {"compression.type": codec}))
+    properties, small = {"compression.type": codec}, {"config": {"max.message.bytes": 10_000}}
+    product.backfill(product.topology(kafka.address, [{"from": name}], properties, topics=small))
     values = [record.value for record in kafka.read(f"{name}.mirror")]
     assert values == [hermes.json_payload(number, 20_000) for number in range(50)]
 

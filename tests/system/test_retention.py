@@ -50,3 +50,26 @@ def test_letters_that_vanished_while_open_hold_the_gates_until_they_are_given_up
     product.call("promote", topology, *QUICKLY, "--apply")
     product.call("verify", topology, "--complete", "--report", report)
     assert "nobody misses it" in report.read_text()
+
+
+def test_letters_that_vanished_with_their_topic_hold_the_gates_too(kafka, product, name, guarantee):
+    kafka.produce(kafka.create(name), [hermes.broken_order(0), *hermes.orders(3, start=1)])
+    topology = product.topology(kafka.address, [{"from": name}], guarantee=guarantee)
+    product.backfill(topology)
+    kafka.expire(name, before=1)
+    kafka.delete(f"{name}.dlq")
+    product.backfill(topology)
+
+    assert "dismiss" in product.call("verify", topology, "--complete", status=1).stdout
+    product.call("promote", topology, *QUICKLY, "--apply", status=1)
+    product.call("dead-letters", "dismiss", topology, "--note", "nobody misses it")
+    product.call("promote", topology, *QUICKLY, "--apply")
+
+
+def test_a_mirror_takes_the_larger_records_that_its_source_has_come_to_allow(kafka, product, name):
+    topology = product.topology(kafka.address, [{"from": kafka.create(name)}])
+    product.backfill(topology)
+    kafka.configure(name, "max.message.bytes", 5_000_000)
+    kafka.produce(name, [hermes.order(0, padding=2_000_000)])
+    product.backfill(topology)
+    assert hermes.numbers(kafka.read(f"{name}.mirror")) == [0]

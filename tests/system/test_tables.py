@@ -72,3 +72,12 @@ def test_inspect_proposes_the_default_guarantee_for_a_table(kafka, product, name
     proposed = product.folder / "proposed.yaml"
     product.call("inspect", "-b", kafka.address, name, "--name", name, "--write-topology", proposed)
     assert f"{name} (at_least_once)" in product.call("check", proposed).stdout
+
+
+def test_lost_offsets_leave_a_doubt_about_what_is_not_read_again(kafka, product, name):
+    kafka.produce(kafka.create(name, config=COMPACT), (Record(b"1", b"%d" % n) for n in range(100_001)))
+    product.backfill(product.topology(kafka.address, [{"from": name}]))
+    renamed = product.topology(kafka.address, [{"from": name}], name=f"{name}-renamed")
+    product.backfill(renamed, status=1)
+    product.call("verify", renamed, "--complete")
+    product.backfill(renamed)

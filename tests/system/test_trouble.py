@@ -18,12 +18,13 @@ def first_copies(records):
 def test_records_that_the_mirror_is_known_to_refuse_become_dead_letters(kafka, product, name, guarantee):
     kafka.create(name, config={"message.timestamp.after.max.ms": 2**63 - 1})
     kafka.create(f"{name}.mirror", config={"cleanup.policy": "compact", "max.message.bytes": 2000})
+    kafka.create(f"{name}.dlq", config=FOREVER)
     records = list(hermes.orders(300))
     records[0].key = None
     records[100] = hermes.order(100, padding=1900)
     records[200] = hermes.order(200, at=hermes.now() + 10 * 86_400_000)
     kafka.produce(name, records)
-    asked = {"config": {"cleanup.policy": "compact"}}
+    asked = {"config": {"cleanup.policy": "compact", "max.message.bytes": 2000}}
     product.backfill(product.topology(kafka.address, [{"from": name}], guarantee=guarantee, topics=asked))
 
     assert hermes.numbers(kafka.read(f"{name}.mirror")) == [n for n in range(300) if n % 100]
@@ -36,6 +37,7 @@ def test_the_culprit_of_a_batch_that_the_broker_rejects_is_found(kafka, product,
     """Neither is refused beforehand: the time is close to the limit, and the size is compressed."""
     kafka.create(name, 2)
     kafka.create(f"{name}.mirror", 2, {"message.timestamp.after.max.ms": 1000, "max.message.bytes": 30_000})
+    kafka.create(f"{name}.dlq", 2, FOREVER)
     bad = (0, 500, 501, 999)
     records = list(hermes.orders(1000))
     for number in bad:
@@ -44,8 +46,8 @@ def test_the_culprit_of_a_batch_that_the_broker_rejects_is_found(kafka, product,
         else:
             records[number].headers = [("noise", hermes.random_bytes(40_000))]
     kafka.produce(name, [*records, *(hermes.order(n, partition=1) for n in range(1000, 1200))])
-    properties = {"compression.type": "lz4"}
-    product.backfill(product.topology(kafka.address, [{"from": name}], properties, guarantee=guarantee))
+    properties, keys = {"compression.type": "lz4"}, {"guarantee": guarantee, "create_topics": False}
+    product.backfill(product.topology(kafka.address, [{"from": name}], properties, **keys))
 
     mirrored, letters = kafka.read(f"{name}.mirror"), reasons(kafka, f"{name}.dlq")
     if guarantee == "at_least_once":
@@ -60,13 +62,12 @@ def test_a_record_too_large_for_a_dead_letter_leaves_a_pointer_that_replays(kafk
     kafka.produce(kafka.create(name), [hermes.order(0, padding=5000), hermes.order(1)])
     for end in ("mirror", "dlq"):
         kafka.create(f"{name}.{end}", config={"max.message.bytes": 2000})
-    topology = product.topology(kafka.address, [{"from": name}])
-    product.backfill(topology)
+    product.backfill(product.topology(kafka.address, [{"from": name}], create_topics=False))
     [pointer] = kafka.read(f"{name}.dlq")
     assert (pointer.value, pointer.source_offset, pointer.header("metamirror.pointer")) == (None, 0, b"true")
 
     kafka.configure(f"{name}.mirror", "max.message.bytes", 100_000)
-    product.call("dead-letters", "replay", topology)
+    product.call("dead-letters", "replay", product.topology(kafka.address, [{"from": name}]))
     assert kafka.read(f"{name}.mirror")[1].value == hermes.json_payload(0, 5000)
 
 

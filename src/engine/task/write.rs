@@ -124,6 +124,8 @@ impl Task {
     pub(super) fn advance_past_written(&mut self, context: &mut Context) {
         let Some(pipe) = self.state.pipe_mut() else { return };
         while let Some(mut done) = pipe.outflow.pop_acknowledged(&context.clock) {
+            let topic = self.shared.as_ref().filter(|_| done.floors.dead_letters.is_some());
+            let dead_letters_id = topic.and_then(|shared| shared.topic.dead_letters_id());
             // Letters can be out of order, and the floor must stay below those of later records.
             if self.build_state.rejections.has_written_letters_from(done.end.position)
                 || pipe.lookbacks.dead_letters.reaches(done.end.position)
@@ -143,6 +145,9 @@ impl Task {
             self.positions.advance(context, &self.partition, done);
             self.positions.amend(|checkpoint| {
                 checkpoint.is_backfill &= self.build_state.live_from.is_none_or(|from| end < from);
+                if checkpoint.topics.dead_letters_id.is_none() {
+                    checkpoint.topics.dead_letters_id = dead_letters_id.cloned();
+                }
                 checkpoint.tombstones.read_at_ms = pipe.tombstones.read_at_ms();
                 if checkpoint.witness.is_none() {
                     checkpoint.witness =

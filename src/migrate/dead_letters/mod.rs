@@ -104,7 +104,7 @@ pub(crate) fn dismiss(
     for Vanished { topic, .. } in &vanished {
         tracing::warn!(
             topic,
-            "retention has removed dead letters that may have been open, and this gives those up too"
+            "dead letters that may have been open have vanished, and this gives those up too"
         );
     }
     if let Some(lock) = lock {
@@ -193,7 +193,7 @@ pub(crate) fn replay(
     Ok(summary)
 }
 
-/// One for each topic whose dead letters have been cut further than is known to be harmless.
+/// One for each topic whose dead letters may have vanished while they were open.
 fn find_vanished(migration: &Migration, note: &str) -> Result<Vec<Vanished>> {
     let partitions: BTreeSet<_> =
         migration.topics().iter().flat_map(SourceTopic::dead_letter_partitions).collect();
@@ -203,7 +203,7 @@ fn find_vanished(migration: &Migration, note: &str) -> Result<Vec<Vanished>> {
     for topic in migration.topics() {
         let starts: Vec<_> =
             topic.dead_letter_partitions().iter().map(|at| all_starts[at]).collect();
-        if migration.decisions().may_have_lost_letters(topic, &starts) {
+        if migration.decisions().may_have_lost_letters(topic, &starts, migration.checkpoints()) {
             vanished.push(Vanished {
                 topic: topic.route.source.to_string(),
                 at_ms: now_ms(),

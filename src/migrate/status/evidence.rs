@@ -1,6 +1,6 @@
 //! Turns what has been fetched about one topic into its proofs, and those into its status.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use strum::VariantArray;
@@ -169,13 +169,15 @@ impl Evidence<'_> {
 
     fn open_letters(&self, topic: &SourceTopic, count: u64) -> OpenLetters {
         let starts = self.letters.starts(topic).unwrap_or_default();
+        let none = HashMap::new();
+        let checkpoints = self.movement.map_or(&none, |movement| &movement.last.committed);
         OpenLetters {
             count,
             have_been_tried: self
                 .decisions
                 .replay(topic, self.job)
                 .is_some_and(|replay| replay.still_open >= count.max(1)),
-            may_have_vanished: self.decisions.may_have_lost_letters(topic, &starts),
+            may_have_vanished: self.decisions.may_have_lost_letters(topic, &starts, checkpoints),
         }
     }
 

@@ -155,7 +155,8 @@ pub(super) fn audit_topics(
                     logs.source.bounds().start,
                 )?,
                 letters: letters.remove(&partition).unwrap_or_else(no_letters),
-                are_dead_letters_cut: dead_letters.bounds().start > Position::default(),
+                are_dead_letters_cut: dead_letters.bounds().start > Position::default()
+                    || topic.had_other_dead_letters(migration.checkpoints()),
                 are_vanished_given_up: migration
                     .decisions()
                     .has_given_up_vanished(topic, &before.starts(topic)),

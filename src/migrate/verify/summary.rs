@@ -57,7 +57,8 @@ pub(super) fn summarize(
             && topic.partitions().iter().all(|at| source_starts[at] == Position::default());
         let are_all_ended = open_dead_letters == 0
             && wrong.is_empty()
-            && (is_source_whole || !decisions.may_have_lost_letters(topic, &starts));
+            && (is_source_whole
+                || !decisions.may_have_lost_letters(topic, &starts, migration.checkpoints()));
         audits.push(Audit {
             topic: topic.route.source.to_string(),
             at_ms: now_ms(),

@@ -209,18 +209,18 @@ fn letters(observed: &Observed) -> Proof {
     }
     if open.may_have_vanished && observed.audit.is_none() {
         return Proof::pending(
-            format!("retention has cut `{name}` since it was audited, if ever"),
+            format!("`{name}` has been cut or replaced since it was audited, if ever"),
             Remedy::Audit,
         );
     }
     if open.may_have_vanished {
         let why = format!(
-            "retention has removed dead letters from `{name}` that no audit had seen ended"
+            "`{name}` has been cut or replaced, and has lost dead letters that no audit had seen ended"
         );
         return Proof::unknown(
             ProofName::Letters,
             why,
-            "Give them up with `dead-letters dismiss`, and set its retention.ms to -1",
+            "Give them up with `dead-letters dismiss`, and keep its retention.ms at -1",
         );
     }
     Proof::Holds

@@ -159,7 +159,12 @@ impl Evidence<'_> {
             "the group has no offset, so it goes on at {resume}, where the mirror shows that it was"
         ));
         let position = self.reread_from(tuning, resume);
-        let earlier = Checkpoint { mirrored_to: Some(resume), ..Checkpoint::default() };
+        let mut earlier = Checkpoint { mirrored_to: Some(resume), ..Checkpoint::default() };
+        // A doubt about what is not read again has gone with the offset. A promotion has audited its part.
+        let unaudited = self.source.from.max(self.history.promoted_at.unwrap_or_default());
+        if self.topic.source.config().is_compacted() && position > unaudited {
+            earlier.tombstones.doubt_before = Some(position);
+        }
         Ok(Checkpoint {
             is_backfill: false,
             ..self.stamped(tuning, Bookmark::at(position), &earlier)
@@ -224,6 +229,9 @@ impl Evidence<'_> {
             TopicStamp { source_id: self.topic.source.id().cloned(), ..earlier.topics.clone() };
         if let Some(mirror) = &self.topic.mirror {
             topics.mirror_id.clone_from(&mirror.info.id);
+        }
+        if topics.dead_letters_id.is_none() && self.dead_letters_end > Some(Position::default()) {
+            topics.dead_letters_id = self.topic.dead_letters_id().cloned();
         }
         if let Some(end) = self.mirror_end {
             topics.mirror_use =

@@ -76,7 +76,7 @@ fn committed(offset: i64) -> Checkpoint {
         source_id: Some("s".into()),
         mirror_id: Some("s.mirror".into()),
         mirror_use: MirrorUse::Used,
-        began_at: None,
+        ..TopicStamp::default()
     };
     let floor = Some(Position::before(5));
     let floors = Floors { mirror: floor, dead_letters: floor };

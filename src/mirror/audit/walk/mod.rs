@@ -73,7 +73,7 @@ pub(crate) struct AuditedPartition<'a, L> {
     /// How far it had got afterwards, if that was asked. It tells a gap from progress.
     pub committed_by_now: Option<Position>,
     pub letters: Letters<'a>,
-    /// Retention has cut the dead-letter topic.
+    /// The dead-letter topic has been cut by retention, or has replaced another.
     pub are_dead_letters_cut: bool,
     /// An operator has given up all that it has removed.
     pub are_vanished_given_up: bool,
@@ -111,7 +111,7 @@ struct Walk<'a, L> {
     never_written: RangeSet<i64>,
     /// Retention has cut the log, and its first record of ours is yet to come.
     is_before_mirror: bool,
-    /// Retention has cut the dead-letter topic.
+    /// The dead-letter topic has been cut by retention, or has replaced another.
     are_dead_letters_cut: bool,
     are_vanished_given_up: bool,
     promoted: Option<Boundary>,
