@@ -194,6 +194,11 @@ impl Checkpoint {
         format!("{FORMAT_2}{words} offset={}", self.position)
     }
 
+    /// In the source. Every record before it has had its turn to be mirrored.
+    pub fn mirrored_position(&self) -> Position {
+        self.position.max(self.mirrored_to.unwrap_or_default())
+    }
+
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { position: self.position, leader_epoch: self.leader_epoch }
     }

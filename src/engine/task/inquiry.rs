@@ -35,7 +35,7 @@ impl Task {
             pipe.next_witness.filter(|next| current.position.has_passed(next.offset));
         let (inquiring, mirror_end, about) = match (&mut pipe.table, next_witness) {
             (Some(table), _) if is_survey_due => {
-                let position = current.position.max(current.mirrored_to.unwrap_or_default());
+                let position = current.mirrored_position();
                 let question = table.ask(now, current.floors.mirror.unwrap_or_default(), position);
                 (Inquiring::Table, table.end(), About::Table(question))
             }

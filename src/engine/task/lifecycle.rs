@@ -14,6 +14,7 @@ use crate::engine::events::Event;
 use crate::engine::producer::Producer;
 use crate::engine::rewind::Rewind;
 use crate::mirror::Break;
+use crate::protocol::Checkpoint;
 use crate::record::Position;
 
 /// An output topic that is at fault may be mended while we run.
@@ -195,10 +196,9 @@ impl Task {
         let Some(pipe) = self.state.pipe_mut() else { return };
         if let Some((error, output, contents)) = pipe.outflow.refusal() {
             let now_ms = context.clock.now().epoch_millis();
-            let is_repair = self
-                .positions
-                .current()
-                .is_some_and(|found| found.position.has_passed(contents.last_offset));
+            let reached = self.positions.current().map(Checkpoint::mirrored_position);
+            let is_repair = output == TopicRole::Mirror
+                && reached.is_some_and(|reached| reached.has_passed(contents.last_offset));
             match error.rejection() {
                 Some(_) if is_repair => pipe
                     .table

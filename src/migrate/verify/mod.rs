@@ -144,6 +144,7 @@ pub(super) fn audit_topics(
             dead_letters
                 .turn_to(topic.dead_letter_partition(number), topic.dead_letters.as_ref())?;
             let no_letters = || Letters::new(topic, Endings::default());
+            let checkpoint = migration.checkpoint(&partition);
             let audited = AuditedPartition {
                 topic,
                 window: window.clone(),
@@ -164,10 +165,12 @@ pub(super) fn audit_topics(
                     Some(promotion) => Some(promotion.boundary(number)),
                     None => options.as_promoted.then_some(Boundary::TO_COME),
                 },
-                current_rules_from: migration
-                    .checkpoint(&partition)
+                current_rules_from: checkpoint
                     .and_then(|found| found.current_rules_from)
                     .unwrap_or(Position::MAX),
+                doubt_before: checkpoint
+                    .and_then(|found| found.tombstones.doubt_before)
+                    .unwrap_or_default(),
                 processor: WaitingProcessor::new(&topic.route, &job.schemas),
                 logs: &mut logs,
                 source_lookup: &mut source_lookup,

@@ -64,6 +64,8 @@ pub(super) struct LastValues<'a, 'p, L> {
     pub explained: &'a RangeSet<i64>,
     /// Where records were taken as compacted without a look for their successors.
     pub untracked: Range<Position>,
+    /// A tombstone before this position may have been cleaned unread.
+    pub doubt_before: Position,
     pub now_ms: i64,
 }
 
@@ -246,7 +248,11 @@ impl<L: Log> LastValues<'_, '_, L> {
                     {
                         continue;
                     }
-                    if source_start.has_passed(last.source_offset) {
+                    // Without retention, a start that has moved is no excuse for a key in doubt.
+                    let is_in_doubt = self.doubt_before.has_passed(last.source_offset)
+                        && self.source_config.retention_ms().is_none()
+                        && self.source_config.retention_bytes().is_none();
+                    if source_start.has_passed(last.source_offset) && !is_in_doubt {
                         tally.count(Kind::Assumed);
                     } else {
                         stale.push((

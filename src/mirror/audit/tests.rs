@@ -247,6 +247,7 @@ impl Case {
             are_vanished_given_up: false,
             promoted: self.is_promoted.then_some(Boundary::TO_COME),
             current_rules_from: Position::default(),
+            doubt_before: Position::default(),
             processor: processor(&topic),
             source_lookup: &mut self.topics.logs.source.clone(),
             logs: &mut self.topics.logs,

@@ -40,6 +40,9 @@ pub fn migrate(seed: u64, bug: Option<Bug>) -> (Result<Ending, Failure>, String)
     let mut operator =
         Operator { timeline: timeline.clone(), scenario, random, deleted: Vec::new() };
     let ending = simulated::within(timeline.clone(), || operator.follow_steps());
+    if ending.is_err() {
+        timeline.world().note_all_records();
+    }
     (ending, timeline.world().journal())
 }
 

@@ -165,6 +165,8 @@ impl Oracle {
                 let kind = self.ledger.kind(serial);
                 // Once the key has a later record, nothing in the source shows that it was deleted.
                 let leaves_trace = !self.purged.contains(topic) && serials.last() == Some(&serial);
+                // A producer's value stands, whatever the source has said since.
+                let leaves_trace = leaves_trace && self.ledger.kind(last) != Kind::Native;
                 let must_stand = kind == Kind::Native || (kind == Kind::Tombstone && leaves_trace);
                 if must_stand
                     && (last + 1..began.next_serial).contains(&serial)
@@ -211,7 +213,9 @@ impl Oracle {
 
     /// Whether anything has happened that can leave a mirror lacking for good.
     pub fn may_mirror_lack(&self) -> bool {
-        self.changes_of_settings > 0 || self.expects_internal || self.may_be_stale
+        // Nothing then shows whether the last records that were purged had been filtered or were unread.
+        let may_show_gap = self.has_lost_offsets && !self.purged.is_empty();
+        self.changes_of_settings > 0 || self.expects_internal || self.may_be_stale || may_show_gap
     }
 
     /// Judges new offsets at the moment of their commit, before any reader goes on.
@@ -241,9 +245,11 @@ impl Oracle {
         }
         // Cleaning removes repeats, and lets a reader pass over messages that a plan counts as read.
         let has_cleaned_source = self.brokers.source().has_cleaned();
-        let is_exact = !has_cleaned_source && !self.brokers.target().has_cleaned();
+        // A restart with another filter writes records again, which can be after the plan was made.
+        let is_exact =
+            !has_cleaned_source && !self.brokers.target().has_cleaned() && !self.expects_internal;
         // Without a checkpoint, a copy whose source record is gone may be anybody's, and so unread.
-        let may_say_less = has_cleaned_source && self.has_lost_offsets;
+        let may_say_less = (has_cleaned_source && self.has_lost_offsets) || self.expects_internal;
         for (group, verdict) in moves {
             let (repeats, said) = (verdict?, planned[&group]);
             if (repeats > said && !may_say_less) || (is_exact && repeats != said) {

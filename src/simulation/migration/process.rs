@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::answers::Brokers;
 use super::scenario::EPOCH_MS;
 use crate::discovery::Provisioner;
-use crate::engine::{ClusterSide, Halt, Input, Now, Output};
+use crate::engine::{ClusterSide, Condition, Halt, Input, Now, Output};
 use crate::job::Job;
 use crate::protocol::{KafkaError, Request, Response};
 use crate::runtime::Inquirer;
@@ -45,6 +45,10 @@ impl Process {
     pub fn kill(self, brokers: &Brokers) {
         let member_id = self.worker.member_id.unwrap_or_default();
         brokers.on(self.group_side).group(&self.worker.group).remove(&member_id);
+    }
+
+    pub fn conditions(&self) -> Vec<Condition> {
+        self.worker.engine.statuses().iter().map(|status| status.condition.clone()).collect()
     }
 
     pub fn halt(&self) -> Option<Halt> {

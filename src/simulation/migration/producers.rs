@@ -72,6 +72,12 @@ impl Producers {
         self.state == State::OnSource
     }
 
+    /// Whether one is about to write to a table's source, where its copy can race with the others.
+    pub fn has_straggler_on_table(&self) -> bool {
+        self.source.keeping == Keeping::LastValues
+            && matches!(self.state, State::OnMirror { straggles_at: Some(_) })
+    }
+
     pub fn mend(&mut self) {
         self.writes_broken = false;
     }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::answers::Brokers;
 use super::bugs::Bug;
+use super::ledger::serial_of;
 use super::oracle::Oracle;
 use super::owners::{Deed, Owners};
 use super::process::Process;
@@ -102,6 +103,9 @@ impl World {
         if self.people_act_at.is_some_and(|at| at <= now) {
             self.people_act_at = Some(now + PEOPLES_INTERVAL);
             for producers in &mut self.producers {
+                if producers.has_straggler_on_table() {
+                    self.oracle.note_risk_of_stale_keys();
+                }
                 producers.act(&self.brokers, self.oracle.ledger(), now);
             }
             for reader in &mut self.readers {
@@ -188,6 +192,31 @@ impl World {
         // The model's group takes no partition back, so a new process stands in for that rebalance.
         if self.process.is_some() {
             self.start_process();
+        }
+    }
+
+    /// Each as `offset=serial/key`, with the source offset that it names.
+    pub fn note_all_records(&mut self) {
+        let sources = Vec::from_iter(self.producers.iter().map(Producers::topic));
+        for topic in sources.iter().flat_map(|name| [name.to_string(), mirror_of(name)]) {
+            let is_source = sources.contains(&&*topic);
+            let broker = if is_source { self.brokers.source() } else { self.brokers.target() };
+            let mut lines = Vec::new();
+            for partition in broker.partitions(&topic) {
+                let mut line = format!("{partition} from {}:", broker.log(&partition).start());
+                for record in broker.log(&partition).readable_records() {
+                    let key = String::from_utf8_lossy(record.key.as_deref().unwrap_or_default());
+                    let origin = record.header("metamirror.source").unwrap_or_default();
+                    let (serial, origin) = (serial_of(record), String::from_utf8_lossy(origin));
+                    line += &format!(" {}={serial}/{key}({origin})", record.offset);
+                }
+                lines.push(line);
+            }
+            drop(broker);
+            lines.iter().for_each(|line| self.note(line));
+        }
+        if let Some(process) = &self.process {
+            self.note(format!("{:?}", process.conditions()));
         }
     }
 

@@ -44,6 +44,7 @@ impl<L: Log> Walk<'_, L> {
                 source_config: self.topic.source.config(),
                 explained: &explained,
                 untracked: untracked_from.unwrap_or(self.window.end)..self.window.end,
+                doubt_before: self.doubt_before,
                 now_ms: self.now_ms,
             };
             last_values.compare(&mut self.tally)?;

@@ -80,6 +80,8 @@ pub(crate) struct AuditedPartition<'a, L> {
     pub promoted: Option<Boundary>,
     /// In the mirror. An earlier release may have written what lies before it.
     pub current_rules_from: Position,
+    /// In the source. A tombstone before it may have been cleaned unread.
+    pub doubt_before: Position,
     /// Of the whole topic, since a publisher's retry may go to another partition.
     pub recent_ids: &'a mut RecentIds,
     pub now_ms: i64,
@@ -116,6 +118,7 @@ struct Walk<'a, L> {
     are_vanished_given_up: bool,
     promoted: Option<Boundary>,
     current_rules_from: Position,
+    doubt_before: Position,
     /// Whether `accept_gaps` lets the source have been created again or cut back.
     may_have_earlier_source: bool,
     promised: Cow<'a, TopicConfig>,
@@ -154,6 +157,7 @@ pub(crate) fn audit<'a, L: Log>(
         are_vanished_given_up: partition.are_vanished_given_up,
         promoted: partition.promoted,
         current_rules_from: partition.current_rules_from,
+        doubt_before: partition.doubt_before,
         may_have_earlier_source: !accepted_breaks(
             options.accept_gaps,
             &partition.topic.route.source,
