@@ -130,6 +130,12 @@ pub(crate) fn witness_of(source: &Record) -> Witness {
     Witness { offset: source.offset, hash: Fingerprint::of(source).0.get() ^ time }
 }
 
+/// Whether a copy takes the place of a producer's value that may be newer. Their times are all
+/// that the two have in common.
+pub(super) fn may_be_older(copy: Option<i64>, producers: Option<i64>) -> bool {
+    producers.is_none() || copy <= producers
+}
+
 fn message_id(topic: &SourceTopic, mirrored: &Record) -> Option<Fingerprint> {
     let is_derived = mirrored.header(DERIVED_HEADER).is_some();
     topic.route.id_of(mirrored).filter(|_| !is_derived).map(Fingerprint::of_bytes)

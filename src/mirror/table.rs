@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::Result;
 
 use super::audit::Boundary;
-use super::identity::{Fingerprint, Identity, Sameness};
+use super::identity::{Fingerprint, Identity, Sameness, may_be_older};
 use super::log::{Log, Logs, Lookups};
 use super::topics::SourceTopic;
 use crate::record::{Position, Record, excerpt};
@@ -61,12 +61,6 @@ pub(crate) struct Overwritten {
     pub key: String,
     /// Of the producer's record.
     pub mirror_offset: i64,
-}
-
-/// Whether a copy takes the place of a producer's value that may be newer. Their times are all
-/// that the two have in common.
-pub(super) fn may_be_older(copy: Option<i64>, producers: Option<i64>) -> bool {
-    producers.is_none() || copy <= producers
 }
 
 impl ProducersKeys {

@@ -96,7 +96,7 @@ fn the_in_house_example_reads_both_envelopes_and_filters() {
     for ledger in &results[3..] {
         assert_eq!(
             (bytes(&ledger["value"]), &ledger["headers"][0]),
-            (Some(b"\0\x54".into()), &json!(["id", "e-2"]))
+            (Some(b"\x02\0\x54".into()), &json!(["id", "e-2"]))
         );
     }
     assert_eq!(results[4]["headers"][1], json!(["sid", {"base64": "AAAACQ=="}]));

@@ -13,8 +13,8 @@ use anyhow::Result;
 use rangemap::RangeSet;
 
 use super::report::{Kind, Tally};
+use crate::mirror::identity::may_be_older;
 use crate::mirror::log::{Log, Logs};
-use crate::mirror::table::may_be_older;
 use crate::protocol::TopicConfig;
 use crate::record::{Position, Record};
 use crate::topology::{Outcome, WaitingProcessor};
