@@ -69,6 +69,9 @@ mod config;
 
 mod cli;
 
+#[doc(hidden)]
+pub mod floor;
+
 #[cfg(test)]
 mod simulation;
 

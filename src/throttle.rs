@@ -20,6 +20,10 @@ static WINDOWS: LazyLock<Mutex<HashMap<(String, String), Window>>> = LazyLock::n
 pub(crate) fn allow(subject: &str, cause: &str) -> Option<u64> {
     let now = Instant::now();
     let mut windows = WINDOWS.lock();
+    // Subjects come and go with their topics. The table is gone through only when it would grow.
+    if windows.len() == windows.capacity() {
+        windows.retain(|_, window| now - window.opened < INTERVAL * 2);
+    }
     let key = (subject.to_owned(), cause.to_owned());
     match windows.get_mut(&key) {
         Some(window) if now - window.opened < INTERVAL => {

@@ -1,4 +1,4 @@
-"""Measures metamirror against Kafka Streams and a plain copy loop, on a broker of its own."""
+"""Measures metamirror against Kafka Streams, MirrorMaker 2 and its own floor, on a broker of its own."""
 
 import argparse
 import json
@@ -66,10 +66,10 @@ def warm_broker(cluster: Cluster, workload: Workload, scale: float) -> None:
     """Or else the first contender would share the cores with the broker's JIT."""
     note(f"warming the broker for {workload.kind}")
     if workload.kind == "latency":
-        measure.latency(cluster, replace(workload, runs={"copy": 3}), "copy", scale)
+        measure.latency(cluster, replace(workload, runs={"floor": 3}, idle_partitions=0), "floor", scale)
     else:
         source, skip = workload.source, workload.source.depth // 2
-        with measure.running(cluster, workload, "copy", skip) as (job, process):
+        with measure.running(cluster, workload, "floor", skip) as (job, process):
             measure.follow(job, process, source.total - skip * source.partitions)
 
 

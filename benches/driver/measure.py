@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from cluster import BenchError, Cluster, shape
 from contenders import Job
 from process import Process
-from workloads import IDLE_SECONDS, LIVE_RATE, LIVE_WINDOW_SECONDS, Workload
+from workloads import COPIERS, IDLE_SECONDS, LIVE_WINDOW_SECONDS, ON_JVM, Workload
 
 Figures = dict[str, float]
 
 STALL_SECONDS = 90
 # Native code has only its buffers to fill, so it skips most of the records that warm the JVM.
 NATIVE_WARM_UP_SHARE = 0.1
-LIVE_WARM_UP_SECONDS = {"metamirror": 3.0, "copy": 3.0, "streams": 20.0}
+LIVE_WARM_UP_SECONDS = {"metamirror": 6.0, "floor": 3.0, "streams": 20.0, "mirrormaker": 20.0}
+PARTITIONS_PER_IDLE_TOPIC = 200
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ def running(
     """Runs a contender from offset `skip` of each partition, and then checks all that it wrote."""
     source = cluster.load(workload.source)
     group = cluster.name(contender)
-    job = Job(cluster, workload, contender, group, source, f"{group}.mirror", f"{group}.dlq")
+    idle_topics = [cluster.name("idle") for _ in range(workload.idle_partitions // PARTITIONS_PER_IDLE_TOPIC)]
+    for topic in idle_topics:
+        for name in (topic, f"{group}.{topic}"):
+            cluster.rig("create", name, PARTITIONS_PER_IDLE_TOPIC)
+    job = Job(cluster, workload, contender, group, source, f"{group}.{source}", f"{group}.dlq", idle_topics)
     cluster.rig("create", job.mirror, workload.source.partitions)
     cluster.rig("create", job.dead_letters, 1)
     cluster.rig("commit", group, source, skip)
@@ -42,7 +47,7 @@ def running(
     try:
         yield job, process
         # Before it is stopped: its last transaction may still be open.
-        copied = ["--copied"] if contender == "copy" else []
+        copied = ["--copied"] if contender in COPIERS else []
         cluster.rig("check", source, job.mirror, *shape(workload.source), f"--from={skip}", *copied)
     except BenchError as error:
         raise BenchError(f"{contender}: {error}\n{process.log()[-3000:]}") from error
@@ -73,7 +78,7 @@ def follow(job: Job, process: Process, records: int) -> list[Sample]:
 def throughput(cluster: Cluster, workload: Workload, contender: str) -> list[Figures]:
     source, window = workload.source, workload.window
     spare = max(0.0, source.total - window * (1 + NATIVE_WARM_UP_SHARE))
-    skip = 0 if contender == "streams" else int(spare / source.partitions)
+    skip = 0 if contender in ON_JVM else int(spare / source.partitions)
     records = source.total - skip * source.partitions
     with running(cluster, workload, contender, skip) as (job, process):
         samples = follow(job, process, records)
@@ -100,7 +105,7 @@ def throughput(cluster: Cluster, workload: Workload, contender: str) -> list[Fig
 
 def latency(cluster: Cluster, workload: Workload, contender: str, scale: float) -> list[Figures]:
     options = [
-        f"--rate={LIVE_RATE}",
+        f"--rate={workload.live_rate}",
         f"--warm-up={LIVE_WARM_UP_SECONDS[contender] * scale}",
         f"--window={LIVE_WINDOW_SECONDS * scale}",
         f"--windows={workload.runs[contender]}",

@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from measure import Figures
-from workloads import CONTENDERS, LIVE_RATE, Workload
+from workloads import CONTENDERS, Workload
 
 Results = dict[str, Any]
 
@@ -22,7 +22,7 @@ TABLES = {
         ],
     ),
     "latency": (
-        f"Latency in ms at {LIVE_RATE:,} records/s (runs are windows in one process)",
+        "Latency in ms (runs are windows in one process)",
         [
             ("p50_ms", "p50", ".1f"),
             ("p99_ms", "p99", ".1f"),
@@ -31,7 +31,7 @@ TABLES = {
             ("exported_p99_ms", "Exported p99", ".1f"),
             ("exported_p999_ms", "Exported p99.9", ".1f"),
             ("live_per_s", "Records/s", ",.0f"),
-            ("cpu_percent", "% of a core", ".0f"),
+            ("cpu_percent", "% of a core", ".1f"),
         ],
     ),
     "backlog": (
@@ -64,8 +64,10 @@ TABLES = {
 
 # Key, meaning and target.
 RATIOS = [
+    ("vs_floor_cpu", "Records/CPU-second against the floor", ""),
     ("vs_streams_cpu", "Records/CPU-second against Kafka Streams", "at least 4"),
-    ("vs_copy", "Records/CPU-second against the copy loop", "at least 0.85"),
+    ("vs_mirrormaker_cpu", "Records/CPU-second against MirrorMaker 2", ""),
+    ("vs_alone_cpu", "CPU beside idle partitions against alone", ""),
     ("vs_streams_rss", "Peak RSS against Kafka Streams", "at most 0.15"),
     ("vs_streams_p99", "p99 latency against Kafka Streams", "at most 1"),
     ("exactly_once_share", "Records/s, exactly-once against at-least-once", "at least 0.85"),
@@ -73,6 +75,15 @@ RATIOS = [
     ("rss_ratio", "Peak RSS for ten times the backlog", "about 1"),
 ]
 TARGETED = ("json_1k", "avro_1k", "backlog")
+# For one workload and one key, in place of the general target.
+OWN_TARGETS = {
+    ("json_1k", "vs_floor_cpu"): "at least 0.75",
+    ("json_1k_lz4", "vs_floor_cpu"): "at least 0.8",
+    ("json_1k_zstd", "vs_floor_cpu"): "at least 0.8",
+    ("json_1k_tls", "vs_floor_cpu"): "at least 0.8",
+    ("avro_1k", "vs_streams_cpu"): "at least 6",
+    ("live_beside_idle", "vs_alone_cpu"): "at most 2.5",
+}
 
 
 def summarize(workload: Workload, runs: dict[str, list[Figures]]) -> Results:
@@ -99,7 +110,12 @@ def add_ratios(results: Results) -> None:
     for name, entry in results.items():
         pairs = {
             "vs_streams_cpu": against(name, "streams", "records_per_cpu_s"),
-            "vs_copy": against(name, "copy", "records_per_cpu_s"),
+            "vs_floor_cpu": against(name, "floor", "records_per_cpu_s"),
+            "vs_mirrormaker_cpu": against(name, "mirrormaker", "records_per_cpu_s"),
+            "vs_alone_cpu": (
+                figure(name, "metamirror", "cpu_percent") if name == "live_beside_idle" else None,
+                figure("live_alone", "metamirror", "cpu_percent"),
+            ),
             "vs_streams_rss": against(name, "streams", "peak_rss_mb"),
             "vs_streams_p99": against(
                 name if name.endswith("_latency") else f"{name}_latency", "streams", "p99_ms"
@@ -133,7 +149,7 @@ def markdown(results: Results) -> str:
         ]
         parts += table(title, ["Workload", "Contender", "Runs", *(column[1] for column in columns)], rows)
     rows = [
-        [name, meaning, f"{entry[key]:.2f}", target if name in TARGETED else ""]
+        [name, meaning, f"{entry[key]:.2f}", OWN_TARGETS.get((name, key), target if name in TARGETED else "")]
         for name, entry in results.items()
         for key, meaning, target in RATIOS
         if key in entry

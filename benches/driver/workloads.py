@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-CONTENDERS = ("metamirror", "streams", "copy")
-LIVE_RATE = 20_000
+CONTENDERS = ("metamirror", "floor", "streams", "mirrormaker")
+ON_JVM = ("streams", "mirrormaker")
+# These write the source's records as they are.
+COPIERS = ("floor", "mirrormaker")
 LIVE_WINDOW_SECONDS = 3.0
 IDLE_SECONDS = 10.0
 # Long enough for the slowest periodic work, the look at the whole migration.
@@ -45,6 +47,10 @@ class Workload:
     # The contender gets each of the broker's answers DISTANCE_SECONDS late.
     is_distant: bool = False
     uses_tls: bool = False
+    # Partitions of other topics in the same topology, on which nothing happens.
+    idle_partitions: int = 0
+    # Records a second, for latency.
+    live_rate: int = 20_000
     # A fleet has this many sources alike, and consumer groups that read two of them each.
     topics: int = 1
     groups: int = 0
@@ -61,12 +67,13 @@ def each(runs: int) -> dict[str, int]:
 # Kafka Streams takes about 900,000 records to reach its steady cost for each.
 JSON_1K, AVRO_1K = Source("json", 1024, 1_320_000), Source("avro", 1024, 1_320_000)
 WINDOW_1K = 420_000
+TRICKLE = Source("json", 1024, 1, partitions=1)
 SMALL = Source("json", 300, 200, partitions=1)
 
 FULL = [
     Workload("json_1k", "throughput", JSON_1K, each(5), WINDOW_1K),
     Workload("json_1k_eos", "throughput", JSON_1K, {"metamirror": 5, "streams": 1}, WINDOW_1K, True),
-    Workload("json_1k_tls", "throughput", JSON_1K, {"metamirror": 1, "streams": 1}, WINDOW_1K, uses_tls=True),
+    Workload("json_1k_tls", "throughput", JSON_1K, each(3), WINDOW_1K, uses_tls=True),
     Workload("avro_1k", "throughput", AVRO_1K, each(5), WINDOW_1K),
     Workload("avro_1k_eos", "throughput", AVRO_1K, {"metamirror": 5}, WINDOW_1K, True),
     # A few records show when a contender has started.
@@ -78,14 +85,16 @@ FULL = [
     Workload("json_300", "throughput", Source("json", 300, 1_500_000), each(1), 600_000),
     Workload("avro_300", "throughput", Source("avro", 300, 1_500_000), each(1), 600_000),
     Workload("json_50k", "throughput", Source("json", 50 * 1024, 42_000), each(3), 18_000),
-    Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(1), WINDOW_1K),
-    Workload("json_1k_zstd", "throughput", replace(JSON_1K, compression="zstd"), each(1), WINDOW_1K),
+    Workload("json_1k_lz4", "throughput", replace(JSON_1K, compression="lz4"), each(3), WINDOW_1K),
+    Workload("json_1k_zstd", "throughput", replace(JSON_1K, compression="zstd"), each(3), WINDOW_1K),
     Workload("json_1k_1p", "throughput", replace(JSON_1K, partitions=1), each(1), WINDOW_1K),
     Workload("json_1k_600p", "throughput", replace(JSON_1K, partitions=600), each(1), WINDOW_1K),
     # Large enough that a tenth of it nearly fills the buffers.
     Workload("backlog", "backlog", replace(JSON_1K, records=3_600_000), {"metamirror": 3}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
+    Workload("live_alone", "latency", TRICKLE, {"metamirror": 10}, live_rate=400),
     # Last, since their topics stay on the broker.
+    Workload("live_beside_idle", "latency", TRICKLE, {"metamirror": 10}, live_rate=400, idle_partitions=2000),
     Workload("fleet_200", "fleet", SMALL, {"metamirror": 1}, topics=200, groups=500),
     Workload("fleet_2000", "fleet", SMALL, {"metamirror": 1}, topics=2000, groups=5000),
 ]

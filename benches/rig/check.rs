@@ -7,9 +7,10 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 
 use crate::clients::{PATIENCE, partitions, reader, total};
-use crate::copy;
 use crate::orders::{SCHEMA_ID, SCHEMA_VERSION};
 use crate::records::{Format, Records, Shape};
+
+const MAX_BATCH_RECORDS: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -20,7 +21,7 @@ pub struct Check {
     /// The source offset at which each partition was started
     #[arg(long, default_value_t = 0)]
     from: i64,
-    /// Expect what `copy` writes: the source's values, and stand-ins for the ids
+    /// Expect the source's own keys and values, from the start of the batch that `from` lies in
     #[arg(long)]
     copied: bool,
 }
@@ -44,6 +45,9 @@ impl Check {
                     let message = message?;
                     let (partition, at) = (message.partition(), message.offset());
                     let offset = &mut next[partition as usize];
+                    if self.copied && at == 0 {
+                        *offset = self.first_copied(&records, &message)?;
+                    }
                     self.compare(&records, &message, *offset)
                         .with_context(|| format!("{}:{partition}:{at} is wrong", self.mirror))?;
                     *offset += 1;
@@ -53,19 +57,27 @@ impl Check {
         Ok(())
     }
 
+    fn first_copied(&self, records: &Records, first: &BorrowedMessage) -> Result<i64> {
+        let mut offsets = (0..=self.from).rev().take(MAX_BATCH_RECORDS);
+        let found = offsets.find(|offset| self.compare(records, first, *offset).is_ok());
+        found.context("the mirror starts with none of the source's records")
+    }
+
     fn compare(&self, records: &Records, found: &BorrowedMessage, offset: i64) -> Result<()> {
         let timestamp = found.timestamp().to_millis().context("it has no timestamp")?;
         let record = records.at(found.partition(), offset, timestamp);
-        let (value, id, trace) = match self.copied {
-            true => (record.source_value(), copy::ID, copy::TRACE),
-            false => (record.mirror_value(), &*record.id, &*record.trace),
-        };
+        ensure!(found.key() == Some(record.key.as_bytes()), "its key differs");
+        let value = if self.copied { record.source_value() } else { record.mirror_value() };
+        ensure!(found.payload() == Some(&value[..]), "its value differs");
+        if self.copied {
+            return Ok(());
+        }
         let position = format!("{}:{}:{offset}", self.source, found.partition());
         let all: [(&str, &[u8]); 6] = [
             ("metamirror.source", position.as_bytes()),
-            ("id", id.as_bytes()),
+            ("id", record.id.as_bytes()),
             ("ts", &timestamp.to_be_bytes()),
-            ("h-Trace-Id", trace.as_bytes()),
+            ("h-Trace-Id", record.trace.as_bytes()),
             ("sv", &SCHEMA_VERSION.to_be_bytes()),
             ("sid", &SCHEMA_ID.to_be_bytes()),
         ];
@@ -76,8 +88,6 @@ impl Check {
             ensure!(is_there, "it lacks the header `{name}: {}`", value.escape_ascii());
         }
         ensure!(headers.len() == wanted.len(), "it has {} headers", headers.len());
-        ensure!(found.key() == Some(record.key.as_bytes()), "its key differs");
-        ensure!(found.payload() == Some(&value[..]), "its value differs");
         Ok(())
     }
 }

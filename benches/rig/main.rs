@@ -1,9 +1,8 @@
-//! The benchmark's Kafka tools, and the copy loop that is its floor. `benches/driver` runs them.
+//! The benchmark's Kafka tools, and its floor. `benches/driver` runs them.
 
 mod admin;
 mod check;
 mod clients;
-mod copy;
 mod fleet;
 mod latency;
 mod load;
@@ -37,8 +36,15 @@ enum Command {
     Load(load::Load),
     /// Create and fill many topics, and commit offsets for many groups
     Fleet(fleet::Fleet),
-    /// Copy records and add headers, reading no bodies
-    Copy(copy::Copy),
+    /// Copy batches through metamirror's client, touching no record
+    Floor {
+        group: String,
+        source: String,
+        mirror: String,
+        /// The authority to trust, if the brokers speak TLS
+        #[arg(long)]
+        ca: Option<String>,
+    },
     /// Verify every record of a mirror
     Check(check::Check),
     /// Write at a fixed rate, and print how long records take to reach the mirror
@@ -58,7 +64,14 @@ fn main() -> anyhow::Result<()> {
         }
         Command::Load(load) => load.run(&brokers),
         Command::Fleet(fleet) => fleet.run(&brokers),
-        Command::Copy(copy) => copy.run(&brokers),
+        Command::Floor { group, source, mirror, ca } => {
+            let mut properties = std::collections::BTreeMap::new();
+            if let Some(ca) = ca {
+                properties.insert("security.protocol".into(), "ssl".into());
+                properties.insert("ssl.ca.location".into(), ca);
+            }
+            metamirror::floor::copy(&brokers, properties, [&group, &source, &mirror])
+        }
         Command::Check(check) => check.run(&brokers),
         Command::Latency(latency) => latency.run(&brokers),
     }

@@ -21,6 +21,7 @@ WAITS = {
     "group": "the group's coordinator",
     "other_guarantee": "replicas with the other guarantee to stop",
     "memory": "its turn in `memory_budget`",
+    "stalled": "anything else, while records wait",
 }
 
 LONG_WAIT_SECONDS = 60

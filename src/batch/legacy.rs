@@ -4,11 +4,12 @@
 
 use std::borrow::Cow;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 
 use super::codec::Codec;
 use super::header::{APPEND_TIME, MAGIC_AT, PREFIX_BYTES};
-use super::inflate::{Content, Inflater};
+use super::inflate::{Content, Inflater, ResumePoint};
+use super::set::Progress;
 use super::visit::{Storage, Visit, Visitor};
 use crate::record::Record;
 
@@ -63,8 +64,9 @@ pub(super) fn has_sound_checksum(entry: &[u8]) -> bool {
 }
 
 pub(super) fn read<F: FnMut(&Record, Storage) -> Visit>(
-    entry: &[u8],
+    entry: &Bytes,
     inflater: &mut Inflater,
+    progress: &mut Progress,
     visitor: &mut Visitor<F>,
 ) -> Result<Visit, String> {
     let outer = Message::parse(entry)?;
@@ -77,26 +79,30 @@ pub(super) fn read<F: FnMut(&Record, Storage) -> Visit>(
     if storage.codec == Codec::None {
         return Ok(visitor.offer(&outer.record(topic, partition), storage));
     }
-    let mut body = Cow::Borrowed(outer.value.unwrap_or_default());
+    let mut body = entry.slice_ref(outer.value.unwrap_or_default());
     if outer.magic == 0 && storage.codec == Codec::Lz4 {
-        mend_lz4_header(body.to_mut());
+        let mut frame = body.to_vec();
+        mend_lz4_header(&mut frame);
+        body = frame.into();
     }
 
     // In format 1 inner offsets are relative, and the wrapper has the last one's true offset.
-    let mut base_offset = 0;
-    if outer.magic == 1 {
-        each_inner(inflater.open(storage.codec, &body)?, |inner| {
-            base_offset = (outer.offset - inner.offset).max(0);
-            Visit::Taken
-        })?;
+    if outer.magic == 1 && progress.base_offset.is_none() {
+        let mut last = None;
+        let to_end = |content: &mut Content| each_inner(content, &mut last, |_| Visit::Taken);
+        inflater.read_from(&mut ResumePoint::default(), (storage.codec, body.clone()), to_end)?;
+        progress.base_offset = last.map(|last| (outer.offset - last).max(0));
     }
-    let visit = each_inner(inflater.open(storage.codec, &body)?, |inner| {
-        let mut record = inner.record(topic, partition);
-        record.offset = base_offset.saturating_add(inner.offset);
-        if storage.has_append_time {
-            record.timestamp = outer.timestamp;
-        }
-        visitor.offer(&record, storage)
+    let base_offset = progress.base_offset.unwrap_or(0);
+    let visit = inflater.read_from(&mut progress.point, (storage.codec, body), |content| {
+        each_inner(content, &mut progress.last_offset, |inner| {
+            let mut record = inner.record(topic, partition);
+            record.offset = base_offset.saturating_add(inner.offset);
+            if storage.has_append_time {
+                record.timestamp = outer.timestamp;
+            }
+            visitor.offer(&record, storage)
+        })
     })?;
     if visit == Visit::Taken {
         visitor.pass(outer.offset, None);
@@ -105,11 +111,11 @@ pub(super) fn read<F: FnMut(&Record, Storage) -> Visit>(
 }
 
 fn each_inner(
-    mut content: Content,
+    content: &mut Content,
+    last_offset: &mut Option<i64>,
     mut visit: impl FnMut(&Message) -> Visit,
 ) -> Result<Visit, String> {
     const CUT_SHORT: &str = "it ends inside a message";
-    let mut previous_offset = -1;
     loop {
         let start = content.fill(PREFIX_BYTES)?;
         if start.is_empty() {
@@ -120,13 +126,13 @@ fn each_inner(
         if Codec::from_attributes(inner.attributes)? != Codec::None {
             return Err("it is compressed twice".into());
         }
-        if inner.offset <= previous_offset {
+        if Some(inner.offset) <= *last_offset {
             return Err("its offsets do not ascend".into());
         }
-        previous_offset = inner.offset;
         if visit(&inner) == Visit::Left {
             return Ok(Visit::Left);
         }
+        *last_offset = Some(inner.offset);
         content.consume(length);
     }
 }

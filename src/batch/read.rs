@@ -4,109 +4,73 @@ use std::borrow::Cow;
 
 use bytes::{Buf, Bytes};
 
-use super::aborted::{AbortedTransaction, AbortedTransactions};
+use super::aborted::AbortedTransactions;
 use super::codec::Codec;
 use super::header::{
-    self, APPEND_TIME, BatchHeader, CONTROL, HEADER_BYTES, MAGIC_AT, PREFIX_BYTES, TRANSACTIONAL,
+    self, APPEND_TIME, BatchHeader, CONTROL, HEADER_BYTES, MAGIC_AT, TRANSACTIONAL,
 };
-use super::inflate::Inflater;
+use super::inflate::{Content, Inflater, MAX_RECORD_BYTES};
+use super::set::{Progress, RecordSet, first_batch};
 use super::visit::{Storage, Visit, Visitor};
 use super::{legacy, varint};
 use crate::record::{Bookmark, Header, Partition, Position, Record};
 
 /// A header takes 2 bytes in a batch and 48 in memory.
-const MAX_HEADERS: i64 = 100_000;
+const MAX_HEADERS: usize = 1_000_000;
+/// The most that the lengths of a header's name and value take, and what a record has beside those.
+const MAX_HEADER_OVERHEAD: usize = 8;
+const MAX_RECORD_OVERHEAD: usize = 36;
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the batch at offset {offset} cannot be read: {problem}")]
+#[error(
+    "the batch at offset {offset} cannot be read: {problem}. To go on without its records, add \"{token}\" to `accept_gaps` and restart"
+)]
 pub(crate) struct BatchError {
     offset: i64,
     problem: String,
+    token: String,
 }
 
-/// The batches of one partition that are still to be read. The last may be cut short.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct RecordSet {
-    bytes: Bytes,
-    aborted: AbortedTransactions,
-    /// Set while the first batch is partly read.
-    progress: Option<ContentCursor>,
-}
-
-/// How far the content of a batch has been read.
-#[derive(Clone, Copy, Debug)]
-struct ContentCursor {
-    bytes: usize,
-    records: i32,
-    last_offset_delta: i64,
-}
-
-impl RecordSet {
-    pub fn new(bytes: Bytes, aborted: Vec<AbortedTransaction>) -> Self {
-        Self { bytes, aborted: AbortedTransactions::new(aborted), progress: None }
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Whether no whole batch is left.
-    pub fn is_empty(&self) -> bool {
-        first_batch(&self.bytes).is_none()
-    }
-
-    /// The stored size of each whole batch, with the position after it.
-    pub fn outline(&self) -> impl Iterator<Item = (usize, Position)> {
-        let mut rest = &self.bytes[..];
-        std::iter::from_fn(move || {
-            let mut batch = first_batch(rest)?;
-            rest = &rest[batch.len()..];
-            let size = batch.len();
-            let last_offset = match BatchHeader::read(batch) {
-                Some(header) if batch[MAGIC_AT] == 2 => header.last_offset(),
-                _ => batch.get_i64(),
-            };
-            Some((size, Position::after(last_offset)))
-        })
-    }
-
-    /// After the last batch that compaction has taken records from, or from before which it has.
-    pub fn last_hole(&self, mut position: Position) -> Option<Position> {
-        let (mut rest, mut last_hole) = (&self.bytes[..], None);
-        for (size, after) in self.outline() {
-            // The formats before 2 do not say how many records a batch has.
-            let header = BatchHeader::read(rest).filter(|_| rest[MAGIC_AT] == 2);
-            if header.is_none_or(|header| {
-                Position::before(header.base_offset) > position
-                    || header.records <= header.last_offset_delta
-            }) {
-                last_hole = Some(after);
-            }
-            (rest, position) = (&rest[size..], after);
-        }
-        last_hole
-    }
-
-    /// Copies what is left, so that the larger buffer that it was a part of can be freed.
-    pub fn detach(&mut self) {
-        self.bytes = Bytes::copy_from_slice(&self.bytes);
+impl BatchError {
+    /// The entry of `accept_gaps` that gives up this batch and nothing else.
+    pub fn token(&self) -> &str {
+        &self.token
     }
 }
 
-/// `None` unless the whole batch is there. One with an absurd length is given, to fail when read.
-fn first_batch(bytes: &[u8]) -> Option<&[u8]> {
-    let length = bytes.get(8..PREFIX_BYTES)?.get_i32();
-    bytes.get(..PREFIX_BYTES + usize::try_from(length).unwrap_or(0))
+/// Set for a record that we could not read again, and so must not write. `size` is the record's.
+#[inline]
+pub(crate) fn why_unreadable(record: &Record, size: usize) -> Option<String> {
+    let headers = record.headers.len();
+    let is_too_large = headers > MAX_HEADERS
+        || size + headers * MAX_HEADER_OVERHEAD + MAX_RECORD_OVERHEAD > MAX_RECORD_BYTES;
+    is_too_large.then(|| {
+        format!(
+            "{size} bytes with {headers} headers are past the limits of {MAX_RECORD_BYTES} and {MAX_HEADERS}"
+        )
+    })
 }
 
 pub(crate) struct BatchReader {
     inflater: Inflater,
     checks_checksums: bool,
+    accept_gaps: Vec<String>,
 }
 
 impl BatchReader {
     pub fn new(checks_checksums: bool) -> Self {
-        Self { inflater: Inflater::default(), checks_checksums }
+        Self { inflater: Inflater::default(), checks_checksums, accept_gaps: Vec::new() }
+    }
+
+    /// Passes over the batches that cannot be read and whose own tokens are listed. A topic's name
+    /// accepts none, since another replica may have the batch whole.
+    pub fn accepting(self, accept_gaps: &[String]) -> Self {
+        Self { accept_gaps: accept_gaps.to_vec(), ..self }
+    }
+
+    /// Whether reading on in `set` is far cheaper once another set's large batch has been finished.
+    pub fn would_waste_work(&self, set: &RecordSet) -> bool {
+        set.progress.as_ref().is_some_and(|at| self.inflater.would_waste_work(&at.point))
     }
 
     /// Shows `visit` the committed records from `bookmark` up to `end`, until it leaves one. The
@@ -119,18 +83,30 @@ impl BatchReader {
         end: Position,
         visit: impl FnMut(&Record, Storage) -> Visit,
     ) -> Result<(), BatchError> {
-        let (topic, partition) = (&*partition.topic, partition.number);
-        let mut visitor = Visitor { topic, partition, bookmark, end, visit };
+        let topic = &*partition.topic;
+        let mut visitor = Visitor { topic, partition: partition.number, bookmark, end, visit };
         while !visitor.is_at_end()
-            && let Some(mut batch) = first_batch(&set.bytes)
+            && let Some(size) = first_batch(&set.bytes).map(<[u8]>::len)
         {
-            match self.read_batch(batch, &mut set.aborted, &mut set.progress, &mut visitor) {
+            let batch = set.bytes.slice(..size);
+            match self.read_batch(&batch, &mut set.aborted, &mut set.progress, &mut visitor) {
                 Ok(Visit::Taken) => {
                     set.progress = None;
-                    set.bytes.advance(batch.len());
+                    set.bytes.advance(size);
                 }
                 Ok(Visit::Left) => break,
-                Err(problem) => return Err(BatchError { offset: batch.get_i64(), problem }),
+                Err(problem) => {
+                    let offset = (&batch[..]).get_i64();
+                    let after = set.outline().next().expect("it has a batch").1;
+                    let last = after.next_offset().saturating_sub(1).max(offset);
+                    let token = format!("{partition}:{offset}-{last}");
+                    if !self.accept_gaps.contains(&token) {
+                        return Err(BatchError { offset, problem, token });
+                    }
+                    visitor.pass(last, None);
+                    // It may have ended a transaction, so a new fetch must say which are aborted.
+                    *set = RecordSet::default();
+                }
             }
         }
         Ok(())
@@ -138,21 +114,29 @@ impl BatchReader {
 
     fn read_batch<F: FnMut(&Record, Storage) -> Visit>(
         &mut self,
-        batch: &[u8],
+        batch: &Bytes,
         aborted: &mut AbortedTransactions,
-        progress: &mut Option<ContentCursor>,
+        progress: &mut Option<Progress>,
         visitor: &mut Visitor<F>,
     ) -> Result<Visit, String> {
         const TOO_SHORT: &str = "it is shorter than its header";
+        let checks_checksum = self.checks_checksums && progress.is_none();
         let header = match batch.get(MAGIC_AT).ok_or(TOO_SHORT)? {
-            0 | 1 if self.checks_checksums && !legacy::has_sound_checksum(batch) => {
+            0 | 1 if checks_checksum && !legacy::has_sound_checksum(batch) => {
                 return Err("it fails its CRC32 checksum".into());
             }
-            0 | 1 => return legacy::read(batch, &mut self.inflater, visitor),
+            0 | 1 => {
+                return legacy::read(
+                    batch,
+                    &mut self.inflater,
+                    progress.get_or_insert_default(),
+                    visitor,
+                );
+            }
             2 => BatchHeader::read(batch).ok_or(TOO_SHORT)?,
             magic => return Err(format!("its message format, {magic}, is unknown")),
         };
-        if self.checks_checksums && progress.is_none() && !header::has_sound_checksum(batch) {
+        if checks_checksum && !header::has_sound_checksum(batch) {
             return Err("it fails its CRC32C checksum".into());
         }
         let storage = Storage {
@@ -160,75 +144,74 @@ impl BatchReader {
             leader_epoch: (header.leader_epoch >= 0).then_some(header.leader_epoch),
             has_append_time: header.has(APPEND_TIME),
         };
-        let body = &batch[HEADER_BYTES..];
+        let body = batch.slice(HEADER_BYTES..);
         aborted.reach(header.last_offset());
         let is_aborted = header.has(TRANSACTIONAL) && aborted.is_open(header.producer.id);
         if header.has(CONTROL) {
-            if is_abort_marker(body, &header) {
+            if is_abort_marker(&body, &header) {
                 aborted.end(header.producer.id);
             }
         } else if !is_aborted && header.records != 0 {
-            let progress = progress.get_or_insert(ContentCursor {
-                bytes: 0,
-                records: 0,
-                last_offset_delta: -1,
-            });
-            if self.read_records(body, &header, storage, progress, visitor)? == Visit::Left {
+            let Progress { point, records, last_offset, .. } = progress.get_or_insert_default();
+            let read = |content: &mut Content| {
+                read_records(content, &header, storage, (records, last_offset), visitor)
+            };
+            if self.inflater.read_from(point, (storage.codec, body), read)? == Visit::Left {
                 return Ok(Visit::Left);
             }
         }
         visitor.pass(header.last_offset(), storage.leader_epoch);
         Ok(Visit::Taken)
     }
-
-    /// A compressed batch that is taken up again is inflated again from its start. Keeping its
-    /// decoder instead would cost memory for each partition.
-    fn read_records<F: FnMut(&Record, Storage) -> Visit>(
-        &mut self,
-        body: &[u8],
-        header: &BatchHeader,
-        storage: Storage,
-        progress: &mut ContentCursor,
-        visitor: &mut Visitor<F>,
-    ) -> Result<Visit, String> {
-        let mut content = self.inflater.open(storage.codec, body)?;
-        content.skip(progress.bytes)?;
-        while progress.records < header.records {
-            let wanted = record_size(content.fill(varint::MAX_BYTES)?).ok_or(MALFORMED)?;
-            let mut rest = content.fill(wanted)?;
-            if rest.len() < wanted {
-                return Err("it ends inside a record".into());
-            }
-            let bytes_before = progress.bytes;
-            let mut record = Record {
-                topic: visitor.topic.into(),
-                partition: visitor.partition,
-                ..Record::default()
-            };
-            while progress.records < header.records
-                && let Some(bytes) = record_size(rest).and_then(|size| rest.split_off(..size))
-            {
-                let delta = parse_record(bytes, header, &mut record).ok_or(MALFORMED)?;
-                if delta <= progress.last_offset_delta || delta > header.last_offset_delta.into() {
-                    return Err("its offsets do not ascend within their stated range".into());
-                }
-                if visitor.offer(&record, storage) == Visit::Left {
-                    return Ok(Visit::Left);
-                }
-                progress.bytes += bytes.len();
-                progress.records += 1;
-                progress.last_offset_delta = delta;
-            }
-            content.consume(progress.bytes - bytes_before);
-        }
-        if !content.fill(1)?.is_empty() {
-            return Err("it holds more than its stated number of records".into());
-        }
-        Ok(Visit::Taken)
-    }
 }
 
-const MALFORMED: &str = "a record in it is missing or malformed, or has over 100,000 headers";
+/// `count` records have been read before, the last with the offset delta `last_delta`.
+fn read_records<F: FnMut(&Record, Storage) -> Visit>(
+    content: &mut Content,
+    header: &BatchHeader,
+    storage: Storage,
+    (count, last_delta): (&mut i32, &mut Option<i64>),
+    visitor: &mut Visitor<F>,
+) -> Result<Visit, String> {
+    // Some clients leave the deltas at 0, and a broker stores that. It has given each record an
+    // offset all the same, so where none is missing their order tells.
+    let has_every_offset = i64::from(header.records) == i64::from(header.last_offset_delta) + 1;
+    let mut visit = Visit::Taken;
+    while *count < header.records && visit == Visit::Taken {
+        let wanted = record_size(content.fill(varint::MAX_BYTES)?).ok_or(MALFORMED)?;
+        let mut rest = content.fill(wanted)?;
+        if rest.len() < wanted {
+            return Err("it ends inside a record".into());
+        }
+        let (topic, partition) = (visitor.topic.into(), visitor.partition);
+        let mut record = Record { topic, partition, ..Record::default() };
+        let mut taken_bytes = 0;
+        while *count < header.records
+            && let Some(bytes) = record_size(rest).and_then(|size| rest.split_off(..size))
+        {
+            let stored_delta = parse_record(bytes, header, &mut record).ok_or(MALFORMED)?;
+            let delta = if has_every_offset { i64::from(*count) } else { stored_delta };
+            let is_in_order =
+                delta > last_delta.unwrap_or(-1) && delta <= header.last_offset_delta.into();
+            let offset = header.base_offset.checked_add(delta).filter(|at| is_in_order && *at >= 0);
+            record.offset = offset.ok_or("its offsets do not ascend within their stated range")?;
+            visit = visitor.offer(&record, storage);
+            if visit == Visit::Left {
+                break;
+            }
+            taken_bytes += bytes.len();
+            *count += 1;
+            *last_delta = Some(delta);
+        }
+        content.consume(taken_bytes);
+    }
+    if visit == Visit::Taken && !content.fill(1)?.is_empty() {
+        return Err("it holds more than its stated number of records".into());
+    }
+    Ok(visit)
+}
+
+const MALFORMED: &str = "a record in it is missing or malformed, or has over 1,000,000 headers";
 
 /// Of the record that starts `bytes`, its length's own bytes included.
 #[inline]
@@ -238,7 +221,7 @@ fn record_size(bytes: &[u8]) -> Option<usize> {
     Some(bytes.len() - rest.len() + length as usize)
 }
 
-/// Fills in `record`, so that one list of headers serves many. Returns the offset's delta.
+/// Fills in `record`, so that one list of headers serves many. Its offset is left, and its delta returned.
 #[inline]
 fn parse_record<'a>(
     mut rest: &'a [u8],
@@ -253,11 +236,10 @@ fn parse_record<'a>(
     }
     record.timestamp = crate::record::stored_timestamp(timestamp);
     let offset_delta = varint::read(&mut rest)?;
-    record.offset = header.base_offset.checked_add(offset_delta).filter(|offset| *offset >= 0)?;
     record.key = nullable(&mut rest)?;
     record.value = nullable(&mut rest)?;
     record.headers.clear();
-    for _ in 0..varint::read(&mut rest).filter(|count| (0..=MAX_HEADERS).contains(count))? {
+    for _ in 0..varint::read(&mut rest).filter(|count| (0..=MAX_HEADERS as i64).contains(count))? {
         record.headers.push(Header { name: nullable(&mut rest)??, value: nullable(&mut rest)? });
     }
     rest.is_empty().then_some(offset_delta)

@@ -119,3 +119,83 @@ fn a_bomb_is_refused_by_name() {
     let error = read(set(stored(&many, Codec::Zstd, 0)), 257, 9).unwrap_err().to_string();
     assert!(error.contains("inflates past the limit of 256 MiB"), "{error}");
 }
+
+/// With a checksum that no longer holds, which these tests do not check.
+fn with_body(batch: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let (header, body) = batch.split_at(header::HEADER_BYTES);
+    let mut body = body.to_vec();
+    edit(&mut body);
+    let mut bytes = [header, &body].concat();
+    let length = (bytes.len() - 12) as i32;
+    bytes[8..12].copy_from_slice(&length.to_be_bytes());
+    bytes
+}
+
+fn offsets(bytes: Vec<u8>) -> Vec<i64> {
+    read(set(bytes), 0, 1).unwrap().0.iter().map(|record| record.offset).collect()
+}
+
+#[test]
+fn records_whose_offset_deltas_are_unset_are_numbered_in_order() {
+    let batch = stored(&vec![Record::new("t", "v"); 3], Codec::None, 5);
+    let unset = with_body(&batch, |body| {
+        let size = body.len() / 3;
+        body.chunks_mut(size).for_each(|record| record[3] = 0);
+    });
+    assert_eq!(offsets(unset), [5, 6, 7]);
+}
+
+#[test]
+fn padding_after_gzip_is_passed_over_and_a_second_member_is_not() {
+    let records = vec![Record::new("t", "v"); 2];
+    let padded = with_body(&stored(&records, Codec::Gzip, 0), |body| body.extend([0; 9]));
+    assert_eq!(offsets(padded), [0, 1]);
+
+    let plain = stored(&records, Codec::None, 0).split_off(header::HEADER_BYTES);
+    let in_two = with_body(&stored(&records, Codec::Gzip, 0), |body| {
+        let member = |part: &[u8]| Compressor::default().compress(Codec::Gzip, part.to_vec());
+        *body = plain.chunks(5).flat_map(member).collect();
+    });
+    assert_eq!(offsets(in_two), [0, 1]);
+}
+
+#[test]
+fn a_batch_that_cannot_be_read_is_passed_over_only_by_its_own_token() {
+    let broken =
+        with_body(&stored(&vec![Record::new("t", "v"); 3], Codec::Gzip, 5), |body| body.fill(7));
+    let read_accepting = |entry: &str| {
+        let (mut reader, mut bookmark) =
+            (BatchReader::new(false).accepting(&[entry.into()]), Bookmark::default());
+        let (set, partition) = (&mut set(broken.clone()), Partition::new("t", 0));
+        let read =
+            reader.read(set, &partition, &mut bookmark, Position::MAX, |_, _| unreachable!());
+        read.map(|()| bookmark.position.next_offset()).map_err(|error| error.token().to_owned())
+    };
+    assert_eq!(read_accepting("t"), Err("t:0:5-7".into()));
+    assert_eq!(read_accepting("t:0:5-7"), Ok(8));
+}
+
+#[test]
+fn a_record_that_may_be_written_can_be_read() {
+    let with_headers =
+        |count| Record { headers: vec![Header::new("", ""); count], ..Record::new("t", "v") };
+    let (most, too_many) = (with_headers(1_000_000), with_headers(1_000_001));
+    assert!(why_unreadable(&most, most.size()).is_none() && why_unreadable(&too_many, 1).is_some());
+    assert_eq!(offsets(stored(&[most], Codec::None, 0)), [0]);
+}
+
+#[test]
+fn a_few_large_batches_keep_their_decoders_and_others_are_told_to_wait() {
+    let batch = stored(&vec![Record::new("t", vec![0; 300_000]); 3], Codec::Lz4, 0);
+    let (mut reader, mut sets) = (BatchReader::new(true), vec![set(batch); 5]);
+    for set in &mut sets {
+        let (partition, mut bookmark) = (Partition::new("t", 0), Bookmark::default());
+        let first =
+            |record: &Record, _| if record.offset == 0 { Visit::Taken } else { Visit::Left };
+        reader.read(set, &partition, &mut bookmark, Position::MAX, first).unwrap();
+    }
+    let waiting: Vec<_> = sets.iter().map(|set| reader.would_waste_work(set)).collect();
+    assert_eq!(waiting, [false, false, false, false, true]);
+    sets.remove(0);
+    assert!(!reader.would_waste_work(&sets[3]));
+}

@@ -95,6 +95,12 @@ impl BatchWriter {
 }
 
 impl RecordBatch {
+    /// With the records of a stored batch that lacks none.
+    pub(super) fn like(stored: &BatchHeader, codec: Codec, body: Bytes) -> Self {
+        let BatchHeader { records, base_timestamp, max_timestamp, .. } = *stored;
+        Self { body, codec, records, base_timestamp, max_timestamp }
+    }
+
     pub fn records(&self) -> i32 {
         self.records
     }

@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 
 use self::scope::Scope;
 use crate::config::{InvalidFile, Loader, Purpose, json_schema};
+use crate::observe::STDERR;
 use crate::observe::logging;
 use crate::reader::MessageContentReaderFactory;
 use crate::topology::{Topology, TopologyError};
@@ -176,11 +177,16 @@ impl App {
             }
         };
         logging::init(arguments.log_format, arguments.log_level);
-        let error = match self.execute(arguments.command) {
-            Ok(Verdict::Clean) => return ExitCode::SUCCESS,
-            Ok(Verdict::Findings) => return ExitCode::FAILURE,
-            Err(error) => error,
+        let code = match self.execute(arguments.command) {
+            Ok(Verdict::Clean) => ExitCode::SUCCESS,
+            Ok(Verdict::Findings) => ExitCode::FAILURE,
+            Err(error) => Self::report(&error, arguments.log_format),
         };
+        STDERR.flush();
+        code
+    }
+
+    fn report(error: &anyhow::Error, format: logging::Format) -> ExitCode {
         // The reader of our output has seen enough, as `head` does.
         if error
             .downcast_ref::<std::io::Error>()
@@ -188,12 +194,10 @@ impl App {
         {
             return ExitCode::FAILURE;
         }
-        match arguments.log_format {
-            logging::Format::Text => drop(writeln!(
-                std::io::stderr(),
-                "error: {}",
-                crate::secret::scrub(&format!("{error:#}"))
-            )),
+        match format {
+            logging::Format::Text => {
+                STDERR.write(&crate::secret::scrub(&format!("error: {error:#}\n")))
+            }
             logging::Format::Json => tracing::error!("{error:#}"),
         }
         ExitCode::from(if error.is::<InvalidFile>() || error.is::<WrongCall>() { 2 } else { 1 })

@@ -13,7 +13,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use super::WrongCall;
 use crate::migrate::OnProgress;
-use crate::observe::logging::BARS;
+use crate::observe::BARS;
 use crate::record::{Record, excerpt};
 use crate::secret::{REDACTED, is_credential, mask_credentials};
 

@@ -106,9 +106,9 @@ pub(super) struct Cluster {
 pub(super) struct Topics {
     /// How many replicas each partition has.
     pub replication_factor: Option<NonZeroU8>,
-    /// Kafka's topic settings. They never shorten the life of dead letters.
-    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
-    pub config: Option<BTreeMap<String, String>>,
+    /// Kafka's topic settings. They never shorten the life of dead letters. One that is `null` is not sent.
+    #[schemars(with = "Option<BTreeMap<String, Option<Scalar>>>")]
+    pub config: Option<BTreeMap<String, Option<String>>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::de::unknown;
 use super::error::Result;
-use super::tree::{Kind, Node};
+use super::tree::Node;
 use crate::reader::{Catalog, MessageContentReaderFactory, add_built_in};
 
 type Factory = Arc<dyn MessageContentReaderFactory>;
@@ -51,7 +51,7 @@ impl Readers {
 
     /// An entry is a name, or a mapping from one name to its options.
     pub(super) fn build<'e>(&self, entry: &'e Node) -> Result<(&'e str, Factory)> {
-        let no_options = Node { place: entry.place.clone(), kind: Kind::Null };
+        let no_options = Node { place: entry.place.clone(), ..Node::default() };
         let (key, options) = match entry.entries() {
             [(key, options)] => (key, options),
             _ => (entry, &no_options),

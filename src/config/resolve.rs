@@ -201,9 +201,14 @@ fn group_settings(file: Option<&file::Groups>, node: &Node) -> Result<GroupSetti
 
 fn topic_overrides(file: Option<&file::Topics>, node: &Node) -> Result<TopicOverrides> {
     let Some(file) = file else { return Ok(TopicOverrides::default()) };
-    node.get("config").map_or(Ok(()), Node::refuse_blanks)?;
-    Ok(TopicOverrides {
-        replication: file.replication_factor.map(|factor| factor.get().into()),
-        config: file.config.clone().unwrap_or_default(),
-    })
+    node.get("config").map_or(Ok(()), Node::refuse_blanks_but_null)?;
+    let replication = file.replication_factor.map(|factor| factor.get().into());
+    let mut overrides = TopicOverrides { replication, ..TopicOverrides::default() };
+    for (key, value) in file.config.clone().unwrap_or_default() {
+        match value {
+            Some(value) => _ = overrides.config.insert(key, value),
+            None => _ = overrides.left_out.insert(key),
+        }
+    }
+    Ok(overrides)
 }

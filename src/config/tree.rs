@@ -17,6 +17,8 @@ const MAX_NODES: usize = 200_000;
 pub(super) struct Node {
     pub place: Place,
     pub kind: Kind,
+    /// It is the word `null`, which nobody writes by leaving a value out.
+    pub is_written_null: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -83,6 +85,17 @@ impl Node {
         })
     }
 
+    /// As [`Self::refuse_blanks`], where the word `null` has a meaning.
+    pub fn refuse_blanks_but_null(&self) -> Result<()> {
+        let mut values = self.entries().iter().map(|(_, value)| value);
+        match values.find(|value| matches!(value.kind, Kind::Null) && !value.is_written_null) {
+            Some(blank) => {
+                Err(blank.error("it has no value; give one, or write `null` to leave it out"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
         Error::new(message).at(&self.place)
     }
@@ -138,6 +151,7 @@ impl Builder<'_> {
         }
         let nodes_before = self.nodes;
         self.nodes += 1;
+        let is_written_null = matches!(&event, Event::Scalar(text, ..) if text == "null");
         let (kind, anchor) = match event {
             Event::Scalar(text, ScalarStyle::Plain, anchor, _)
                 if matches!(&*text, "" | "~" | "null") =>
@@ -168,7 +182,7 @@ impl Builder<'_> {
             Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
             _ => return self.node(key, depth),
         };
-        let node = Node { place, kind };
+        let node = Node { place, kind, is_written_null };
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
         }

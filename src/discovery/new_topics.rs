@@ -11,16 +11,12 @@ use crate::record::dead_letter::MIN_LIFETIME_MS;
 const HEADER_ROOM: i64 = 64 * 1024;
 const UNLIMITED: i64 = -1;
 
-/// The settings that decide which records a topic keeps.
-const RETENTION: [&str; 7] = [
-    "cleanup.policy",
-    "retention.ms",
-    "retention.bytes",
-    "delete.retention.ms",
-    "min.compaction.lag.ms",
-    "max.compaction.lag.ms",
-    "min.cleanable.dirty.ratio",
-];
+/// The settings that decide which records a topic keeps, under any policy and under compaction.
+const RETENTION: [&str; 3] = ["cleanup.policy", "retention.ms", "retention.bytes"];
+const COMPACTION: [&str; 2] = ["delete.retention.ms", "min.compaction.lag.ms"];
+/// These follow only where the source sets them itself. Another cluster's defaults lose no record.
+const TUNING: [&str; 3] =
+    ["compression.type", "max.compaction.lag.ms", "min.cleanable.dirty.ratio"];
 const TIERED_STORAGE: [&str; 3] =
     ["remote.storage.enable", "local.retention.ms", "local.retention.bytes"];
 const MIN_IN_SYNC: &str = "min.insync.replicas";
@@ -46,13 +42,12 @@ impl Designer<'_> {
         let source = topic.source.config();
         let mut mirror = self.output(&topic.route.mirror, topic);
         let config = &mut mirror.config;
-        for key in RETENTION {
-            if source.is_overridden(key) || self.is_elsewhere() {
+        for key in RETENTION.into_iter().chain(COMPACTION).chain(TUNING) {
+            let matters =
+                RETENTION.contains(&key) || (COMPACTION.contains(&key) && source.is_compacted());
+            if source.is_overridden(key) || (self.is_elsewhere() && matters) {
                 copy(source, key, config);
             }
-        }
-        if source.is_overridden("compression.type") {
-            copy(source, "compression.type", config);
         }
         // Another cluster may have no remote storage, and would refuse the topic.
         if source.is_tiered() && !self.is_elsewhere() {
@@ -63,6 +58,7 @@ impl Designer<'_> {
         for (key, value) in &self.overrides.config {
             config.set(key, value);
         }
+        self.overrides.left_out.iter().for_each(|key| config.remove(key));
         mirror
     }
 
@@ -80,6 +76,7 @@ impl Designer<'_> {
         );
         config.set("retention.bytes", UNLIMITED);
         config.set("cleanup.policy", "delete");
+        self.overrides.left_out.iter().for_each(|key| config.remove(key));
         dead_letters
     }
 

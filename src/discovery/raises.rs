@@ -23,7 +23,7 @@ pub(super) fn raises(topic: &SourceTopic, mirror: &TopicConfig, growth: Option<f
         return settings;
     }
     let mut set = |key: &'static str, value: String| {
-        if !topic.asked.config.contains_key(key) {
+        if !topic.asked.decides(key) {
             settings.push((key, value));
         }
     };
@@ -32,6 +32,10 @@ pub(super) fn raises(topic: &SourceTopic, mirror: &TopicConfig, growth: Option<f
         set("cleanup.policy", "delete".into());
         set("retention.ms", UNLIMITED.to_string());
         set("retention.bytes", UNLIMITED.to_string());
+        if ["retention.ms", "retention.bytes"].iter().any(|key| topic.asked.left_out.contains(*key))
+        {
+            settings.clear();
+        }
         return settings;
     }
     if mirror.retention_ms().is_some_and(|own| own < source.retention_ms().unwrap_or(i64::MAX)) {
@@ -76,7 +80,7 @@ pub(super) fn lowerings(topic: &SourceTopic, mirror: &TopicConfig) -> Settings {
     {
         settings.push(("cleanup.policy", policy.into()));
     }
-    settings.retain(|(key, _)| !topic.asked.config.contains_key(*key));
+    settings.retain(|(key, _)| !topic.asked.decides(key));
     settings
 }
 

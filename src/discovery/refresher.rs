@@ -9,7 +9,9 @@ use super::output_filter::OutputFilter;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::Cluster;
-use crate::mirror::{ClusterView, Described, Source, SourceTopic, StartAt, Unavailable};
+use crate::mirror::{
+    ClusterView, Described, Source, SourceTopic, StartAt, Unavailable, is_same_topic,
+};
 use crate::protocol::{KafkaError, TopicConfig, Topics};
 use crate::topology::Route;
 
@@ -114,7 +116,7 @@ impl MetadataRefresher {
         self.seen_outputs.extend(
             outputs.iter().filter(|(_, info)| info.is_ok()).map(|(name, _)| Arc::clone(name)),
         );
-        let may_loop = self.job.target.is_some() && self.is_one_cluster()?;
+        let may_loop = self.job.target.is_some() && self.is_one_cluster(&sources, &outputs)?;
 
         let mut view =
             ClusterView { left_out: left_out.into_iter().collect(), ..ClusterView::default() };
@@ -192,9 +194,28 @@ impl MetadataRefresher {
         Ok(())
     }
 
-    fn is_one_cluster(&self) -> Result<bool, KafkaError> {
-        let source_id = self.clusters.source.id()?;
-        Ok(source_id.is_some() && source_id == self.clusters.target.id()?)
+    /// Clusters from one image or template share their id. So the two count as one unless the target
+    /// also shows that it has none of the sources.
+    fn is_one_cluster(&self, sources: &Topics, outputs: &Topics) -> Result<bool, KafkaError> {
+        let Clusters { source, target } = &self.clusters;
+        let source_id = source.id()?;
+        if source_id.is_none() || source_id != target.id()? {
+            return Ok(false);
+        }
+        let names: Vec<_> = sources.keys().map(AsRef::as_ref).collect();
+        // The two answers may come from brokers that have learnt of a new topic at different times.
+        for (name, on_target) in target.describe(&names)?.iter().chain(outputs) {
+            let are_distinct = match (sources.get(name), on_target) {
+                (None, _) => true,
+                // Before Kafka 2.8 topics have no ids, and a name is then all that there is to go by.
+                (Some(Ok(own)), Ok(other)) => !is_same_topic(own.id.as_deref(), other.id.as_ref()),
+                (Some(_), _) => false,
+            };
+            if !are_distinct {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -11,11 +11,14 @@ use super::context::Context;
 use super::io::Output;
 use super::producer::Producer;
 use super::rewind::Rewind;
-use super::task::{SharedTopic, Task, Tasks};
+use super::task::{SharedTopic, Tasks};
 use crate::avro::Subjects;
 use crate::mirror::ClusterView;
 use crate::record::Partition;
 use crate::topology::Processor;
+
+/// With the two steps that follow, it is within the time that a process may take to stop.
+const MAX_THROTTLE_WAIT: Duration = Duration::from_secs(8);
 
 pub(super) struct Assignment {
     view: Arc<ClusterView>,
@@ -77,11 +80,11 @@ impl Assignment {
     /// Tells every task what the view says about it.
     pub fn inform(&self, context: &mut Context, producer: &mut Producer, tasks: &mut Tasks) {
         let mut processors = HashMap::new();
-        for shared in tasks.values().filter_map(|task| task.shared()) {
+        for shared in tasks.all().filter_map(|task| task.shared()) {
             processors.insert(Arc::clone(&shared.topic.route.source), Rc::clone(&shared.processor));
         }
         let mut last: Option<SharedTopic> = None;
-        for task in tasks.values_mut() {
+        for task in tasks.all_mut() {
             let name = &task.partition().topic;
             if last.as_ref().is_none_or(|shared| shared.topic.route.source != *name) {
                 last = self.view.topics.get(name).map(|topic| SharedTopic {
@@ -131,7 +134,7 @@ impl Assignment {
     pub fn add(&mut self, context: &Context, tasks: &mut Tasks, partitions: Vec<Partition>) {
         self.has_joined = true;
         for partition in partitions {
-            tasks.entry(partition.clone()).or_insert_with(|| Task::new(context, partition));
+            tasks.add(context, partition);
         }
     }
 
@@ -149,7 +152,7 @@ impl Assignment {
         partitions: &[Partition],
     ) {
         for partition in partitions {
-            if let Some(task) = tasks.get_mut(partition) {
+            if let Some(task) = tasks.wake(partition) {
                 task.begin_leaving();
                 self.leaving.entry(partition.clone()).or_insert(context.clock.elapsed());
             }
@@ -164,17 +167,20 @@ impl Assignment {
         tasks: &mut Tasks,
     ) -> Vec<Partition> {
         let timeout = context.tuning.step_timeout();
+        let throttled_until = context.requests.writes_throttled_until();
         let mut finished = Vec::new();
         for (partition, since) in &self.leaving {
-            let Some(task) = tasks.get_mut(partition) else { continue };
+            let Some(task) = tasks.wake(partition) else { continue };
+            // A batch that waits behind a throttle will be written, whether we wait for it or not.
+            let since = throttled_until.clamp(*since, *since + MAX_THROTTLE_WAIT);
             // What is acknowledged is still worth committing.
-            if task.is_busy() && context.clock.is_past_or_wake(*since + timeout) {
+            if task.is_busy() && context.clock.is_past_or_wake(since + timeout) {
                 task.rewind(context, producer, &Rewind::Unacknowledged);
                 context.clock.wake_at_once();
             }
             if task.is_flushed(context)
                 || context.membership.is_none()
-                || context.clock.is_past_or_wake(*since + timeout * 2)
+                || context.clock.is_past_or_wake(since + timeout * 2)
             {
                 finished.push(partition.clone());
             }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use crate::batch::BatchError;
 use crate::mirror::{Break, BreakKind, ClusterView, Unavailable};
 use crate::record::{Partition, Position};
 
@@ -31,6 +32,8 @@ pub(crate) enum PauseCause {
     Group,
     OtherGuarantee,
     Memory,
+    /// Records wait and none is settled, for none of the other causes.
+    Stalled,
 }
 
 /// The names are the `cause` label of `metamirror_partition_halted`.
@@ -136,6 +139,13 @@ impl From<&Unavailable> for Halt {
             Unavailable::Missing(_) => Self::new(HaltCause::SourceMissing, why),
             Unavailable::Unreadable(_) => Self::new(HaltCause::SourceUnreadable, why),
         }
+    }
+}
+
+impl From<BatchError> for Halt {
+    fn from(error: BatchError) -> Self {
+        let accept_token = Some(error.token().to_owned());
+        Self { accept_token, ..Self::new(HaltCause::SourceUnreadable, error) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rewind::Rewind;
 use crate::mirror::{ClusterView, Inquiry, InquiryAnswer};
-use crate::protocol::{BrokerId, Destination, KafkaError, Membership, Request, Response};
+use crate::protocol::{BrokerId, Destination, KafkaError, Membership, Request, Response, Transit};
 use crate::record::Partition;
 
 /// The two are one cluster, unless the topology has a `target`.
@@ -37,8 +37,12 @@ impl CoordinatorRole {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Fetch,
+    /// A broker goes through all of a fetch's partitions each time, so quiet ones have their own.
+    QuietFetch,
     Produce,
     Control,
+    /// Looks times up, for which a broker may have to read remote storage.
+    Search,
     Coordinator,
 }
 
@@ -65,6 +69,7 @@ pub(crate) struct RequestId(pub(super) u64);
 
 pub(crate) enum Input {
     View(Arc<ClusterView>),
+    Transit(RequestId, Transit),
     Response(RequestId, Result<Response, KafkaError>),
     Inquiry(RequestId, Result<InquiryAnswer, KafkaError>),
     Membership(Option<Membership>),

@@ -11,11 +11,11 @@ use super::delivery::Delivery;
 use super::events::{Event, Observer, Rebalance};
 use super::io::{ClusterSide, Input, Output, RequestId};
 use super::producer::Producer;
-use super::requests::ends::EndFinder;
 use super::requests::fetch::Fetcher;
 use super::requests::lookback::PageFetcher;
 use super::requests::metadata::LeaderFinder;
-use super::requests::{inquiry, produce, start};
+use super::requests::produce::Sender;
+use super::requests::{ends, inquiry, start};
 use super::rewind::Rewind;
 use super::scheduler::Scheduler;
 use super::task::{Task, Tasks};
@@ -27,6 +27,9 @@ use crate::protocol::{
     Response,
 };
 use crate::record::Partition;
+
+/// How often a turn visits the resting tasks too.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Life {
     Working,
@@ -41,15 +44,16 @@ pub(crate) struct Engine {
     assignment: Assignment,
     reader: BatchReader,
     leader_finders: [LeaderFinder; 2],
-    end_finder: EndFinder,
     fetcher: Fetcher,
     page_fetcher: PageFetcher,
     scheduler: Scheduler,
+    sender: Sender,
     producer: Producer,
     delivery: Delivery,
     /// The group waits for [`Output::Released`].
     owes_release: bool,
     life: Life,
+    next_sweep_at: Duration,
 }
 
 impl Engine {
@@ -62,18 +66,20 @@ impl Engine {
     ) -> Self {
         let mut context = Context::new(tuning, observer);
         Self {
-            tasks: Tasks::new(),
+            tasks: Tasks::default(),
             assignment: Assignment::new(subjects),
-            reader: BatchReader::new(context.tuning.client.checks_checksums),
+            reader: BatchReader::new(context.tuning.client.checks_checksums)
+                .accepting(&context.tuning.accept_gaps),
             leader_finders: [ClusterSide::Source, ClusterSide::Target].map(LeaderFinder::new),
-            end_finder: EndFinder::default(),
             fetcher: Fetcher::default(),
             page_fetcher: PageFetcher::default(),
             scheduler: Scheduler::new(&context.tuning),
+            sender: Sender::default(),
             producer: Producer::new(&mut context, unique_name),
             delivery: Delivery::new(context.tuning.mode),
             owes_release: false,
             life: Life::Working,
+            next_sweep_at: Duration::ZERO,
             context,
         }
     }
@@ -83,6 +89,9 @@ impl Engine {
         self.context.clock.set(now);
         let (context, tasks) = (&mut self.context, &mut self.tasks);
         match input {
+            Input::Transit(id, transit) => {
+                context.requests.note_transit(&context.clock, id, transit)
+            }
             Input::Response(id, response) => self.on_response(id, response),
             Input::Inquiry(id, answer) => inquiry::on_answer(context, tasks, id, answer),
             Input::View(view) => {
@@ -107,7 +116,7 @@ impl Engine {
             }
             Input::Lost(named) => self.on_lost(&self.assignment.sources_of(named)),
             Input::Shutdown if matches!(self.life, Life::Working) => {
-                let all: Vec<_> = tasks.keys().cloned().collect();
+                let all: Vec<_> = tasks.all().map(|task| task.partition().clone()).collect();
                 self.assignment.begin_leaving(context, tasks, &all);
                 self.life = Life::Stopping(Ok(()));
             }
@@ -121,8 +130,9 @@ impl Engine {
         self.context.clock.set(now);
         self.context.clock.begin_turn();
         self.expire_requests();
+        let is_sweep = self.begin_sweep_if_due();
         let share = self.context.memory.share_of(self.tasks.len());
-        for task in self.tasks.values_mut() {
+        for task in self.tasks.awake_mut() {
             task.review(&mut self.context, &mut self.producer, share);
             task.track_lag(&self.context);
         }
@@ -141,11 +151,14 @@ impl Engine {
         inquiry::ask(context, tasks);
         self.page_fetcher.ask(context, tasks);
         self.fetcher.ask(context, tasks);
-        self.end_finder.ask(context, tasks);
+        if is_sweep {
+            ends::ask(context, tasks);
+        }
         for finder in &mut self.leader_finders {
             finder.ask(context, tasks);
         }
         self.abort_if_failed();
+        self.tasks.let_rest(&mut self.context);
     }
 
     pub fn poll(&mut self) -> Option<Output> {
@@ -165,16 +178,21 @@ impl Engine {
     pub fn statuses(&self) -> Vec<PartitionStatus> {
         let health = self.delivery.health(&self.context, &self.producer);
         let mut statuses =
-            self.tasks.values().map(|task| task.status(&self.context, &health)).collect();
+            self.tasks.all().map(|task| task.status(&self.context, &health)).collect();
         if self.context.tuning.mode.keeps_positions_on_target() {
             self.assignment.match_sources(&mut statuses);
         }
         statuses
     }
 
+    #[cfg(test)]
+    pub fn awake_tasks(&self) -> usize {
+        self.tasks.awake().count()
+    }
+
     fn on_response(&mut self, id: RequestId, response: Result<Response, KafkaError>) {
         let Self { context, tasks, reader, producer, delivery, .. } = self;
-        let Some(purpose) = context.requests.finish(id) else { return };
+        let Some(purpose) = context.requests.finish(&context.clock, id) else { return };
         match purpose {
             Purpose::Metadata(side) => {
                 let answer = response.map(Metadata::answer);
@@ -186,38 +204,50 @@ impl Engine {
             Purpose::Start => start::on_answer(context, tasks, id, response),
             Purpose::Ends => {
                 let answers = response.map(ListOffsets::answer);
-                for task in tasks.values_mut() {
+                for task in tasks.all_mut() {
                     task.on_end(&context.clock, id, &answers);
                 }
             }
             Purpose::Lookback => {
-                let answers = response.map(Fetch::answer);
+                let answers = response.map(|response| Fetch::answer(response).partitions);
                 self.page_fetcher.on_answer(context, reader, tasks, id, &answers);
             }
             Purpose::Fetch => {
-                self.fetcher.on_answer(context, reader, tasks, id, &response.map(Fetch::answer));
+                self.fetcher.on_answer(context, reader, tasks, id, response.map(Fetch::answer));
             }
             Purpose::InitProducer => {
                 producer.on_initialized(context, response.map(InitProducerId::answer))
             }
             Purpose::Produce => {
                 let answers = response.map(Produce::answer);
-                for task in tasks.values_mut() {
-                    task.on_written(context, id, &answers, delivery.transaction());
-                }
+                self.sender.on_answer(context, tasks, id, &answers, delivery.transaction());
             }
             Purpose::Commit => delivery.on_commit_answer(context, producer, tasks, id, response),
-            Purpose::Copy => delivery.on_copy_answer(context, tasks, response),
+            Purpose::Copy => delivery.on_copy_answer(context, tasks, id, response),
         }
+    }
+
+    fn begin_sweep_if_due(&mut self) -> bool {
+        let clock = &mut self.context.clock;
+        if self.tasks.is_empty() || !clock.is_past_or_wake(self.next_sweep_at) {
+            return false;
+        }
+        self.next_sweep_at = clock.elapsed() + SWEEP_INTERVAL;
+        clock.wake_at(self.next_sweep_at);
+        self.tasks.wake_all();
+        self.fetcher.review(&self.tasks);
+        true
     }
 
     fn expire_requests(&mut self) {
         for slow in self.context.requests.take_overdue(&mut self.context.clock) {
-            for task in self.tasks.values_mut() {
+            for task in self.tasks.all_mut() {
                 task.doubt_leaders(slow);
             }
         }
-        for (id, endpoint) in self.context.requests.expire(&mut self.context.clock) {
+        let spans_clusters = self.context.tuning.mode.spans_clusters();
+        for (id, endpoint) in self.context.requests.expire(&mut self.context.clock, spans_clusters)
+        {
             let error =
                 KafkaError::no_answer(format_args!("{} did not answer in time", endpoint.to));
             self.on_response(id, Err(error));
@@ -227,9 +257,9 @@ impl Engine {
     fn write_and_commit(&mut self) {
         let Self { context, tasks, producer, delivery, .. } = self;
         let ends_backfill =
-            context.tuning.stop_at.is_some() && tasks.values().all(Task::has_ended_backfill);
+            context.tuning.stop_at.is_some() && tasks.all().all(Task::has_ended_backfill);
         let is_urgent = ends_backfill || self.assignment.has_leaving();
-        produce::send(context, producer, tasks, delivery.permit());
+        self.sender.send(context, producer, tasks, delivery.permit());
         delivery.commit(context, producer, tasks, is_urgent);
     }
 
@@ -271,6 +301,9 @@ impl Engine {
             }
             task.rewind(&mut self.context, &mut self.producer, why);
             self.delivery.forget(&mut self.producer, &task, why);
+        }
+        if !partitions.is_empty() {
+            self.fetcher.review(&self.tasks);
         }
     }
 }

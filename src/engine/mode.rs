@@ -29,6 +29,10 @@ impl Mode {
         if self.is_transactional() { Guarantee::ExactlyOnce } else { Guarantee::AtLeastOnce }
     }
 
+    pub(super) fn spans_clusters(self) -> bool {
+        matches!(self, Self::AtLeastOnceAcrossClusters | Self::ExactlyOnceAcrossClusters)
+    }
+
     pub fn is_transactional(self) -> bool {
         matches!(self, Self::ExactlyOnce | Self::ExactlyOnceAcrossClusters)
     }

@@ -28,8 +28,8 @@ impl Scheduler {
     /// Builds at most one segment for each partition: live ones first, then whoever waited longest.
     pub fn process(&mut self, context: &mut Context, reader: &mut BatchReader, tasks: &mut Tasks) {
         let mut ready = Vec::new();
-        for task in tasks.values_mut() {
-            if let Some(traffic) = task.processing_need_or_wake(context) {
+        for task in tasks.awake_mut() {
+            if let Some(traffic) = task.processing_need_or_wake(context, reader) {
                 ready.push((traffic, task.served_at(), task));
             }
         }

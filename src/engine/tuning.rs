@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::breaker::Breaker;
+use super::io::ClusterSide;
 use super::mode::Mode;
 use crate::batch::Codec;
 use crate::mirror::StartAt;
@@ -34,7 +35,8 @@ pub(crate) struct Tuning {
 pub(crate) struct ClientTuning {
     pub session_timeout: Duration,
     pub transaction_timeout: Duration,
-    pub request_timeout: Duration,
+    /// Of the source and of the target.
+    pub request_timeouts: [Duration; 2],
     pub fetch: FetchTuning,
     /// The most that a batch holds before compression.
     pub batch_bytes: usize,
@@ -84,6 +86,10 @@ impl Tuning {
             records_per_second: self.records_per_second.map(|rate| rate / workers as f64),
             ..self.clone()
         }
+    }
+
+    pub(super) fn request_timeout(&self, side: ClusterSide) -> Duration {
+        self.client.request_timeouts[side as usize]
     }
 
     /// The longest wait for acknowledgements before a commit, and for the commit itself.

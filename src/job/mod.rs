@@ -77,7 +77,11 @@ impl Job {
 
     /// Reads the certificates and checks the security properties. It contacts nothing.
     pub fn connect(&self) -> Result<Clusters, KafkaError> {
-        let connect = |settings| Ok(Arc::new(Cluster::new(&Network::new(settings)?)));
+        let connect = |settings: &ClusterSettings| {
+            let settings =
+                ClusterSettings { accept_gaps: self.accept_gaps().to_vec(), ..settings.clone() };
+            Ok(Arc::new(Cluster::new(&Network::new(&settings)?)))
+        };
         let source = connect(&self.source)?;
         let target = self.target.as_ref().map_or_else(|| Ok(Arc::clone(&source)), connect)?;
         Ok(Clusters { source, target })

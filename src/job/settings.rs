@@ -100,7 +100,7 @@ fn client_tuning(source: &ClusterSettings, target: &ClusterSettings) -> ClientTu
     ClientTuning {
         session_timeout: source.session_timeout(),
         transaction_timeout: target.transaction_timeout(),
-        request_timeout: target.duration("request.timeout.ms").unwrap_or(Duration::from_secs(30)),
+        request_timeouts: [source.request_timeout(), target.request_timeout()],
         fetch: FetchTuning {
             max_wait: source.duration("fetch.wait.max.ms").unwrap_or(Duration::from_millis(500)),
             min_bytes: source.number("fetch.min.bytes").unwrap_or(1),

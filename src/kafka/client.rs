@@ -7,14 +7,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::network::Network;
+use super::outbox::Report;
 use super::pool::Pool;
 use super::wire::Wire;
 use crate::background::runtime;
 use crate::clock::{Instant, sleep};
-use crate::protocol::{ClusterMetadata, Destination, KafkaError, Leader, Metadata, TopicInfo};
+use crate::protocol::{
+    ClusterMetadata, Destination, KafkaError, Leader, Metadata, TopicInfo, Transit,
+};
 use crate::record::Partition;
 
-/// Short at first, so that a silent broker is soon passed over. It doubles for each silence.
+/// Short at first, so that a silent broker is soon passed over. It doubles for each silence, up to
+/// the request time-out.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Enough to go round three brokers.
 const MIN_ATTEMPTS: u32 = 3;
@@ -47,14 +51,15 @@ impl Client {
         &self.network
     }
 
-    /// The one retry loop. It gives up on an error that will last, or once `timeout` has passed.
+    /// The one retry loop. It gives up on an error that will last, or once `timeout` has passed. A
+    /// broker that is only slow gets the request time-out in any case.
     pub fn retry<T>(
         &self,
         timeout: Duration,
         mut try_once: impl FnMut(&Attempt) -> Result<T, KafkaError>,
     ) -> Result<T, KafkaError> {
-        let began = Instant::now();
-        let mut attempt = Attempt { client: self, timeout: FIRST_TIMEOUT };
+        let (began, request_timeout) = (Instant::now(), self.network.settings.request_timeout());
+        let mut attempt = Attempt { client: self, timeout: FIRST_TIMEOUT.min(request_timeout) };
         let mut backoff = FIRST_BACKOFF;
         let mut attempts = 0;
         loop {
@@ -65,11 +70,17 @@ impl Client {
             };
             self.topics.lock().clear();
             attempts += 1;
-            if !error.is_retriable() || (attempts >= MIN_ATTEMPTS && began.elapsed() >= timeout) {
+            let was_silent = attempt_began.elapsed() >= attempt.timeout;
+            let is_over = if was_silent {
+                began.elapsed() >= timeout.max(request_timeout)
+            } else {
+                attempts >= MIN_ATTEMPTS && began.elapsed() >= timeout
+            };
+            if !error.is_retriable() || is_over {
                 return Err(error);
             }
-            if attempt_began.elapsed() >= attempt.timeout {
-                attempt.timeout *= 2;
+            if was_silent {
+                attempt.timeout = request_timeout.min(attempt.timeout * 2);
             }
             sleep(backoff);
             backoff = MAX_BACKOFF.min(backoff * 2);
@@ -94,23 +105,27 @@ impl Attempt<'_> {
             return super::stand_in::ask(&**stand_in, &request);
         }
         let (api, _) = request.api();
-        let (sender, answer) = mpsc::channel();
+        let (sender, reports) = mpsc::channel();
         self.client
             .pool
             .lock()
-            .send((to, ()), request, None, move |result| _ = sender.send(result));
-        let timeout = self.timeout + wait;
-        match answer.recv_timeout(timeout) {
-            Ok(result) => result,
-            Err(mpsc::RecvTimeoutError::Disconnected) => {
-                Err(KafkaError::no_answer("the connection was given up"))
-            }
-            Err(mpsc::RecvTimeoutError::Timeout) => {
-                self.client.pool.lock().disconnect((to, ()));
-                let brokers = &self.client.network.settings.brokers;
-                Err(KafkaError::no_answer(format_args!(
-                    "{brokers}: no answer to {api:?} in {timeout:?}"
-                )))
+            .send((to, ()), request, None, move |report| _ = sender.send(report));
+        let (timeout, mut is_held) = (self.timeout + wait, false);
+        loop {
+            match reports.recv_timeout(timeout) {
+                Ok(Report::Answer(result)) => return result,
+                Ok(Report::Transit(transit)) => is_held = matches!(transit, Transit::Held),
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(KafkaError::no_answer("the connection was given up"));
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) if is_held => {}
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    self.client.pool.lock().give_up((to, ()));
+                    let brokers = &self.client.network.settings.brokers;
+                    return Err(KafkaError::no_answer(format_args!(
+                        "{brokers}: no answer to {api:?} in {timeout:?}"
+                    )));
+                }
             }
         }
     }

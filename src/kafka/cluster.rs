@@ -11,7 +11,7 @@ use super::network::Network;
 use super::settings::ClusterSettings;
 use super::wire::{ApiVersions, ConfigResource, DescribeConfigs};
 use crate::protocol::{
-    BrokerId, ClusterMetadata, Destination, EpochEnd, EpochQuestion, FindCoordinator, KafkaError,
+    BrokerId, ClusterMetadata, Destination, EpochQuestion, FindCoordinator, KafkaError,
     ListOffsets, Lookup, OffsetForLeaderEpoch, Span, TopicConfig, Topics, answer_for,
 };
 use crate::record::{Partition, Position};
@@ -144,11 +144,15 @@ impl Cluster {
             Lookup::Time(_) => self.positions(partitions, Lookup::StableEnd)?,
             _ => HashMap::new(),
         };
+        // To find a time, a broker may have to read remote storage.
+        let is_search = matches!(lookup, Lookup::Time(_));
+        let wait = if is_search { self.settings().request_timeout() } else { Duration::ZERO };
         self.client.retry(TIMEOUT, |attempt| {
             let mut positions = HashMap::new();
             for (broker, partitions) in by_leader(attempt, partitions)? {
                 let request = ListOffsets { lookup, partitions };
-                let answers = attempt.call(Destination::Broker(broker), request.clone());
+                let answers =
+                    attempt.call_slowly(Destination::Broker(broker), request.clone(), wait);
                 for partition in request.partitions.into_keys() {
                     let about =
                         |error: KafkaError| error.about(format_args!("no offsets for {partition}"));
@@ -183,7 +187,7 @@ impl Cluster {
     pub fn epoch_ends(
         &self,
         epochs: &HashMap<Partition, i32>,
-    ) -> Result<HashMap<Partition, EpochEnd>, KafkaError> {
+    ) -> Result<HashMap<Partition, Position>, KafkaError> {
         let partitions: Vec<_> = epochs.keys().cloned().collect();
         self.client.retry(TIMEOUT, |attempt| {
             let mut ends = HashMap::new();

@@ -7,7 +7,7 @@ use super::cluster::{COORDINATOR_TIMEOUT, Cluster};
 use super::wire::AllOffsets;
 use crate::protocol::{
     Checkpoint, Code, Destination, FindCoordinator, KafkaError, Membership, OffsetCommit,
-    OffsetFetch, answer_for,
+    OffsetFetch, answer_for, commit_parts,
 };
 use crate::record::Partition;
 
@@ -122,21 +122,17 @@ impl Cluster {
     }
 
     fn commit(&self, group: &str, checkpoints: &Checkpoints) -> Result<(), KafkaError> {
-        if checkpoints.is_empty() {
-            return Ok(());
+        for checkpoints in commit_parts(group, checkpoints.clone()) {
+            let request = OffsetCommit { group: group.into(), membership: None, checkpoints };
+            self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
+                let answers = attempt.call(coordinator(attempt, group)?, request.clone());
+                for partition in request.checkpoints.keys() {
+                    answer_for(&answers, partition).map_err(|error| error.about(partition))?;
+                }
+                Ok(())
+            })?;
         }
-        let request = OffsetCommit {
-            group: group.into(),
-            membership: None,
-            checkpoints: checkpoints.clone(),
-        };
-        self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
-            let answers = attempt.call(coordinator(attempt, group)?, request.clone());
-            for partition in checkpoints.keys() {
-                answer_for(&answers, partition).map_err(|error| error.about(partition))?;
-            }
-            Ok(())
-        })
+        Ok(())
     }
 }
 

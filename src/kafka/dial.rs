@@ -21,7 +21,6 @@ use super::tls;
 use super::wire::{self, ApiVersions, SaslAuthenticate, SaslHandshake, Versions, Wire};
 use crate::protocol::{ErrorKind, KafkaError};
 
-const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A host name may have several addresses, and one that is silent must not use up all the time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -43,7 +42,7 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn open(network: &Network, address: &Address) -> Result<Self, KafkaError> {
-        within_setup_timeout(network, async {
+        within_setup_timeout(network, address, async {
             let socket = secure(network, address).await?;
             let mut session = Self { socket, versions: Versions::default(), renew_at: None };
             session.versions =
@@ -58,8 +57,8 @@ impl Session {
     }
 
     /// No request may be in flight.
-    pub async fn renew(&mut self, network: &Network) -> Result<(), KafkaError> {
-        within_setup_timeout(network, self.authenticate(network)).await
+    pub async fn renew(&mut self, network: &Network, address: &Address) -> Result<(), KafkaError> {
+        within_setup_timeout(network, address, self.authenticate(network)).await
     }
 
     async fn authenticate(&mut self, network: &Network) -> Result<(), KafkaError> {
@@ -123,19 +122,26 @@ impl Session {
         let (frame, sent) = wire::encode(&request, &self.versions, 0, client_id)?;
         frame.write_to(&mut self.socket).await.map_err(KafkaError::not_sent)?;
         let answer = wire::read_frame(&mut self.socket).await.map_err(KafkaError::not_sent)?;
-        wire::decode(&request, sent, answer, &network.directory)
+        wire::decode(&request, sent, answer, &network.directory).0
     }
 }
 
 async fn within_setup_timeout<T>(
     network: &Network,
+    address: &Address,
     setup: impl Future<Output = Result<T, KafkaError>>,
 ) -> Result<T, KafkaError> {
-    let timeout = network.settings.duration("socket.connection.setup.timeout.ms");
-    let timeout = timeout.unwrap_or(SETUP_TIMEOUT);
+    let (least, most) = network.settings.setup_timeouts();
+    let timeout = network.directory.setup_timeout(address).unwrap_or(least);
+    let began = Instant::now();
     let Ok(result) = tokio::time::timeout(timeout, setup).await else {
+        network.directory.set_setup_timeout(address, most.min(timeout * 2));
+        network.directory.note_silence(address);
         return Err(KafkaError::not_sent(format_args!("no connection within {timeout:?}")));
     };
+    if result.is_ok() {
+        network.directory.set_setup_timeout(address, (began.elapsed() * 2).clamp(least, most));
+    }
     // The waiting requests get this error, and must not take its code for an answer to them.
     result.map_err(|error| {
         let kind = if error.is_retriable() { ErrorKind::NotSent } else { ErrorKind::Lasting };

@@ -1,16 +1,21 @@
 //! Where a cluster's brokers are. Every answer that names one keeps it current.
+//!
+//! It also holds what the connections to one address have learnt for each other.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::protocol::BrokerId;
 
 const DEFAULT_PORT: u16 = 9092;
+/// For this long after its silence, an address gets no request that another could answer.
+const AVOIDED_FOR: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Address {
     pub host: Arc<str>,
     pub port: u16,
@@ -51,6 +56,9 @@ struct Known {
     addresses: HashMap<BrokerId, Address>,
     /// By the latest metadata.
     live: Vec<Address>,
+    /// When a connection to each was last given up for lack of an answer.
+    silent_at: HashMap<Address, Instant>,
+    setup_timeouts: HashMap<Address, Duration>,
 }
 
 impl Directory {
@@ -76,7 +84,29 @@ impl Directory {
                 }
             }
         }
+        let is_avoided = |address: &Address| {
+            self.silent_at(address).is_some_and(|at| at.elapsed() < AVOIDED_FOR)
+        };
+        let (avoided, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(is_avoided);
+        let mut candidates = if others.is_empty() { avoided } else { others };
         candidates.swap_remove(turn % candidates.len())
+    }
+
+    pub(super) fn silent_at(&self, address: &Address) -> Option<Instant> {
+        self.known.lock().silent_at.get(address).copied()
+    }
+
+    pub(super) fn note_silence(&self, address: &Address) {
+        self.known.lock().silent_at.insert(address.clone(), Instant::now());
+    }
+
+    /// `None` before the first connection to the address.
+    pub(super) fn setup_timeout(&self, address: &Address) -> Option<Duration> {
+        self.known.lock().setup_timeouts.get(address).copied()
+    }
+
+    pub(super) fn set_setup_timeout(&self, address: &Address, timeout: Duration) {
+        self.known.lock().setup_timeouts.insert(address.clone(), timeout);
     }
 
     pub(super) fn note(&self, broker: BrokerId, host: &str, port: i32) {
@@ -93,6 +123,16 @@ impl Directory {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_silent_address_is_passed_over_unless_all_are() {
+        let directory = Directory::new("a,b");
+        let choices = || [0, 1].map(|turn| directory.any(turn, false).host.to_string());
+        directory.note_silence(&Address::parse("a"));
+        assert_eq!(choices(), ["b", "b"]);
+        directory.note_silence(&Address::parse("b"));
+        assert_eq!(choices(), ["a", "b"]);
+    }
 
     #[test]
     fn addresses_are_read_as_librdkafka_reads_them() {

@@ -3,6 +3,7 @@
 //! Only `group`, `embedded` and the check of a property's spelling use librdkafka.
 
 mod admin;
+mod ciphers;
 mod client;
 mod cluster;
 mod connection;
@@ -16,6 +17,7 @@ mod group_listing;
 pub(crate) mod java;
 mod log;
 mod network;
+mod outbox;
 mod pool;
 mod producer;
 mod properties;
@@ -36,6 +38,7 @@ pub(crate) use self::group::{GroupEvent, GroupMember, librdkafka_version};
 pub(crate) use self::group_listing::GroupDetails;
 pub(crate) use self::log::{KafkaLog, OUTPUT_END};
 pub(crate) use self::network::Network;
+pub(crate) use self::outbox::Report;
 pub(crate) use self::pool::Pool;
 pub(crate) use self::producer::{DeliveryEnd, Producer};
 pub(crate) use self::properties::{check_property, has_no_effect, is_about_security, path_in};

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 
 use super::connection::Connection;
 use super::network::Network;
+use super::outbox::Report;
 use super::wire::Wire;
 use crate::protocol::{Destination, KafkaError};
 
@@ -41,24 +42,39 @@ impl<Lane: Copy + Ord> Pool<Lane> {
         route: (Destination, Lane),
         request: R,
         not_after: Option<Instant>,
-        deliver: impl FnOnce(Result<R::Output, KafkaError>) + Send + 'static,
+        report: impl Fn(Report<R::Output>) + Send + 'static,
     ) {
         match self.connection(route) {
-            Ok(connection) => connection.send(request, not_after, deliver),
-            Err(error) => deliver(Err(error)),
+            Ok(connection) => connection.send(request, not_after, report),
+            Err(error) => report(Report::Answer(Err(error))),
         }
     }
 
-    /// Closes a connection. Its unanswered requests are never answered.
-    pub fn disconnect(&mut self, route: (Destination, Lane)) {
+    /// Closes a connection that does not answer. Its unanswered requests are never answered.
+    pub fn give_up(&mut self, route: (Destination, Lane)) {
+        if let Some((connection, _)) = self.connections.get(&route) {
+            self.network.directory.note_silence(connection.address());
+        }
+        self.close(route);
+    }
+
+    fn close(&mut self, route: (Destination, Lane)) {
         self.connections.remove(&route);
         self.has_failed |= route.0 == Destination::AnyBroker;
     }
 
+    /// What has cut one connection off has often cut all to its address, as a gateway's failover does.
+    /// To find that out would take each a time-out, and a new one is cheap.
+    fn is_in_doubt(&self, connection: &Connection, opened_at: Instant) -> bool {
+        connection.is_idle()
+            && self.network.directory.silent_at(connection.address()) > Some(opened_at)
+    }
+
     fn connection(&mut self, route: (Destination, Lane)) -> Result<&Connection, KafkaError> {
-        let has_ended = |(connection, _): &(Connection, _)| connection.is_closed();
-        if self.connections.get(&route).is_some_and(has_ended) {
-            self.disconnect(route);
+        if let Some((connection, opened_at)) = self.connections.get(&route)
+            && (connection.is_closed() || self.is_in_doubt(connection, *opened_at))
+        {
+            self.close(route);
         }
         let directory = &self.network.directory;
         let address = match (route.0, self.connections.get(&route)) {

@@ -65,7 +65,7 @@ const WITHOUT_EFFECT: [&str; 29] = [
     "sticky.partitioning.linger.ms",
 ];
 
-/// Java's names for what needs no setting here. Any version of TLS from 1.2 on is used.
+/// Java's names for what needs no setting here.
 const ONLY_IN_JAVA: [&str; 23] = [
     "buffer.memory",
     "default.api.timeout.ms",
@@ -84,15 +84,38 @@ const ONLY_IN_JAVA: [&str; 23] = [
     "sasl.login.refresh.window.jitter",
     "sasl.login.retry.backoff.max.ms",
     "sasl.login.retry.backoff.ms",
-    "ssl.enabled.protocols",
     "ssl.keymanager.algorithm",
     "ssl.protocol",
+    "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
     "value.deserializer",
     "value.serializer",
 ];
-/// librdkafka lacks these, and is given the certificates that they hold.
-const TRUSTSTORE: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.password"];
+/// Java's names that are honoured although librdkafka lacks them.
+const UNKNOWN_TO_LIBRDKAFKA: [&str; 4] = [
+    "socket.connection.setup.timeout.max.ms",
+    "ssl.enabled.protocols",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+];
+/// How the security properties start that only a broker reads. They get into clients' files by copying,
+/// and Java's client passes over them.
+const OF_BROKERS: [&str; 14] = [
+    "sasl.enabled.mechanisms",
+    "sasl.kerberos.principal.to.local.rules",
+    "sasl.mechanism.controller.protocol",
+    "sasl.mechanism.inter.broker.protocol",
+    "sasl.oauthbearer.clock.skew.seconds",
+    "sasl.oauthbearer.expected.",
+    "sasl.oauthbearer.jwks.",
+    "sasl.oauthbearer.jwt.validator.class",
+    "sasl.server.",
+    "security.inter.broker.protocol",
+    "ssl.allow.dn.changes",
+    "ssl.allow.san.changes",
+    "ssl.client.auth",
+    "ssl.principal.mapping.rules",
+];
 
 /// What follows `sasl.oauthbearer.`, with the values that each may have if they are few. Tokens
 /// are fetched by our own code, so librdkafka is built without these.
@@ -132,7 +155,7 @@ pub(crate) fn check_property(key: &str, value: &str) -> Result<(), String> {
     {
         return Err(format!("property `{key}` cannot be changed: {why}"));
     }
-    if ONLY_IN_JAVA.contains(&key) || TRUSTSTORE.contains(&key) {
+    if is_only_for_java(key) || UNKNOWN_TO_LIBRDKAFKA.contains(&key) {
         return Ok(());
     }
     if let Some(values) = token_property_values(key) {
@@ -156,7 +179,11 @@ pub(super) fn describe(error: &KafkaError) -> String {
 }
 
 pub(crate) fn has_no_effect(key: &str) -> bool {
-    WITHOUT_EFFECT.contains(&plain_name(key)) || ONLY_IN_JAVA.contains(&key)
+    WITHOUT_EFFECT.contains(&plain_name(key)) || is_only_for_java(key)
+}
+
+fn is_only_for_java(key: &str) -> bool {
+    ONLY_IN_JAVA.contains(&key) || OF_BROKERS.iter().any(|start| key.starts_with(start))
 }
 
 /// Such a property is honoured or refused, and never passed over.
@@ -178,9 +205,10 @@ pub(crate) fn path_in<'v>(key: &str, value: &'v str) -> Option<(&'static str, &'
 pub(super) fn is_for_the_member(key: &str) -> bool {
     // It would refuse a `fetch.max.bytes` below its own `message.max.bytes`.
     !has_no_effect(key)
-        && !TRUSTSTORE.contains(&key)
+        && !UNKNOWN_TO_LIBRDKAFKA.contains(&key)
         && token_property_values(key).is_none()
         && key != "fetch.max.bytes"
+        && key != "ssl.cipher.suites"
 }
 
 fn token_property_values(key: &str) -> Option<&'static [&'static str]> {

@@ -43,7 +43,8 @@ impl Scanner {
     pub fn new(cluster: &Cluster) -> Self {
         Self {
             cluster: Cluster::new(cluster.network()),
-            reader: BatchReader::new(cluster.settings().checks_checksums()),
+            reader: BatchReader::new(cluster.settings().checks_checksums())
+                .accepting(&cluster.settings().accept_gaps),
             spans: VecDeque::new(),
             ready: VecDeque::new(),
             step_bytes: FIRST_STEP_BYTES,
@@ -197,8 +198,11 @@ impl Scanner {
                 min_bytes: 1,
                 max_bytes: FETCH_BYTES,
                 rack: None,
+                session: None,
             };
-            let answers = attempt.call_slowly(Destination::Broker(broker), request, MAX_WAIT);
+            let answers = attempt
+                .call_slowly(Destination::Broker(broker), request, MAX_WAIT)
+                .map(|answer| answer.partitions);
             match answer_for(&answers, partitions[0]) {
                 Err(error) if error.code() != Some(Code::OffsetOutOfRange) => Err(error),
                 _ => answers,

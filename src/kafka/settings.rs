@@ -11,6 +11,10 @@ use crate::protocol::KafkaError;
 
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
+// These three are the Java client's.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Pairs of names for one property. Code asks for the first.
 const ALIASES: [(&str, &str); 7] = [
@@ -31,6 +35,8 @@ pub(crate) struct ClusterSettings {
     pub property_files: BTreeMap<String, PathBuf>,
     /// Those of a `properties_file` that are meant for another program, each with why it is not used.
     pub passed_over: BTreeMap<String, String>,
+    /// The topology's, for the batches that nobody can read.
+    pub accept_gaps: Vec<String>,
     /// librdkafka's built-in cluster, which has no admin API.
     pub embedded: bool,
     /// It answers the blocking client in place of the brokers.
@@ -73,6 +79,18 @@ impl ClusterSettings {
         Ok(Some(text))
     }
 
+    pub fn request_timeout(&self) -> Duration {
+        let given = self.duration("request.timeout.ms").or(self.duration("socket.timeout.ms"));
+        given.unwrap_or(REQUEST_TIMEOUT)
+    }
+
+    /// How long a connection may take to come up: at first, and after that has not been enough.
+    pub(super) fn setup_timeouts(&self) -> (Duration, Duration) {
+        let least = self.duration("socket.connection.setup.timeout.ms").unwrap_or(SETUP_TIMEOUT);
+        let most = self.duration("socket.connection.setup.timeout.max.ms");
+        (least, most.unwrap_or(MAX_SETUP_TIMEOUT).max(least))
+    }
+
     pub fn transaction_timeout(&self) -> Duration {
         self.duration("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT)
     }
@@ -98,7 +116,7 @@ impl ClusterSettings {
         let suites = self.get("ssl.cipher.suites").unwrap_or_default();
         if suites.contains("TLS_AES_") || suites.contains("TLS_CHACHA20_") {
             warnings.push(
-                "`ssl.cipher.suites` does not apply to TLS 1.3; limit those suites on the brokers"
+                "`ssl.cipher.suites` does not choose among the suites of TLS 1.3; limit those on the brokers"
                     .into(),
             );
         }

@@ -11,11 +11,12 @@ use openssl::provider::Provider;
 use openssl::ssl::{
     Ssl, SslContext, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode,
 };
-use openssl::x509::X509;
 use openssl::x509::store::X509Lookup;
 use openssl::x509::verify::X509VerifyFlags;
+use openssl::x509::{X509, X509VerifyResult};
 use parking_lot::Mutex;
 
+use super::ciphers::cipher_list;
 use super::settings::ClusterSettings;
 
 pub(super) const ADVICE: &str = "TLS failed, check `ssl.ca.location` and the client certificate";
@@ -93,6 +94,16 @@ impl Material {
         Ok(authorities)
     }
 
+    /// Those of `ssl.ca.location` too, if that is a file. A fault shows when the context is built.
+    pub fn named_authorities(&self) -> Vec<X509> {
+        let in_file = self.certificates("ssl.ca.location");
+        [in_file, self.authorities()].into_iter().flatten().flatten().collect()
+    }
+
+    pub fn has_intermediate_authorities(&self) -> bool {
+        self.named_authorities().iter().any(|it| it.issued(it) != X509VerifyResult::OK)
+    }
+
     /// `kind` is `keystore` or `truststore`.
     fn store(&self, kind: &str) -> Result<Option<ParsedPkcs12_2>> {
         let (location, password) = (format!("ssl.{kind}.location"), format!("ssl.{kind}.password"));
@@ -147,6 +158,8 @@ impl Tls {
             *latest = (material, context);
         }
         let mut session = Ssl::new(&latest.1)?;
+        // A final dot only keeps a resolver from trying its search domains. TLS forbids it.
+        let host = host.trim_end_matches('.');
         let ip = host.parse::<IpAddr>().ok();
         if ip.is_none() {
             session.set_hostname(host)?;
@@ -154,7 +167,7 @@ impl Tls {
         if !settings.is("ssl.endpoint.identification.algorithm", "none") {
             match ip {
                 Some(ip) => session.param_mut().set_ip(ip)?,
-                None => session.param_mut().set_host(host.trim_end_matches('.'))?,
+                None => session.param_mut().set_host(host)?,
             }
         }
         Ok(session)
@@ -166,8 +179,9 @@ fn build(settings: &ClusterSettings, material: &Material) -> Result<SslContext> 
     builder.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
     let verifies = settings.flag("enable.ssl.certificate.verification").unwrap_or(true);
     builder.set_verify(if verifies { SslVerifyMode::PEER } else { SslVerifyMode::NONE });
-    if let Some(ciphers) = settings.get("ssl.cipher.suites") {
-        builder.set_cipher_list(ciphers).context("`ssl.cipher.suites`")?;
+    if let Some(ciphers) = cipher_list(settings) {
+        let unknown = "`ssl.cipher.suites` names no suite that OpenSSL has; `openssl ciphers -stdname` lists them";
+        builder.set_cipher_list(&ciphers).ok().context(unknown)?;
     }
     if let Some(curves) = settings.get("ssl.curves.list") {
         builder.set_groups_list(curves).context("`ssl.curves.list`")?;
@@ -188,6 +202,10 @@ fn trust(
     let authorities = material.authorities()?;
     for authority in &authorities {
         builder.cert_store_mut().add_cert(authority.clone())?;
+    }
+    // As in Java, an authority that is named is trusted whoever has signed it.
+    if material.has_intermediate_authorities() {
+        builder.cert_store_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
     }
     match settings.get("ssl.ca.location").filter(|path| *path != PROBE).map(Path::new) {
         Some(folder) if folder.is_dir() => builder.load_verify_locations(None, Some(folder))?,

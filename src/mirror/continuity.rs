@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::topics::SourceTopic;
-use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span};
+use crate::protocol::{Checkpoint, MirrorUse, Span};
 use crate::record::Position;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) enum Continuity {
 pub(crate) struct Bounds {
     pub source: Span,
     /// Where the leader's log leaves the checkpoint's epoch, if that was asked.
-    pub epoch_end: Option<EpochEnd>,
+    pub epoch_end: Option<Position>,
     /// Where the mirror partition ends, if that was asked.
     pub mirror_end: Option<Position>,
 }
@@ -66,8 +66,8 @@ impl Continuity {
             return Self::Broken(Break::source_recreated(topic, source, accept_gaps));
         }
         // The log may have grown past the position again, with other records than were read.
-        if let Some(EpochEnd { epoch, end }) = bounds.epoch_end
-            && (end < position || Some(epoch) < checkpoint.leader_epoch)
+        if let Some(end) = bounds.epoch_end
+            && end < position
         {
             return Self::Broken(Break::truncated(source, position, end, accept_gaps));
         }
@@ -272,12 +272,12 @@ mod tests {
     use crate::protocol::TopicStamp;
 
     /// The source holds offsets 10 to 19, and both topics have their names as ids.
-    fn judge(checkpoint: &Checkpoint, epoch_end: Option<(i32, i64)>, accept: &str) -> Continuity {
+    fn judge(checkpoint: &Checkpoint, epoch_end: Option<i64>, accept: &str) -> Continuity {
         let topic = topic(&[], &[]);
         let (from, to) = (Position::before(10), Position::before(20));
         let bounds = Bounds {
             source: Span { partition: topic.partition(0), from, to },
-            epoch_end: epoch_end.map(|(epoch, end)| EpochEnd { epoch, end: Position::before(end) }),
+            epoch_end: epoch_end.map(Position::before),
             mirror_end: None,
         };
         Continuity::judge(&topic, checkpoint, &bounds, &[accept.into()])
@@ -300,12 +300,11 @@ mod tests {
         let cases = [
             (at(10), None, None),
             (at(20), None, None),
-            (at(15), Some((3, 15)), None),
+            (at(15), Some(15), None),
             (at(9), None, Some((Expired, "s:0:9", Some(10)))),
             (at(21), None, Some((Truncated, "s:0:21", Some(20)))),
-            (at(15), Some((3, 12)), Some((Truncated, "s:0:15", Some(12)))),
-            (at(15), Some((2, 12)), Some((Truncated, "s:0:15", Some(12)))),
-            (at(15), Some((3, 4)), Some((Truncated, "s:0:15", Some(10)))),
+            (at(15), Some(12), Some((Truncated, "s:0:15", Some(12)))),
+            (at(15), Some(4), Some((Truncated, "s:0:15", Some(10)))),
             (checkpoint(15, "old", "s.mirror"), None, Some((SourceRecreated, "s@s", Some(10)))),
             (checkpoint(15, "s", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),
             (checkpoint(2, "old", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),

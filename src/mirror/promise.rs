@@ -1,6 +1,6 @@
 //! What a topology promises about its mirrors: from where on they have the source, and how often.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -62,4 +62,13 @@ impl StartAt {
 pub(crate) struct TopicOverrides {
     pub replication: Option<i32>,
     pub config: BTreeMap<String, String>,
+    /// The settings that are never sent, since the target would refuse them. That asks for no value.
+    pub left_out: BTreeSet<String>,
+}
+
+impl TopicOverrides {
+    /// Whether the topology has its own say about a setting, so that it never follows the source.
+    pub fn decides(&self, key: &str) -> bool {
+        self.config.contains_key(key) || self.left_out.contains(key)
+    }
 }

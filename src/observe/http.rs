@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -48,9 +48,11 @@ pub(crate) fn serve(address: &str, watched: Watched) -> std::io::Result<SocketAd
 
     let history = Arc::new(Mutex::new(History::new()));
     let (sampled, metrics) = (Arc::clone(&history), Arc::clone(&watched.metrics));
+    let status = Arc::clone(&watched.status);
     runtime().spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
+            metrics.forget_deleted_topics(&status.view(), Instant::now());
             sampled.lock().sample(&metrics);
         }
     });
@@ -73,7 +75,7 @@ pub(crate) fn serve(address: &str, watched: Watched) -> std::io::Result<SocketAd
             get(async |State(watched): State<Watched>| probe(watched.status.readiness())),
         )
         .with_state(watched);
-    runtime().spawn(axum::serve(listener, routes).into_future());
+    runtime().spawn(super::listener::serve(listener, routes));
     Ok(bound)
 }
 

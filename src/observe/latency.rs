@@ -16,6 +16,14 @@ pub(super) struct Latencies {
     pub mirror: Distribution,
 }
 
+impl Latencies {
+    pub fn add(&mut self, other: &Self) {
+        self.end_to_end.add(&other.end_to_end);
+        self.live.add(&other.live);
+        self.mirror.add(&other.mirror);
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Distribution {
     /// For each bucket by itself, and last for what lies beyond them all.

@@ -1,15 +1,12 @@
-//! Logs on standard error, without secrets and without tearing a progress bar.
+//! Logs on standard error, without secrets.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
 
-use indicatif::MultiProgress;
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-/// Every progress bar belongs to this.
-pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+use super::stderr::STDERR;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -48,8 +45,8 @@ struct Scrubbed;
 
 impl Write for Scrubbed {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let scrubbed = crate::secret::scrub(&String::from_utf8_lossy(line));
-        BARS.suspend(|| io::stderr().write_all(scrubbed.as_bytes())).map(|()| line.len())
+        STDERR.write(&crate::secret::scrub(&String::from_utf8_lossy(line)));
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

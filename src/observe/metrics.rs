@@ -1,22 +1,26 @@
 //! The counters and histograms. Labels hold topic names and words from closed lists, never text
 //! from a record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use prometheus::core::Collector;
+use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Opts, Registry};
 use serde::Serialize;
 use strum::VariantNames;
 
 use super::latency::{Distribution, Latencies};
 use crate::job::Histograms;
-use crate::mirror::TimeDoubt;
+use crate::mirror::{ClusterView, TimeDoubt, Unavailable};
 use crate::record::Reason;
 use crate::topology::{Field, IdSource};
 
 pub(super) const OUTCOMES: [&str; 3] = ["mirrored", "filtered", "dead_letter"];
+
+/// A deleted topic's series stay this long, so that a scrape can see their last values.
+const DELETED_SERIES_LIFETIME: Duration = Duration::from_secs(20);
 
 pub(crate) struct Metrics {
     pub(super) registry: Registry,
@@ -29,6 +33,10 @@ pub(crate) struct Metrics {
     families: Families,
     histograms: Histograms,
     topics: Mutex<BTreeMap<String, Arc<TopicMetrics>>>,
+    /// When a view last had each topic. It is locked before `topics`.
+    seen_at: Mutex<HashMap<Arc<str>, Instant>>,
+    /// What the deleted topics had counted, so that no sum falls. It is locked after `topics`.
+    deleted: Mutex<(Totals, Latencies)>,
 }
 
 #[derive(Clone, Serialize)]
@@ -155,6 +163,8 @@ impl Metrics {
             families,
             histograms,
             topics: Mutex::default(),
+            seen_at: Mutex::default(),
+            deleted: Mutex::default(),
         })
     }
 
@@ -189,6 +199,32 @@ impl Metrics {
         }
     }
 
+    /// Removes the series of the topics that no view has had for a while.
+    pub(super) fn forget_deleted_topics(&self, view: &ClusterView, now: Instant) {
+        let mut seen_at = self.seen_at.lock();
+        let unreadable =
+            view.unavailable.iter().filter(|(_, why)| matches!(why, Unavailable::Unreadable(_)));
+        for name in view.topics.keys().chain(unreadable.map(|(name, _)| name)) {
+            seen_at.insert(Arc::clone(name), now);
+        }
+        for name in self.topics.lock().keys() {
+            if !seen_at.contains_key(name.as_str()) {
+                seen_at.insert(name.as_str().into(), now);
+            }
+        }
+        let gone = seen_at.extract_if(|_, at| now - *at > DELETED_SERIES_LIFETIME);
+        let gone: HashSet<_> = gone.map(|(name, _)| name).collect();
+        if gone.is_empty() {
+            return;
+        }
+        let (mut topics, mut deleted) = (self.topics.lock(), self.deleted.lock());
+        for topic in gone.iter().filter_map(|name| topics.remove(&**name)) {
+            deleted.0.add(&topic);
+            deleted.1.add(&topic.latencies.lock());
+        }
+        self.families.remove(&gone);
+    }
+
     /// Each with its topic, or one sum without.
     pub(super) fn latencies(&self) -> Vec<(Option<String>, Latencies)> {
         let topics = self.topics.lock();
@@ -198,12 +234,9 @@ impl Metrics {
             };
             return topics.iter().map(of_topic).collect();
         }
-        let mut sum = Latencies::default();
+        let mut sum = self.deleted.lock().1.clone();
         for topic in topics.values() {
-            let latencies = topic.latencies.lock();
-            sum.end_to_end.add(&latencies.end_to_end);
-            sum.live.add(&latencies.live);
-            sum.mirror.add(&latencies.mirror);
+            sum.add(&topic.latencies.lock());
         }
         vec![(None, sum)]
     }
@@ -220,15 +253,62 @@ impl Metrics {
 
     /// The counts of each topic so far.
     pub fn by_topic(&self) -> BTreeMap<String, Totals> {
-        self.topics
-            .lock()
-            .iter()
-            .map(|(name, topic)| (name.clone(), Totals::of([&**topic])))
-            .collect()
+        let mut by_topic = BTreeMap::<String, Totals>::new();
+        for (name, topic) in self.topics.lock().iter() {
+            by_topic.entry(name.clone()).or_default().add(topic);
+        }
+        by_topic
     }
 
     pub fn totals(&self) -> Totals {
-        Totals::of(self.topics.lock().values().map(Arc::as_ref))
+        let topics = self.topics.lock();
+        let mut totals = self.deleted.lock().0.clone();
+        topics.values().for_each(|topic| totals.add(topic));
+        totals
+    }
+}
+
+impl Families {
+    fn remove(&self, topics: &HashSet<Arc<str>>) {
+        let Self {
+            records,
+            dead_letters,
+            id_sources,
+            disagreements,
+            bytes,
+            guessed,
+            doubtful_times,
+            backfilled,
+            saved_writes,
+            skewed,
+            skew,
+        } = self;
+        let counters = [
+            records,
+            dead_letters,
+            id_sources,
+            disagreements,
+            bytes,
+            guessed,
+            doubtful_times,
+            backfilled,
+            saved_writes,
+            skewed,
+        ];
+        for family in counters {
+            remove_series(family, topics);
+        }
+        remove_series(skew, topics);
+    }
+}
+
+fn remove_series(family: &MetricVec<impl MetricVecBuilder>, topics: &HashSet<Arc<str>>) {
+    for series in family.collect().iter().flat_map(|collected| collected.get_metric()) {
+        let labels: HashMap<_, _> =
+            series.get_label().iter().map(|label| (label.name(), label.value())).collect();
+        if topics.contains(labels["topic"]) {
+            family.remove(&labels).expect("the series has just been listed");
+        }
     }
 }
 
@@ -247,21 +327,19 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    fn of<'t>(topics: impl IntoIterator<Item = &'t TopicMetrics>) -> Self {
+    fn add(&mut self, topic: &TopicMetrics) {
         let sum = |totals: &mut [u64], counters: &[IntCounter]| {
             totals.iter_mut().zip(counters).for_each(|(t, c)| *t += c.get())
         };
-        let (mut totals, mut records) = (Self::default(), [0; 3]);
-        for topic in topics {
-            sum(&mut records, &topic.records);
-            sum(&mut totals.reasons, &topic.dead_letters);
-            sum(&mut totals.id_sources, &topic.id_sources);
-            let latencies = topic.latencies.lock();
-            totals.live_latency.add(&latencies.live);
-            totals.mirror_latency.add(&latencies.mirror);
-        }
-        [totals.mirrored, totals.filtered, totals.dead_letters] = records;
-        totals
+        let [mirrored, filtered, dead_letters] = &topic.records;
+        self.mirrored += mirrored.get();
+        self.filtered += filtered.get();
+        self.dead_letters += dead_letters.get();
+        sum(&mut self.reasons, &topic.dead_letters);
+        sum(&mut self.id_sources, &topic.id_sources);
+        let latencies = topic.latencies.lock();
+        self.live_latency.add(&latencies.live);
+        self.mirror_latency.add(&latencies.mirror);
     }
 }
 
@@ -279,4 +357,27 @@ pub(super) fn add<C: Collector + Clone + 'static>(
 fn series<const N: usize>(family: &IntCounterVec, topic: &str, labels: &[&str]) -> [IntCounter; N] {
     assert_eq!(labels.len(), N, "each label has its counter");
     std::array::from_fn(|index| family.with_label_values(&[topic, labels[index]]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_topic_loses_its_series_after_a_while_and_no_sum_falls() {
+        let (metrics, began) = (Metrics::new(Histograms::Total).unwrap(), Instant::now());
+        let has_series = || {
+            let families = metrics.registry.gather();
+            let mut series = families.iter().flat_map(|family| family.get_metric());
+            series.any(|one| one.get_label().iter().any(|label| label.value() == "gone"))
+        };
+        metrics.topic("gone").records[0].inc();
+        metrics.topic("gone").latencies.lock().live.observe(1.0, 1);
+        metrics.forget_deleted_topics(&ClusterView::default(), began);
+        assert!(has_series());
+        metrics.forget_deleted_topics(&ClusterView::default(), began + DELETED_SERIES_LIFETIME * 2);
+        assert!(!has_series() && metrics.by_topic().is_empty());
+        let live = metrics.latencies()[0].1.live.quantile_since(&Distribution::default(), 0.5);
+        assert_eq!((metrics.totals().mirrored, live), (1, Some(1.0)));
+    }
 }

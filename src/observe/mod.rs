@@ -3,12 +3,14 @@
 mod gauges;
 mod http;
 mod latency;
+mod listener;
 pub(crate) mod logging;
 mod metrics;
 mod migration_gauges;
 mod recent;
 mod recorder;
 mod status;
+mod stderr;
 
 use std::sync::{Arc, OnceLock};
 
@@ -16,6 +18,7 @@ pub(crate) use self::http::serve;
 pub(crate) use self::metrics::{Metrics, Totals};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::status::ExampleRecord;
+pub(crate) use self::stderr::{BARS, STDERR};
 use crate::job::Job;
 use crate::migrate::watch::Watch;
 use crate::runtime::Status;

@@ -16,6 +16,12 @@ pub(super) struct Counts {
     pub id_sources: [u64; 4],
 }
 
+impl Counts {
+    fn sum(self) -> u64 {
+        self.mirrored + self.filtered + self.dead_letters
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Recent {
     topics: HashMap<String, Series>,
@@ -31,10 +37,15 @@ struct Series {
 
 impl Recent {
     pub fn sample(&mut self, now: Instant, totals: BTreeMap<String, Totals>) {
+        self.topics.retain(|topic, _| totals.contains_key(topic));
         for (topic, totals) in totals {
             let Totals { mirrored, filtered, dead_letters, id_sources, .. } = totals;
             let counts = Counts { mirrored, filtered, dead_letters, id_sources };
             let series = self.topics.entry(topic).or_default();
+            // A topic that was deleted and is back counts from 0 again.
+            if counts.sum() < series.latest().sum() {
+                *series = Series::default();
+            }
             if counts != series.latest() {
                 series.changes.push_back((now, counts));
             }

@@ -1,7 +1,7 @@
 //! Turns what a worker does into metrics and log lines.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use prometheus::IntCounter;
 
@@ -15,8 +15,8 @@ use crate::throttle::warn_throttled;
 
 pub(crate) struct Recorder {
     metrics: Arc<Metrics>,
-    /// Saves the lock on the shared table.
-    topics: HashMap<String, Arc<TopicMetrics>>,
+    /// Saves the lock on the shared table, which alone keeps a topic's series.
+    topics: HashMap<String, Weak<TopicMetrics>>,
 }
 
 impl Recorder {
@@ -24,11 +24,14 @@ impl Recorder {
         Self { metrics, topics: HashMap::new() }
     }
 
-    fn series(&mut self, topic: &str) -> &TopicMetrics {
-        if !self.topics.contains_key(topic) {
-            self.topics.insert(topic.to_owned(), self.metrics.topic(topic));
+    fn series(&mut self, topic: &str) -> Arc<TopicMetrics> {
+        if let Some(series) = self.topics.get(topic).and_then(Weak::upgrade) {
+            return series;
         }
-        &self.topics[topic]
+        self.topics.retain(|_, series| series.strong_count() > 0);
+        let series = self.metrics.topic(topic);
+        self.topics.insert(topic.to_owned(), Arc::downgrade(&series));
+        series
     }
 
     fn doubtful_time(&mut self, record: &Record, doubt: TimeDoubt) {

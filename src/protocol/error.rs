@@ -4,7 +4,7 @@ use std::fmt;
 
 pub(crate) use kafka_protocol::ResponseError as Code;
 
-use crate::record::Reason;
+use crate::record::{Partition, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -38,6 +38,10 @@ impl KafkaError {
 
     pub fn no_answer(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::NoAnswer, message)
+    }
+
+    pub fn left_out(partition: &Partition) -> Self {
+        Self::no_answer(format_args!("the answer leaves out {partition}"))
     }
 
     pub fn not_yet(message: impl fmt::Display) -> Self {

@@ -48,10 +48,10 @@ macro_rules! calls {
 
 calls! {
     Metadata => ClusterMetadata,
-    Fetch => Answers<Fetched>,
+    Fetch => FetchAnswer,
     Produce => Answers<Position>,
     ListOffsets => Answers<Option<Position>>,
-    OffsetForLeaderEpoch => Answers<Option<EpochEnd>>,
+    OffsetForLeaderEpoch => Answers<Option<Position>>,
     FindCoordinator => BrokerId,
     ListGroups => Vec<Group>,
     HasMembers => bool,
@@ -64,6 +64,17 @@ calls! {
     EndTxn => (),
 }
 
+/// What becomes of a request before it is answered.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Transit {
+    /// It waits while its connection is set up or throttled. Both end by themselves.
+    Held,
+    /// It was held, and has now gone out.
+    Released,
+    /// Its answer follows, and the broker then reads nothing on its connection for this long.
+    Throttled(Duration),
+}
+
 /// What a broker says about each partition of a request.
 pub(crate) type Answers<T> = HashMap<Partition, Result<T, KafkaError>>;
 
@@ -74,7 +85,7 @@ pub(crate) fn answer_for<T: Clone>(
 ) -> Result<T, KafkaError> {
     match answers.as_ref().map_err(Clone::clone)?.get(partition) {
         Some(answer) => answer.clone(),
-        None => Err(KafkaError::no_answer(format_args!("the answer leaves out {partition}"))),
+        None => Err(KafkaError::left_out(partition)),
     }
 }
 
@@ -106,6 +117,29 @@ pub(crate) struct Fetch {
     pub max_bytes: usize,
     /// Lets the leader name a replica nearby.
     pub rack: Option<Arc<str>>,
+    /// With one, the broker also fetches the partitions that earlier requests have listed.
+    pub session: Option<FetchSession>,
+}
+
+/// A request's place in a fetch session (KIP-227).
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FetchSession {
+    /// It is 0 for none.
+    pub id: i32,
+    /// At 0 the request lists all its partitions, and a new session replaces the one that `id` names.
+    pub epoch: i32,
+    /// The partitions that leave the session, each with its topic's id.
+    pub forgotten: Vec<(Partition, Option<Arc<str>>)>,
+    /// The name for each topic id in the session. It is empty where topics go by their names.
+    pub topic_names: Arc<HashMap<Arc<str>, Arc<str>>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct FetchAnswer {
+    /// It is 0 if the broker keeps no session.
+    pub session_id: i32,
+    /// Within a session, those are left out that have no records and have not changed.
+    pub partitions: Answers<Fetched>,
 }
 
 #[derive(Clone, Debug)]
@@ -166,13 +200,6 @@ pub(crate) struct OffsetForLeaderEpoch {
 pub(crate) struct EpochQuestion {
     pub current_epoch: Option<i32>,
     pub earlier_epoch: i32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct EpochEnd {
-    /// The latest epoch in the leader's log, up to the one that was asked for.
-    pub epoch: i32,
-    pub end: Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -236,6 +263,28 @@ pub(crate) struct OffsetCommit {
     /// Without one, a broker accepts the commit only while the group has no members.
     pub membership: Option<Membership>,
     pub checkpoints: BTreeMap<Partition, Checkpoint>,
+}
+
+/// Splits a commit into parts that a coordinator takes. It stores a request as one batch, and refuses
+/// one of over 1 MB by default.
+pub(crate) fn commit_parts(
+    group: &str,
+    checkpoints: impl IntoIterator<Item = (Partition, Checkpoint)>,
+) -> Vec<BTreeMap<Partition, Checkpoint>> {
+    const MAX_STORED_BYTES: usize = 400_000;
+    const OVERHEAD_BYTES: usize = 80;
+    let (mut parts, mut room) = (Vec::<BTreeMap<_, _>>::new(), 0);
+    for (partition, checkpoint) in checkpoints {
+        let bytes =
+            group.len() + partition.topic.len() + checkpoint.metadata().len() + OVERHEAD_BYTES;
+        if bytes > room {
+            parts.push(BTreeMap::new());
+            room = MAX_STORED_BYTES;
+        }
+        room = room.saturating_sub(bytes);
+        parts.last_mut().expect("one has been begun").insert(partition, checkpoint);
+    }
+    parts
 }
 
 /// With a transactional id, it also ends the open transaction and fences earlier epochs.

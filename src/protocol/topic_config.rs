@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::batch::{Codec, why_unreadable};
 use crate::record::{Defect, Reason, Record};
 
 /// The least that the record batch format adds to one record's key, value and headers.
 const BATCH_OVERHEAD: usize = 68;
+
+/// Redpanda keeps tombstones for good with -1, which Kafka refuses. Kafka adds the value to a time, so
+/// the largest number would overflow.
+const CENTURY_MS: i64 = 100 * 365 * 86_400_000;
 
 /// The limit on a timestamp's distance from the broker's clock, up to Kafka 3.9.
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -32,7 +37,11 @@ impl TopicConfig {
 
     /// Records a value that comes from the broker.
     pub fn set_default(&mut self, key: &str, value: impl ToString) {
-        self.values.insert(key.to_owned(), value.to_string());
+        let mut value = value.to_string();
+        if key == "delete.retention.ms" && value == "-1" {
+            value = CENTURY_MS.to_string();
+        }
+        self.values.insert(key.to_owned(), value);
     }
 
     pub fn remove(&mut self, key: &str) {
@@ -150,11 +159,16 @@ impl Limits {
         self.needs_key
     }
 
-    /// `size` is the record's, or `None` if compression may shrink it. A timestamp is left for the
-    /// broker to judge, since its clock is not ours.
-    pub fn sure_rejection(&self, record: &Record, size: Option<usize>) -> Option<Defect> {
-        if let Some((size, max)) =
-            size.zip(self.max_bytes).filter(|(size, max)| size + BATCH_OVERHEAD > *max)
+    /// `size` is the record's, and `codec` that of its batch. A timestamp is left for the broker to
+    /// judge, since its clock is not ours.
+    #[inline]
+    pub fn sure_rejection(&self, record: &Record, size: usize, codec: Codec) -> Option<Defect> {
+        if let Some(why) = why_unreadable(record, size) {
+            return Some(Defect::new(Reason::RecordTooLarge, why));
+        }
+        if let Some(max) = self.max_bytes
+            && codec == Codec::None
+            && size + BATCH_OVERHEAD > max
         {
             let message = format_args!(
                 "{size} bytes do not fit the max.message.bytes of `{}`, {max}",
@@ -171,13 +185,8 @@ impl Limits {
     }
 
     /// For a forecast, which cannot ask the broker and takes `now_ms` for its time.
-    pub fn likely_rejection(
-        &self,
-        record: &Record,
-        size: Option<usize>,
-        now_ms: i64,
-    ) -> Option<Defect> {
-        if let Some(defect) = self.sure_rejection(record, size) {
+    pub fn likely_rejection(&self, record: &Record, codec: Codec, now_ms: i64) -> Option<Defect> {
+        if let Some(defect) = self.sure_rejection(record, record.size(), codec) {
             return Some(defect);
         }
         let timestamp = record.timestamp?;

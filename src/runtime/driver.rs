@@ -12,7 +12,7 @@ use crate::engine::{
     Condition, Engine, Input, Lane, Now, Observer, Output, PauseCause, RequestId, Rewind, Tuning,
 };
 use crate::job::{Clusters, Job};
-use crate::kafka::{GroupEvent, GroupMember, Pool};
+use crate::kafka::{GroupEvent, GroupMember, Pool, Report};
 use crate::mirror::Inquiry;
 
 /// A report costs a turn and something for each partition, so long ones are made less often.
@@ -100,7 +100,7 @@ impl Worker {
 
 /// glibc gives large blocks back to the kernel, and faulting them in again took a tenth of the CPU.
 /// It stops doing so below the size of any block, up to 32 MiB, that it has once seen freed.
-fn keep_freed_memory(bytes: usize) {
+pub(crate) fn keep_freed_memory(bytes: usize) {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(bytes.min(30 << 20))));
 }
 
@@ -180,17 +180,20 @@ impl Driver {
         match output {
             Output::Send { id, endpoint, request, not_after } => {
                 let mailbox = self.worker.mailbox();
-                let deliver = move |response| mailbox.send(Input::Response(id, response));
+                let report = move |report| match report {
+                    Report::Transit(transit) => mailbox.send(Input::Transit(id, transit)),
+                    Report::Answer(response) => mailbox.send(Input::Response(id, response)),
+                };
                 let not_after = not_after.map(|elapsed| self.began + elapsed);
                 self.pools[endpoint.side as usize].send(
                     (endpoint.to, endpoint.lane),
                     request,
                     not_after,
-                    deliver,
+                    report,
                 );
             }
             Output::Disconnect(endpoint) => {
-                self.pools[endpoint.side as usize].disconnect((endpoint.to, endpoint.lane))
+                self.pools[endpoint.side as usize].give_up((endpoint.to, endpoint.lane))
             }
             Output::Inquire(id, inquiry) => self
                 .inquirer()?

@@ -7,14 +7,27 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::engine::PartitionStatus;
+use crate::engine::{PartitionStatus, PauseCause};
 use crate::mirror::{ClusterView, Unavailable};
 use crate::protocol::KafkaError;
+
+/// A worker is not ready once all its partitions have been paused this long for these causes. Under the
+/// others it does its part, and a rollout must be able to go on.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+const STUCK_CAUSES: [PauseCause; 5] = [
+    PauseCause::Starting,
+    PauseCause::Source,
+    PauseCause::Target,
+    PauseCause::Group,
+    PauseCause::Stalled,
+];
 
 struct WorkerStatus {
     turned_at: Instant,
     is_ready: bool,
     partitions: Vec<PartitionStatus>,
+    /// Since when all of its partitions have waited for Kafka.
+    stuck_since: Option<Instant>,
 }
 
 pub(crate) struct Status {
@@ -35,6 +48,7 @@ impl Status {
                 turned_at: Instant::now(),
                 is_ready: false,
                 partitions: Vec::new(),
+                stuck_since: None,
             })
         };
         Self {
@@ -98,6 +112,15 @@ impl Status {
         if !self.workers.iter().all(|worker| worker.lock().is_ready) {
             return Err("joining the consumer group and starting the producer".into());
         }
+        for worker in self.workers.iter().map(Mutex::lock) {
+            if worker.stuck_since.is_some_and(|since| since.elapsed() > STUCK_AFTER) {
+                let PartitionStatus { partition, condition, .. } = &worker.partitions[0];
+                let (_, detail) = condition.explanation().expect("it is paused");
+                return Err(format!(
+                    "none of a worker's partitions gets on; {partition}: {detail}"
+                ));
+            }
+        }
         Ok(())
     }
 
@@ -121,7 +144,12 @@ impl Status {
         is_ready: bool,
         partitions: Vec<PartitionStatus>,
     ) {
-        *self.workers[worker].lock() =
-            WorkerStatus { turned_at: Instant::now(), is_ready, partitions };
+        let waits_for_kafka = |status: &PartitionStatus| {
+            STUCK_CAUSES.iter().any(|cause| status.condition.is_paused_by(*cause))
+        };
+        let is_stuck = !partitions.is_empty() && partitions.iter().all(waits_for_kafka);
+        let (mut worker, now) = (self.workers[worker].lock(), Instant::now());
+        let stuck_since = is_stuck.then(|| worker.stuck_since.unwrap_or(now));
+        *worker = WorkerStatus { turned_at: now, is_ready, partitions, stuck_since };
     }
 }

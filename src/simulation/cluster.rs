@@ -16,8 +16,8 @@ use super::stored_batch::records_of;
 use crate::batch::{ProducerId, RecordBatch, Stamp};
 use crate::engine::positions_group;
 use crate::protocol::{
-    self, Answers, BrokerId, Checkpoint, ClusterMetadata, Code, Fetch, KafkaError, Leader, Lookup,
-    Request, Response, TopicInfo,
+    self, Answers, BrokerId, Checkpoint, ClusterMetadata, Code, FetchPartition, FetchSessions,
+    KafkaError, Leader, Lookup, Request, Response, TopicInfo,
 };
 use crate::record::{Partition, Position};
 
@@ -30,6 +30,9 @@ pub struct Cluster {
     pub coordinator: BrokerId,
     pub transactions: BTreeMap<Arc<str>, Transaction>,
     pub producer_ids: i64,
+    pub fetch_sessions: FetchSessions,
+    /// No group takes a position for this source partition, under its own name or its mirror's.
+    pub refused_position: Option<Partition>,
     topic_ids: BTreeMap<String, Arc<str>>,
     topics_created: usize,
 }
@@ -50,7 +53,8 @@ pub fn each<'a, T>(
 
 impl Cluster {
     pub fn new(scenario: &Scenario) -> Self {
-        let mut cluster = Self::default();
+        let fetch_sessions = FetchSessions::with_room(scenario.has_fetch_sessions);
+        let mut cluster = Self { fetch_sessions, ..Self::default() };
         for (source, partitions) in scenario.source_topics() {
             cluster.create_topic(source, *partitions);
             cluster.create_topic(&mirror_name(source), *partitions);
@@ -147,7 +151,13 @@ impl Cluster {
                 })
             }
             Request::FindCoordinator(_) => Response::FindCoordinator(self.coordinator),
-            Request::Fetch(request) => Response::Fetch(self.fetch(broker, request)),
+            Request::Fetch(request) => {
+                let mut sessions = std::mem::take(&mut self.fetch_sessions);
+                let answer = sessions
+                    .answer(broker, request, |all| self.fetch(broker, all, request.max_bytes));
+                self.fetch_sessions = sessions;
+                Response::Fetch(answer.map_err(error)?)
+            }
             Request::Produce(request) => {
                 Response::Produce(each(request.batches.keys(), |partition| {
                     let (stamp, batch) = &request.batches[partition];
@@ -192,16 +202,21 @@ impl Cluster {
         })
     }
 
-    fn fetch(&self, broker: BrokerId, request: &Fetch) -> Answers<protocol::Fetched> {
+    fn fetch(
+        &self,
+        broker: BrokerId,
+        all: &[FetchPartition],
+        max_bytes: usize,
+    ) -> Answers<protocol::Fetched> {
         let mut bytes = 0;
-        let mut entries = request.partitions.iter();
-        each(request.partitions.iter().map(|entry| &entry.partition), |partition| {
+        let mut entries = all.iter();
+        each(all.iter().map(|entry| &entry.partition), |partition| {
             let (entry, log) = (entries.next().unwrap(), &self.logs[partition]);
             if entry.topic_id.as_ref().is_some_and(|id| id != self.topic_id(&partition.topic)) {
                 return Err(Code::UnknownTopicId);
             }
             log.check_leader(broker, entry.leader_epoch)?;
-            let max_bytes = entry.max_bytes.min(request.max_bytes.saturating_sub(bytes));
+            let max_bytes = entry.max_bytes.min(max_bytes.saturating_sub(bytes));
             let fetched = log.fetch(entry.position.next_offset(), max_bytes, bytes == 0)?;
             bytes += fetched.records.size();
             Ok(fetched)

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::cluster::{Cluster, each};
-use super::scenario::TRANSACTION_TIMEOUT;
+use super::scenario::{TRANSACTION_TIMEOUT, mirror_of};
 use crate::batch::ProducerId;
-use crate::protocol::{Code, Request, Response, TransactionalProducer};
+use crate::kafka::Checkpoints;
+use crate::protocol::{Answers, Code, Request, Response, TransactionalProducer};
 use crate::record::Partition;
 
 #[derive(Default)]
@@ -77,11 +78,11 @@ impl Cluster {
                 }))
             }
             Request::OffsetCommit(request) => {
+                let allowed = self.allowed(&request.checkpoints);
                 let group = self.group(&request.group);
-                let checked = group
-                    .check(request.membership.as_ref())
-                    .map(|()| group.store(&request.checkpoints));
-                Response::OffsetCommit(each(request.checkpoints.keys(), |_| checked))
+                let checked =
+                    group.check(request.membership.as_ref()).map(|()| group.store(&allowed));
+                Response::OffsetCommit(answer_commit(&request.checkpoints, &allowed, checked))
             }
             Request::InitProducerId(request) => {
                 self.producer_ids += 1;
@@ -111,16 +112,13 @@ impl Cluster {
             }
             Request::TxnOffsetCommit(request) => {
                 let producer_id = self.open(now, &request.owner)?.producer_id;
+                let allowed = self.allowed(&request.checkpoints);
                 let group = self.group(&request.group);
                 let checked = group.check(Some(&request.membership));
                 if checked.is_ok() {
-                    group
-                        .pending
-                        .entry(producer_id)
-                        .or_default()
-                        .extend(request.checkpoints.clone());
+                    group.pending.entry(producer_id).or_default().extend(allowed.clone());
                 }
-                Response::TxnOffsetCommit(each(request.checkpoints.keys(), |_| checked))
+                Response::TxnOffsetCommit(answer_commit(&request.checkpoints, &allowed, checked))
             }
             Request::EndTxn(request) => {
                 self.open(now, &request.owner)?.commits = Some(true);
@@ -128,6 +126,15 @@ impl Cluster {
             }
             _ => unreachable!("no coordinator is asked that"),
         })
+    }
+
+    fn allowed(&self, checkpoints: &Checkpoints) -> Checkpoints {
+        let mut allowed = checkpoints.clone();
+        if let Some(source) = &self.refused_position {
+            allowed.remove(source);
+            allowed.remove(&mirror_of(source));
+        }
+        allowed
     }
 
     fn open(
@@ -145,4 +152,14 @@ impl Cluster {
         transaction.began_at.get_or_insert(now);
         Ok(transaction)
     }
+}
+
+fn answer_commit(
+    asked: &Checkpoints,
+    allowed: &Checkpoints,
+    checked: Result<(), Code>,
+) -> Answers<()> {
+    each(asked.keys(), |name| {
+        if allowed.contains_key(name) { checked } else { Err(Code::TopicAuthorizationFailed) }
+    })
 }

@@ -6,11 +6,15 @@ use super::bugs::Bug;
 use super::inquiry;
 use super::marks::Mark;
 use super::scenario::EPOCH_MS;
+use super::worker::Connection;
 use super::world::World;
 use crate::engine::{Input, Now, Output};
 use crate::mirror::{InquiryAnswer, LastCopy};
-use crate::protocol::{KafkaError, Request};
+use crate::protocol::{KafkaError, Request, Transit};
 use crate::record::Partition;
+
+const SLOW_SETUP_ODDS: u8 = 3;
+const MAX_SETUP_MS: u64 = 6000;
 
 impl World {
     pub fn give_turn(&mut self, number: usize) {
@@ -26,6 +30,16 @@ impl World {
                 worker.engine.handle(now, input);
             }
             worker.engine.turn(now);
+            for connection in worker.connections.values_mut().filter(|it| it.held_until <= self.now)
+            {
+                for output in connection.held.drain(..) {
+                    let Output::Send { id, .. } = output else {
+                        unreachable!("only requests are held")
+                    };
+                    worker.inputs.push_back(Input::Transit(id, Transit::Released));
+                    worker.outputs.push_back(output);
+                }
+            }
             while let Some(output) = worker.engine.poll() {
                 worker.outputs.push_back(output);
             }
@@ -45,6 +59,20 @@ impl World {
 
     fn carry_out(&mut self, number: usize, output: Output) {
         let worker = self.workers.get_mut(&number).unwrap();
+        if let Output::Send { id, endpoint, .. } = output {
+            let connection = worker.connections.entry(endpoint).or_insert_with(|| {
+                let mut held_until = self.now;
+                if self.scenario.has_slow_connections && self.random.u8(..SLOW_SETUP_ODDS) == 0 {
+                    self.marks.reach(Mark::ConnectionWasSlow);
+                    held_until += Duration::from_millis(self.random.u64(..MAX_SETUP_MS));
+                }
+                Connection { held_until, ..Connection::default() }
+            });
+            if connection.held_until > self.now || !connection.held.is_empty() {
+                connection.held.push_back(output);
+                return worker.inputs.push_back(Input::Transit(id, Transit::Held));
+            }
+        }
         match output {
             Output::Send { id, not_after, .. } if has_expired(not_after, self.now, self.bug) => {
                 self.marks.reach(Mark::RequestPassedNotAfter);

@@ -29,6 +29,8 @@ enum Fault {
     MoveCoordinator,
     ToggleDeadBroker,
     HealLeaders,
+    EvictFetchSessions,
+    ToggleRefusedPosition,
     ResetOffset,
     ForgetProducers,
     TruncateSource,
@@ -43,7 +45,7 @@ enum Fault {
 fn possible_faults(scenario: &Scenario) -> Vec<Fault> {
     use Fault::*;
     let mut faults = vec![StartWorker, CrashWorker, StopWorker, ToggleRegistry];
-    faults.extend([FreezeWorker, FreezeWorkerBeforeWrite]);
+    faults.extend([FreezeWorker, FreezeWorkerBeforeWrite, EvictFetchSessions]);
     if scenario.is_compacted {
         faults.extend([CompactSource, CompactSource]);
     }
@@ -51,7 +53,7 @@ fn possible_faults(scenario: &Scenario) -> Vec<Fault> {
         return faults;
     }
     faults.extend([MoveLeader, RemoveLeader, MoveCoordinator, ToggleDeadBroker]);
-    faults.extend([HealLeaders, HealLeaders, HealLeaders, ResetOffset]);
+    faults.extend([HealLeaders, HealLeaders, HealLeaders, ResetOffset, ToggleRefusedPosition]);
     if scenario.is_compacted {
         faults.push(CompactMirror);
     }
@@ -99,6 +101,11 @@ impl World {
             Fault::MoveCoordinator => self.cluster.coordinator = broker,
             Fault::ToggleDeadBroker => self.dead_broker = self.dead_broker.xor(Some(broker)),
             Fault::HealLeaders => self.heal_leaders(),
+            Fault::EvictFetchSessions => self.cluster.fetch_sessions.evict_all(),
+            Fault::ToggleRefusedPosition => {
+                self.cluster.refused_position =
+                    self.cluster.refused_position.take().xor(Some(source.clone()));
+            }
             Fault::ForgetProducers => self.cluster.log(&partition).forget_producers(),
             Fault::TruncateSource => self.truncate_source(source),
             Fault::RecreateSource => self.recreate_source(),
@@ -119,10 +126,12 @@ impl World {
         self.give_up_accepted_records();
     }
 
-    /// Makes a source partition or its mirror unusable until the next [`Self::heal`].
+    /// Makes a source partition, its mirror or its position unusable until the next [`Self::heal`].
     pub fn break_partition(&mut self, source: &Partition) {
-        if self.random.bool() {
-            return self.cluster.log(source).elect(None);
+        match self.random.u8(..4) {
+            0 => return self.cluster.log(source).elect(None),
+            1 => return self.cluster.refused_position = Some(source.clone()),
+            _ => {}
         }
         let errors = [Some(Code::NotEnoughReplicas), Some(Code::KafkaStorageError), None];
         let log = self.cluster.log(&mirror_of(source));
@@ -135,6 +144,7 @@ impl World {
     /// A dead broker stays dead.
     pub fn heal(&mut self) {
         self.unreliability = 0;
+        self.cluster.refused_position = None;
         self.is_registry_down.store(false, Ordering::Relaxed);
         self.heal_leaders();
     }

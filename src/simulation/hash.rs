@@ -41,6 +41,8 @@ impl RequestHash {
         });
         self.text(match endpoint.lane {
             Lane::Fetch => "fetch",
+            Lane::QuietFetch => "quiet fetch",
+            Lane::Search => "search",
             Lane::Produce => "produce",
             Lane::Control => "control",
             Lane::Coordinator => "coordinator",
@@ -131,6 +133,11 @@ impl RequestHash {
         self.size(request.min_bytes);
         self.size(request.max_bytes);
         self.nullable_text(request.rack.as_deref());
+        if let Some(session) = &request.session {
+            self.number(session.id);
+            self.number(session.epoch);
+            session.forgotten.iter().for_each(|(partition, _)| self.partition(partition));
+        }
         self.size(request.partitions.len());
         for entry in &request.partitions {
             self.partition(&entry.partition);

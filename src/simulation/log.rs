@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::stored_batch::{StoredBatch, TransactionState};
 use crate::batch::{AbortedTransaction, RecordBatch, RecordSet, Stamp};
-use crate::protocol::{BrokerId, Code, EpochEnd, Fetched};
+use crate::protocol::{BrokerId, Code, Fetched};
 use crate::record::{Position, Record};
 
 #[derive(Default)]
@@ -105,11 +105,13 @@ impl Log {
         }
     }
 
-    pub fn epoch_end(&self, asked: i32) -> EpochEnd {
+    pub fn epoch_end(&self, asked: i32) -> Position {
         let later = self.batches.iter().find(|stored| stored.epoch > asked);
-        let earlier = self.batches.iter().rev().find(|stored| stored.epoch <= asked);
-        let end = Position::before(later.map_or(self.end(), |stored| stored.base));
-        EpochEnd { epoch: earlier.map_or(asked, |stored| stored.epoch), end }
+        Position::before(later.map_or(self.end(), |stored| stored.base))
+    }
+
+    pub fn last_epoch(&self) -> Option<i32> {
+        Some(self.batches.last()?.epoch)
     }
 
     /// The last batch is cut short at `max_bytes`, unless it is the first of the whole answer.

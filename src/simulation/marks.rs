@@ -23,10 +23,15 @@ pub enum Mark {
     SecondSourceWroteDeadLetter,
     StartedAtTime,
     StartedAtLatest,
+    HaltedAtRefusedPosition,
+    FetchSessionEvicted,
+    QuietPartitionGotRecords,
+    WriteWaitedBehindThrottle,
+    ConnectionWasSlow,
 }
 
 impl Mark {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 22] = [
         Self::HaltedAtGap,
         Self::GapAccepted,
         Self::HaltedAtRecreation,
@@ -44,6 +49,11 @@ impl Mark {
         Self::SecondSourceWroteDeadLetter,
         Self::StartedAtTime,
         Self::StartedAtLatest,
+        Self::HaltedAtRefusedPosition,
+        Self::FetchSessionEvicted,
+        Self::QuietPartitionGotRecords,
+        Self::WriteWaitedBehindThrottle,
+        Self::ConnectionWasSlow,
     ];
 }
 

@@ -120,8 +120,7 @@ impl World {
         let log = &self.cluster.logs[source];
         let Some(checkpoint) = self.cluster.checkpoint(source) else { return false };
         // An offset from before a truncation can be the new end by chance.
-        let is_current =
-            !self.was_truncated || checkpoint.leader_epoch == Some(log.epoch_end(i32::MAX).epoch);
+        let is_current = !self.was_truncated || checkpoint.leader_epoch == log.last_epoch();
         is_current && checkpoint.position.next_offset() == log.end()
     }
 

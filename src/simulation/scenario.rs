@@ -56,6 +56,11 @@ pub struct Scenario {
     pub has_second_source: bool,
     /// The first source and its mirror are compacted, and their keys repeat.
     pub is_compacted: bool,
+    pub has_fetch_sessions: bool,
+    /// A connection may take seconds to come up.
+    pub has_slow_connections: bool,
+    /// Brokers throttle some fetches and writes.
+    pub has_quota: bool,
     pub has_unclean_elections: bool,
     pub has_retention: bool,
     pub recreates_source: bool,
@@ -77,11 +82,16 @@ impl Scenario {
             memory_budget: if one_in(2) { SMALL_MEMORY_BUDGET } else { LARGE_MEMORY_BUDGET },
             has_second_source: one_in(3),
             is_compacted: one_in(3),
+            has_fetch_sessions: !one_in(5),
+            has_slow_connections: one_in(4),
+            has_quota: one_in(4),
             has_unclean_elections: false,
             has_retention: false,
             recreates_source: false,
             start_at: StartAt::Earliest,
         };
+        // A write that waits behind a throttle arrives late.
+        scenario.has_quota &= !scenario.is_gentle;
         // A truncation shows only under a position that has a leader epoch. One that `start_at` or
         // an accepted gap gives has none, and nothing is promised about unclean elections.
         if !scenario.is_gentle && one_in(4) {
@@ -136,7 +146,7 @@ impl Scenario {
             client: ClientTuning {
                 session_timeout: SESSION_TIMEOUT,
                 transaction_timeout: TRANSACTION_TIMEOUT,
-                request_timeout: Duration::from_secs(5),
+                request_timeouts: [Duration::from_secs(8); 2],
                 fetch: FetchTuning {
                     max_wait: Duration::from_millis(200),
                     min_bytes: 1,

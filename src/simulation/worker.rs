@@ -34,6 +34,11 @@ impl Observer for MarkObserver {
 pub struct Connection {
     pub last_request_at: Duration,
     pub last_answer_at: Duration,
+    /// The worker writes nothing to it before this, because it is being set up or is throttled.
+    pub held_until: Duration,
+    pub held: VecDeque<Output>,
+    /// The broker reads nothing from it before this.
+    pub muted_until: Duration,
 }
 
 pub struct Worker {
@@ -95,7 +100,9 @@ impl Worker {
             return Duration::ZERO;
         }
         let status_late_at = self.status_due_at + STATUS_INTERVAL;
-        self.engine.next_timeout().map_or(status_late_at, |at| at.min(status_late_at))
+        let holding = self.connections.values().filter(|connection| !connection.held.is_empty());
+        let releases = holding.map(|connection| connection.held_until);
+        releases.chain(self.engine.next_timeout()).fold(status_late_at, Duration::min)
     }
 
     pub fn report_if_due(&mut self, now: Duration) {
@@ -108,6 +115,9 @@ impl Worker {
             match halt.cause() {
                 HaltCause::Gap => self.marks.reach(Mark::HaltedAtGap),
                 HaltCause::SourceRecreated => self.marks.reach(Mark::HaltedAtRecreation),
+                HaltCause::SourceUnreadable | HaltCause::TargetUnwritable => {
+                    self.marks.reach(Mark::HaltedAtRefusedPosition)
+                }
                 HaltCause::SourceTruncated => self.marks.reach(Mark::HaltedAtTruncation),
                 _ => {}
             }

@@ -15,21 +15,24 @@ use super::operator::{Operator, Recreation};
 use super::scenario::{SESSION_TIMEOUT, Scenario};
 use super::worker::Worker;
 use super::{topology, view};
-use crate::engine::{Endpoint, Input, RequestId};
+use crate::engine::{Endpoint, Input, Lane, RequestId};
 use crate::mirror::{Guarantee, StartAt};
-use crate::protocol::{BrokerId, Destination, KafkaError, Request, Response};
+use crate::protocol::{BrokerId, Code, Destination, KafkaError, Request, Response, Transit};
 use crate::topology::Topology;
 
 const TICK: Duration = Duration::from_millis(100);
 const VIEW_INTERVAL_MS: u128 = 2000;
 /// A member hears from its group on one tick in this many.
 const HEARTBEAT_ODDS: u8 = 4;
+const THROTTLE_ODDS: u8 = 30;
+const MAX_THROTTLE_MS: u64 = 4000;
 const MAX_TURNS_AT_ONCE: u32 = 10_000;
 
 enum Event {
     Tick,
     RequestArrives { worker: usize, id: RequestId, endpoint: Endpoint, request: Request },
     AnswerArrives { worker: usize, id: RequestId, response: Result<Response, KafkaError> },
+    ThrottleArrives { worker: usize, id: RequestId, endpoint: Endpoint, duration: Duration },
 }
 
 enum Direction {
@@ -177,7 +180,25 @@ impl World {
         match event {
             Event::Tick => self.tick(),
             Event::RequestArrives { worker, id, endpoint, request } => {
-                self.answer(worker, id, endpoint, request);
+                let connection =
+                    self.workers.get(&worker).and_then(|it| it.connections.get(&endpoint));
+                match connection.map(|it| it.muted_until).filter(|until| *until > self.now) {
+                    Some(until) => {
+                        self.marks.reach(Mark::WriteWaitedBehindThrottle);
+                        self.schedule(
+                            until,
+                            Event::RequestArrives { worker, id, endpoint, request },
+                        );
+                    }
+                    None => self.answer(worker, id, endpoint, request),
+                }
+            }
+            Event::ThrottleArrives { worker, id, endpoint, duration } => {
+                if let Some(worker) = self.workers.get_mut(&worker) {
+                    worker.connections.entry(endpoint).or_default().held_until =
+                        self.now + duration;
+                    worker.inputs.push_back(Input::Transit(id, Transit::Throttled(duration)));
+                }
             }
             Event::AnswerArrives { worker, id, response } => {
                 if let Some(worker) = self.workers.get_mut(&worker) {
@@ -207,23 +228,38 @@ impl World {
         if self.random.u32(..1000) < self.unreliability {
             response = Err(KafkaError::no_answer("the answer is lost"));
         }
-        if let Ok(Response::Fetch(answers)) = &response {
-            let sources = self.scenario.source_partitions();
-            for (_, answer) in answers.iter().filter(|(partition, _)| !sources.contains(partition))
-            {
-                self.was_lookback_cut_short |=
-                    answer.as_ref().is_ok_and(|page| page.stable_end < page.high_watermark);
-            }
+        if response.as_ref().is_err_and(|error| error.code() == Some(Code::FetchSessionIdNotFound))
+        {
+            self.marks.reach(Mark::FetchSessionEvicted);
         }
         let mut at = self.arrival_time(worker, endpoint, Direction::Answer);
-        if let (Request::Fetch(fetch), Ok(Response::Fetch(answers))) = (&request, &response)
-            && answers
-                .values()
-                .all(|answer| answer.as_ref().is_ok_and(|found| found.records.size() == 0))
-        {
-            at += fetch.max_wait;
+        if let (Request::Fetch(fetch), Ok(Response::Fetch(answer))) = (&request, &response) {
+            let pages = answer.partitions.values();
+            self.was_lookback_cut_short |= fetch.session.is_none()
+                && pages.clone().flatten().any(|page| page.stable_end < page.high_watermark);
+            if pages.clone().all(|page| page.as_ref().is_ok_and(|it| it.records.size() == 0)) {
+                at += fetch.max_wait;
+            } else if endpoint.lane == Lane::QuietFetch {
+                self.marks.reach(Mark::QuietPartitionGotRecords);
+            }
+        }
+        if matches!(request, Request::Fetch(_) | Request::Produce(_)) {
+            self.maybe_throttle(worker, id, endpoint, at);
         }
         self.schedule(at, Event::AnswerArrives { worker, id, response });
+    }
+
+    /// `at` is when the answer arrives.
+    fn maybe_throttle(&mut self, worker: usize, id: RequestId, endpoint: Endpoint, at: Duration) {
+        if self.scenario.has_quota
+            && self.random.u8(..THROTTLE_ODDS) == 0
+            && let Some(connection) =
+                self.workers.get_mut(&worker).and_then(|it| it.connections.get_mut(&endpoint))
+        {
+            let duration = Duration::from_millis(self.random.u64(1..MAX_THROTTLE_MS));
+            connection.muted_until = self.now + duration;
+            self.schedule(at, Event::ThrottleArrives { worker, id, endpoint, duration });
+        }
     }
 
     pub fn live_broker(&self) -> BrokerId {

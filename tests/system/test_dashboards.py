@@ -22,7 +22,7 @@ MAY_BE_ZERO = {
     ("Topics by stage", "Not started"),
     *(
         ("Waiting for", cause)
-        for cause in ("starting", "source", "target", "group", "other_guarantee", "memory")
+        for cause in ("starting", "source", "target", "group", "other_guarantee", "memory", "stalled")
     ),
 }
 

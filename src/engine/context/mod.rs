@@ -21,6 +21,8 @@ use crate::protocol::{BrokerId, FindCoordinator, KafkaError, Membership, Request
 const ANY_BROKER_TIMEOUT: Duration = Duration::from_secs(3);
 /// A coordinator gives up on its own writes after 5 s.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(8);
+/// A broker may look a time up in remote storage for one partition after another.
+const MAX_SEARCH_TIMEOUTS: u32 = 16;
 
 pub(super) struct Context {
     pub tuning: Tuning,
@@ -57,7 +59,7 @@ impl Context {
         }
     }
 
-    /// Sends a small request.
+    /// Sends a small request. Its time-out starts short, and grows to the one of the client properties.
     pub fn send(
         &mut self,
         purpose: Purpose,
@@ -77,8 +79,13 @@ impl Context {
         request: impl Into<Request>,
     ) {
         let is_for_any = endpoint == Endpoint::any(endpoint.side);
-        let timeout = if is_for_any { ANY_BROKER_TIMEOUT } else { BROKER_TIMEOUT };
-        let outgoing = Outgoing { id, purpose, endpoint, timeout, not_after: None };
+        let most = self.tuning.request_timeout(endpoint.side);
+        let timeouts = match endpoint.lane {
+            Lane::Search => (most, most * MAX_SEARCH_TIMEOUTS),
+            _ if is_for_any => (ANY_BROKER_TIMEOUT.min(most), most),
+            _ => (BROKER_TIMEOUT.min(most), most),
+        };
+        let outgoing = Outgoing { id, purpose, endpoint, timeouts, not_after: None };
         self.requests.send(&mut self.clock, outgoing, request);
     }
 

@@ -4,14 +4,15 @@
 //! Its lease has run out too, so it writes nothing before the group has told it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::clock::Backoff;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::events::Event;
-use crate::engine::io::CoordinatorRole;
+use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::task::{Task, Tasks};
-use crate::protocol::{Answers, Checkpoint, KafkaError, OffsetCommit, answer_for};
+use crate::protocol::{Answers, Checkpoint, KafkaError, OffsetCommit, answer_for, commit_parts};
 use crate::record::Partition;
 
 const MAX_LEASE: Duration = Duration::from_secs(10);
@@ -23,7 +24,10 @@ struct Sent {
 
 #[derive(Default)]
 pub struct Committer {
-    sent: Option<Sent>,
+    /// The parts of one commit that are not answered yet.
+    sent: BTreeMap<RequestId, Sent>,
+    /// The error of a part that is answered.
+    failure: Option<KafkaError>,
     due_at: Duration,
     lease_until: Duration,
     backoff: Backoff,
@@ -41,7 +45,7 @@ impl Committer {
 
     /// An answer that is still on its way must neither renew the lease nor count for a later owner.
     pub fn forget(&mut self, partition: &Partition) {
-        if let Some(sent) = &mut self.sent {
+        for sent in self.sent.values_mut() {
             sent.checkpoints.remove(partition);
         }
     }
@@ -51,11 +55,11 @@ impl Committer {
     }
 
     pub fn commit(&mut self, context: &mut Context, tasks: &Tasks, is_urgent: bool) {
-        if self.sent.is_some() || context.membership.is_none() {
+        if !self.sent.is_empty() || context.membership.is_none() {
             return;
         }
         // A broker takes no offset for a topic that it lacks.
-        let existing = || tasks.values().filter(|task| task.has_source());
+        let existing = || tasks.awake().filter(|task| task.has_source());
         let mut changed = existing().filter(|task| task.uncommitted().is_some());
         let is_due = changed.clone().next().is_some()
             && (is_urgent
@@ -63,7 +67,7 @@ impl Committer {
                 || context.clock.is_past_or_wake(self.due_at));
         let renew_at = self.lease_until.saturating_sub(lease(context) / 2);
         let needs_lease =
-            tasks.values().any(Task::is_busy) && context.clock.is_past_or_wake(renew_at);
+            tasks.awake().any(Task::is_busy) && context.clock.is_past_or_wake(renew_at);
         if !(is_due || needs_lease) || !self.backoff.is_over_or_wake(&mut context.clock) {
             return;
         }
@@ -83,34 +87,41 @@ impl Committer {
         if is_due {
             self.due_at = context.clock.elapsed() + context.tuning.commit_interval;
         }
-        let request = OffsetCommit {
-            group: context.group_name(CoordinatorRole::SourceGroup),
-            membership: context.membership.clone(),
-            checkpoints: checkpoints.clone(),
-        };
-        context.send(Purpose::Commit, endpoint, request);
-        self.sent = Some(Sent { at: context.clock.elapsed(), checkpoints });
+        let (group, at) =
+            (context.group_name(CoordinatorRole::SourceGroup), context.clock.elapsed());
+        for checkpoints in commit_parts(&group, checkpoints) {
+            let request = OffsetCommit {
+                group: Arc::clone(&group),
+                membership: context.membership.clone(),
+                checkpoints: checkpoints.clone(),
+            };
+            self.sent
+                .insert(context.send(Purpose::Commit, endpoint, request), Sent { at, checkpoints });
+        }
     }
 
     pub fn on_answer(
         &mut self,
         context: &mut Context,
         tasks: &mut Tasks,
+        id: RequestId,
         answers: &Result<Answers<()>, KafkaError>,
     ) {
-        let Some(Sent { at, checkpoints }) = self.sent.take() else { return };
-        let mut result = Ok(());
+        let Some(Sent { at, checkpoints }) = self.sent.remove(&id) else { return };
         for (partition, checkpoint) in checkpoints {
-            match (answer_for(answers, &partition), tasks.get_mut(&partition)) {
+            match (answer_for(answers, &partition), tasks.wake(&partition)) {
                 (Ok(()), Some(task)) => {
                     task.on_committed(context, checkpoint);
                     self.lease_until = at + lease(context);
                 }
                 (Ok(()), None) => {}
-                (Err(error), _) => result = Err(error),
+                (Err(error), _) => self.failure = Some(error),
             }
         }
-        self.last_error = result.err();
+        if !self.sent.is_empty() {
+            return;
+        }
+        self.last_error = self.failure.take();
         match &self.last_error {
             None => {
                 context.observer.event(Event::Committed);

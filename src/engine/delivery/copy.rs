@@ -2,14 +2,17 @@
 //! tools and KEDA look for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::clock::Backoff;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::events::Event;
-use crate::engine::io::CoordinatorRole;
+use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::task::Tasks;
-use crate::protocol::{Answers, Checkpoint, Code, KafkaError, OffsetCommit, answer_for};
+use crate::protocol::{
+    Answers, Checkpoint, Code, KafkaError, OffsetCommit, answer_for, commit_parts,
+};
 use crate::record::Partition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -19,7 +22,10 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Copier {
-    sent: Option<BTreeMap<Partition, Checkpoint>>,
+    /// The parts of one commit that are not answered yet.
+    sent: BTreeMap<RequestId, BTreeMap<Partition, Checkpoint>>,
+    /// The error of a part that is answered.
+    failure: Option<KafkaError>,
     due_at: Duration,
     refresh_at: Duration,
     backoff: Backoff,
@@ -32,13 +38,13 @@ impl Copier {
     }
 
     pub fn forget(&mut self, partition: &Partition) {
-        if let Some(sent) = &mut self.sent {
+        for sent in self.sent.values_mut() {
             sent.remove(partition);
         }
     }
 
     pub fn copy(&mut self, context: &mut Context, tasks: &Tasks, mut is_urgent: bool) {
-        if self.sent.is_some()
+        if !self.sent.is_empty()
             || context.membership.is_none()
             || !self.backoff.is_over_or_wake(&mut context.clock)
         {
@@ -46,30 +52,25 @@ impl Copier {
         }
         let refreshes = context.clock.is_past_or_wake(self.refresh_at);
         let mut due = Vec::new();
-        for task in tasks.values() {
+        let visited: Vec<_> =
+            if refreshes { tasks.all().collect() } else { tasks.awake().collect() };
+        for task in visited {
             if let Some(checkpoint) = task.wanted_copy(refreshes) {
                 is_urgent |= !task.has_been_copied();
-                due.push((task.partition(), checkpoint));
+                due.push((task.partition().clone(), checkpoint.clone()));
             }
         }
         if due.is_empty() || !(is_urgent || context.clock.is_past_or_wake(self.due_at)) {
             return;
         }
         let Some(endpoint) = context.find_coordinator(CoordinatorRole::SourceGroup) else { return };
-        let mut sent = BTreeMap::new();
-        let mut checkpoints = BTreeMap::new();
-        for (partition, checkpoint) in due {
-            sent.insert(partition.clone(), checkpoint.clone());
-            checkpoints
-                .insert(partition.clone(), Checkpoint { is_copy: true, ..checkpoint.clone() });
+        let group = context.group_name(CoordinatorRole::SourceGroup);
+        for part in commit_parts(&group, due) {
+            let mut checkpoints = part.clone();
+            checkpoints.values_mut().for_each(|checkpoint| checkpoint.is_copy = true);
+            let request = OffsetCommit { group: Arc::clone(&group), membership: None, checkpoints };
+            self.sent.insert(context.send(Purpose::Copy, endpoint, request), part);
         }
-        let request = OffsetCommit {
-            group: context.group_name(CoordinatorRole::SourceGroup),
-            membership: None,
-            checkpoints,
-        };
-        context.send(Purpose::Copy, endpoint, request);
-        self.sent = Some(sent);
         self.due_at = context.clock.elapsed() + INTERVAL;
         if refreshes {
             self.refresh_at = context.clock.elapsed() + REFRESH_INTERVAL;
@@ -80,16 +81,20 @@ impl Copier {
         &mut self,
         context: &mut Context,
         tasks: &mut Tasks,
+        id: RequestId,
         answers: &Result<Answers<()>, KafkaError>,
     ) {
-        self.last_error = None;
-        for (partition, checkpoint) in self.sent.take().unwrap_or_default() {
-            match (answer_for(answers, &partition), tasks.get_mut(&partition)) {
+        for (partition, checkpoint) in self.sent.remove(&id).unwrap_or_default() {
+            match (answer_for(answers, &partition), tasks.wake(&partition)) {
                 (Ok(()), Some(task)) => task.on_copied(checkpoint),
                 (Ok(()), None) => {}
-                (Err(error), _) => self.last_error = Some(error),
+                (Err(error), _) => self.failure = Some(error),
             }
         }
+        if !self.sent.is_empty() {
+            return;
+        }
+        self.last_error = self.failure.take();
         let Some(error) = &self.last_error else { return self.backoff.reset() };
         context.note_coordinator_error(CoordinatorRole::SourceGroup, error);
         self.backoff.fail(&context.clock);
@@ -97,7 +102,7 @@ impl Copier {
             error.code(),
             Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress)
         ) {
-            for task in tasks.values_mut() {
+            for task in tasks.all_mut() {
                 task.yield_to_other_guarantee(context);
             }
         } else if !error.is_retriable() || self.backoff.is_lasting() {

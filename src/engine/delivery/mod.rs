@@ -106,7 +106,7 @@ impl Delivery {
     ) {
         match self {
             Self::AtLeastOnce(committer) => {
-                committer.on_answer(context, tasks, &response.map(OffsetCommit::answer));
+                committer.on_answer(context, tasks, id, &response.map(OffsetCommit::answer));
             }
             Self::ExactlyOnce(transaction, _) => {
                 transaction.on_answer(context, producer, tasks, id, response);
@@ -118,10 +118,11 @@ impl Delivery {
         &mut self,
         context: &mut Context,
         tasks: &mut Tasks,
+        id: RequestId,
         response: Result<Response, KafkaError>,
     ) {
         let Self::ExactlyOnce(_, Some(copier)) = self else { unreachable!("only a copier copies") };
-        copier.on_answer(context, tasks, &response.map(OffsetCommit::answer));
+        copier.on_answer(context, tasks, id, &response.map(OffsetCommit::answer));
     }
 
     pub fn abort_if_failed(

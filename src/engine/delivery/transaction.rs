@@ -18,11 +18,14 @@ use crate::engine::task::{AbortedWhile, Task, Tasks};
 use crate::protocol::{
     AddOffsetsToTxn, AddPartitionsToTxn, Answers, Call, Checkpoint, Code, EndTxn, ErrorKind,
     KafkaError, Request, Response, TransactionalProducer, TxnOffsetCommit, answer_for,
+    commit_parts,
 };
 use crate::record::Partition;
 
 /// A transaction that follows another closely always meets a retry or two.
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
+/// A coordinator stores all partitions of a transaction in one record, which may have 1 MB by default.
+const MAX_STORED_BYTES: usize = 400_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
@@ -45,8 +48,13 @@ pub struct Transaction {
     due_at: Duration,
     added: BTreeSet<Partition>,
     wanted: BTreeSet<Partition>,
+    /// What `added` and `wanted` take in the coordinator's log, at most.
+    added_bytes: usize,
+    wanted_bytes: usize,
     /// By source partition, with the name that the group knows it by.
     positions: BTreeMap<Partition, (Partition, Checkpoint)>,
+    /// The parts of `positions` that the group has not taken yet, by those names.
+    unsent_positions: Vec<BTreeMap<Partition, Checkpoint>>,
     request: Option<RequestId>,
     /// The commit may have gone through, whatever comes after.
     has_asked_to_end: bool,
@@ -79,7 +87,11 @@ impl Transaction {
         }
         let mut has_all = true;
         for output in outputs.filter(|output| !self.added.contains(output)) {
-            self.wanted.insert(output.clone());
+            if self.added_bytes + self.wanted_bytes < MAX_STORED_BYTES
+                && self.wanted.insert(output.clone())
+            {
+                self.wanted_bytes += stored_bytes(output);
+            }
             has_all = false;
         }
         has_all
@@ -94,6 +106,7 @@ impl Transaction {
     ) {
         // Those that are still wanted are named again at the next turn.
         let wanted = std::mem::take(&mut self.wanted);
+        self.wanted_bytes = 0;
         let Some(owner) = producer.transactional() else { return };
         if self.phase == Phase::Open && self.request.is_none() {
             // A commit of positions alone must not keep taking the turn of records.
@@ -106,7 +119,7 @@ impl Transaction {
                 self.waiting_since.get_or_insert(context.clock.elapsed());
             }
         }
-        if self.phase == Phase::Draining && !tasks.values().any(Task::has_begun_segment) {
+        if self.phase == Phase::Draining && !tasks.awake().any(Task::has_begun_segment) {
             self.take_positions(context, tasks);
         }
         if let Some(since) = self.waiting_since
@@ -120,20 +133,20 @@ impl Transaction {
     }
 
     fn is_due_or_wake(&self, context: &mut Context, tasks: &Tasks, is_urgent: bool) -> bool {
-        let changed = || tasks.values().filter(|task| task.uncommitted().is_some());
+        let changed = || tasks.awake().filter(|task| task.uncommitted().is_some());
         if self.added.is_empty() && changed().next().is_none() {
             return false;
         }
         // What is acknowledged keeps its counts in memory until it is committed.
         let needs_memory_back = !context.memory.has_room_to_process(Traffic::Backlog)
-            && !tasks.values().any(Task::is_busy);
+            && !tasks.awake().any(Task::is_busy);
         if is_urgent || needs_memory_back || changed().any(|task| task.must_commit_first()) {
             return true;
         }
         // Writing stands still while a transaction commits. Behind a backlog, throughput matters
         // more than how soon a record shows, so transactions run longer.
         context.clock.is_past_or_wake(self.due_at)
-            && (!tasks.values().any(Task::is_writing_backlog)
+            && (!tasks.awake().any(Task::is_writing_backlog)
                 || context.clock.is_past_or_wake(self.due_at + context.tuning.step_timeout() / 5))
     }
 
@@ -146,12 +159,14 @@ impl Transaction {
         } else if drained_in < context.tuning.step_timeout() / 8 {
             context.memory.widen_window();
         }
-        for task in tasks.values() {
+        for task in tasks.awake() {
             if let Some(checkpoint) = task.uncommitted() {
                 let position = (task.name_in_group(context), checkpoint.clone());
                 self.positions.insert(task.partition().clone(), position);
             }
         }
+        let group = context.group_name(context.tuning.mode.own_group());
+        self.unsent_positions = commit_parts(&group, self.positions.values().cloned());
         match (self.positions.is_empty(), self.added.is_empty()) {
             (false, _) => self.enter(context, Phase::AddingOffsets),
             // No position has moved, so nothing was written either.
@@ -173,7 +188,7 @@ impl Transaction {
             }
             (Phase::AddingOffsets, _) => AddOffsetsToTxn { owner, group }.into(),
             (Phase::SendingOffsets, Some(membership)) => {
-                let checkpoints = self.positions.values().cloned().collect();
+                let checkpoints = self.unsent_positions.last().expect("some are left").clone();
                 TxnOffsetCommit { owner, group, membership, checkpoints }.into()
             }
             (Phase::Committing, _) => EndTxn { owner }.into(),
@@ -198,7 +213,9 @@ impl Transaction {
         }
         let result = response.and_then(|response| match self.phase {
             Phase::Open => self.on_added(context, tasks, AddPartitionsToTxn::answer(response)),
-            Phase::SendingOffsets => self.on_offsets_sent(TxnOffsetCommit::answer(response)),
+            Phase::SendingOffsets => {
+                self.on_offsets_sent(context, producer, tasks, TxnOffsetCommit::answer(response))
+            }
             _ => Ok(()),
         });
         if let Err(error) = result {
@@ -216,7 +233,10 @@ impl Transaction {
         match self.phase {
             Phase::Open | Phase::Draining => self.waiting_since = None,
             Phase::AddingOffsets => self.phase = Phase::SendingOffsets,
-            Phase::SendingOffsets => self.phase = Phase::Committing,
+            Phase::SendingOffsets if self.unsent_positions.is_empty() => {
+                self.phase = Phase::Committing
+            }
+            Phase::SendingOffsets => {}
             Phase::Committing => self.on_committed(context, tasks),
         }
     }
@@ -231,13 +251,16 @@ impl Transaction {
         let mut result = Ok(());
         for (partition, answer) in answers.into_iter().collect::<BTreeMap<_, _>>() {
             match answer.as_ref().map_err(|error| (error.code(), error)) {
-                Ok(()) => _ = self.added.insert(partition),
+                Ok(()) => {
+                    self.added_bytes += stored_bytes(&partition);
+                    self.added.insert(partition);
+                }
                 Err((Some(Code::OperationNotAttempted), _)) => {}
                 Err((
                     Some(Code::TopicAuthorizationFailed | Code::UnknownTopicOrPartition),
                     error,
                 )) => {
-                    for task in tasks.values_mut() {
+                    for task in tasks.awake_mut() {
                         task.on_output_refused(context, &partition, error);
                     }
                 }
@@ -247,18 +270,39 @@ impl Transaction {
         result
     }
 
-    fn on_offsets_sent(&self, answers: Answers<()>) -> Result<(), KafkaError> {
-        let answers = Ok(answers);
-        for (name, _) in self.positions.values() {
-            answer_for(&answers, name).map_err(|error| error.about(name))?;
+    /// A partition whose own position is refused stops by itself, and the others go on without it.
+    fn on_offsets_sent(
+        &mut self,
+        context: &mut Context,
+        producer: &mut Producer,
+        tasks: &mut Tasks,
+        answers: Answers<()>,
+    ) -> Result<(), KafkaError> {
+        let (answers, mut refusals) = (Ok(answers), BTreeMap::new());
+        for name in self.unsent_positions.last().expect("a part has been sent").keys() {
+            match answer_for(&answers, name).map_err(|error| error.about(name)) {
+                Err(error) if is_about_partition(&error) => {
+                    _ = refusals.insert(name.clone(), error)
+                }
+                answer => answer?,
+            }
         }
+        self.unsent_positions.pop();
+        self.positions.retain(|source, (name, _)| {
+            let Some(error) = refusals.remove(name) else { return true };
+            context.observer.event(Event::CommitFailed(&error));
+            if let Some(task) = tasks.wake(source) {
+                task.on_commit_refused(context, producer, error);
+            }
+            false
+        });
         Ok(())
     }
 
     fn on_committed(&mut self, context: &mut Context, tasks: &mut Tasks) {
         context.observer.event(Event::Committed);
         for (partition, (_, checkpoint)) in std::mem::take(&mut self.positions) {
-            if let Some(task) = tasks.get_mut(&partition) {
+            if let Some(task) = tasks.wake(&partition) {
                 task.on_committed(context, checkpoint);
             }
         }
@@ -281,7 +325,7 @@ impl Transaction {
         if !self.positions.is_empty() {
             context.observer.event(Event::CommitFailed(why));
         }
-        for task in tasks.values_mut() {
+        for task in tasks.all_mut() {
             let aborted_while = if has_drain_failed {
                 AbortedWhile::DrainingTooLong
             } else if self.has_asked_to_end && self.positions.contains_key(task.partition()) {
@@ -326,11 +370,25 @@ impl Transaction {
     }
 }
 
+fn stored_bytes(partition: &Partition) -> usize {
+    partition.topic.len() + 10
+}
+
+fn is_about_partition(error: &KafkaError) -> bool {
+    matches!(
+        error.code(),
+        Some(
+            Code::TopicAuthorizationFailed
+                | Code::UnknownTopicOrPartition
+                | Code::OffsetMetadataTooLarge
+        )
+    )
+}
+
 fn may_repeat(error: &KafkaError) -> bool {
     match error.kind() {
         // The first copy could arrive during the next transaction, and commit half of that.
         ErrorKind::NoAnswer => false,
-        ErrorKind::Broker(Code::UnknownTopicOrPartition) => false,
         // The group is rebalancing. A member that keeps its partitions soon has the new generation.
         ErrorKind::Broker(
             Code::IllegalGeneration | Code::RebalanceInProgress | Code::StaleMemberEpoch,

@@ -7,7 +7,7 @@ use crate::mirror::InquiryAnswer;
 use crate::protocol::KafkaError;
 
 pub fn ask(context: &mut Context, tasks: &mut Tasks) {
-    for task in tasks.values_mut() {
+    for task in tasks.awake_mut() {
         task.inquire(context);
     }
 }
@@ -19,7 +19,7 @@ pub fn on_answer(
     id: RequestId,
     answer: Result<InquiryAnswer, KafkaError>,
 ) {
-    for task in tasks.values_mut() {
+    for task in tasks.awake_mut() {
         if task.has_inquired(id) {
             return task.on_inquiry_answer(context, answer);
         }

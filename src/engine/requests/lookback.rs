@@ -1,4 +1,6 @@
 //! Fetches the pages of the outputs that lookbacks wait for.
+//!
+//! A dead-letter partition is read once for all the tasks that share it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,50 +8,52 @@ use std::time::Duration;
 use crate::batch::BatchReader;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::io::{Endpoint, RequestId};
-use crate::engine::task::Tasks;
-use crate::protocol::{Answers, Fetch, Fetched, KafkaError};
-use crate::record::Partition;
+use crate::engine::task::{Tasks, share_page};
+use crate::protocol::{Answers, Fetch, Fetched, KafkaError, answer_for};
+use crate::record::{Partition, Position};
 
 /// One request at a time, which bounds the memory.
 #[derive(Default)]
 pub struct PageFetcher {
-    /// Set while a request is out. The partition named first is sure to get a batch if it has one.
-    first_partition: Option<Partition>,
+    /// Where each page starts, while a request is out. The first is sure to get a batch if it has one.
+    asked: BTreeMap<Partition, Position>,
     /// Brokers take turns, so that a dead one holds the others up only for its time-out.
     last_endpoint: Option<Endpoint>,
 }
 
 impl PageFetcher {
     pub fn ask(&mut self, context: &mut Context, tasks: &mut Tasks) {
-        if self.first_partition.is_some() {
+        if !self.asked.is_empty() {
             return;
         }
-        let mut wanted = BTreeMap::<Endpoint, Vec<_>>::new();
-        for task in tasks.values_mut() {
-            if let Some((endpoint, page)) = task.plan_page(context) {
-                wanted.entry(endpoint).or_default().push((task, page));
+        let mut wishes = BTreeMap::<Endpoint, Vec<_>>::new();
+        for task in tasks.awake_mut() {
+            if let Some(wish) = task.plan_page(context) {
+                wishes.entry(wish.endpoint).or_default().push(wish);
             }
         }
-        let next = wanted.keys().find(|endpoint| Some(**endpoint) > self.last_endpoint);
-        let Some(endpoint) = next.or(wanted.keys().next()).copied() else { return };
+        let next = wishes.keys().find(|endpoint| Some(**endpoint) > self.last_endpoint);
+        let Some(endpoint) = next.or(wishes.keys().next()).copied() else { return };
 
-        let id = context.requests.next_id();
-        let mut partitions = BTreeMap::new();
-        for (task, page) in wanted.remove(&endpoint).unwrap_or_default() {
-            // Tasks that share a dead-letter partition take turns.
-            if !partitions.contains_key(&page.partition) {
-                task.note_page_asked(id);
-                partitions.insert(page.partition.clone(), page);
+        let (id, mut pages) = (context.requests.next_id(), BTreeMap::new());
+        for wish in wishes.remove(&endpoint).unwrap_or_default() {
+            if wish.is_shared {
+                tasks.wake_all();
             }
+            pages.insert(wish.page.partition.clone(), wish.page);
         }
-        self.first_partition = partitions.keys().next().cloned();
+        for task in tasks.awake_mut() {
+            task.join_page(id, &mut pages);
+        }
+        self.asked = pages.values().map(|page| (page.partition.clone(), page.position)).collect();
         self.last_endpoint = Some(endpoint);
         let request = Fetch {
-            partitions: partitions.into_values().collect(),
+            partitions: pages.into_values().collect(),
             max_wait: Duration::ZERO,
             min_bytes: 0,
             max_bytes: context.memory.fetch_bytes(),
             rack: None,
+            session: None,
         };
         context.send_as(id, Purpose::Lookback, endpoint, request);
     }
@@ -62,10 +66,25 @@ impl PageFetcher {
         id: RequestId,
         answers: &Result<Answers<Fetched>, KafkaError>,
     ) {
-        let first = self.first_partition.take();
-        let share = context.memory.share_of(tasks.len());
-        for task in tasks.values_mut() {
-            task.on_page(context, reader, (id, first.as_ref()), answers, share);
+        let max_bytes = context.memory.share_of(tasks.len());
+        let mut takers = BTreeMap::<Partition, Vec<_>>::new();
+        for task in tasks.awake_mut() {
+            if let Some((output, role)) = task.end_page(id) {
+                takers.entry(output).or_default().push((task, role));
+            }
+        }
+        for (index, (output, from)) in std::mem::take(&mut self.asked).into_iter().enumerate() {
+            if let Some(takers) = takers.remove(&output) {
+                let answer = answer_for(answers, &output);
+                share_page(
+                    context,
+                    reader,
+                    takers,
+                    (&output, from),
+                    answer,
+                    (index == 0, max_bytes),
+                );
+            }
         }
     }
 }

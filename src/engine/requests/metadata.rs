@@ -32,7 +32,7 @@ impl LeaderFinder {
             return;
         }
         let mut topics = BTreeSet::new();
-        for task in tasks.values() {
+        for task in tasks.awake() {
             topics.extend(task.topics_needing_metadata(self.side).cloned());
         }
         if topics.is_empty() || !self.backoff.is_over_or_wake(&mut context.clock) {
@@ -57,7 +57,7 @@ impl LeaderFinder {
         self.backoff.fail(&context.clock);
         self.reset_backoff_at = context.clock.elapsed() + Backoff::CAP * 4;
         let Ok(metadata) = answer else { return };
-        for task in tasks.values_mut() {
+        for task in tasks.all_mut() {
             task.on_metadata(context, self.side, &metadata);
         }
     }

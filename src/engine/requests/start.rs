@@ -16,7 +16,7 @@ type Asked = BTreeMap<Partition, EpochQuestion>;
 /// `is_leaving` tells the partitions that are being given up, and so need not start.
 pub fn ask(context: &mut Context, tasks: &mut Tasks, is_leaving: impl Fn(&Partition) -> bool) {
     let mut requests = BTreeMap::<(Question, Endpoint), (RequestId, Asked)>::new();
-    for task in tasks.values_mut().filter(|task| !is_leaving(task.partition())) {
+    for task in tasks.awake_mut().filter(|task| !is_leaving(task.partition())) {
         match task.advance_start(context) {
             None => {}
             Some(StartRequest::History(inquiry)) => {
@@ -45,7 +45,7 @@ pub fn on_answer(
     id: RequestId,
     response: Result<Response, KafkaError>,
 ) {
-    let Some((question, _)) = tasks.values().find_map(|task| task.question_in(id)) else { return };
+    let Some((question, _)) = tasks.awake().find_map(|task| task.question_in(id)) else { return };
     match question {
         Question::Members(role) => {
             let group = context.group_name(role);
@@ -122,7 +122,7 @@ fn share_out(
     id: RequestId,
     answer_about: impl Fn(&Partition) -> Result<StartAnswer, KafkaError>,
 ) {
-    for task in tasks.values_mut() {
+    for task in tasks.awake_mut() {
         if let Some((_, named)) = task.question_in(id) {
             task.on_start_answer(context, answer_about(&named));
         }

@@ -8,7 +8,7 @@ use crate::engine::context::Context;
 use crate::engine::memory::Traffic;
 use crate::engine::producer::Producer;
 use crate::engine::rewind::Rewind;
-use crate::protocol::Checkpoint;
+use crate::protocol::{Checkpoint, KafkaError};
 use crate::record::Partition;
 
 /// The longest pause after it has made transactions time out, in multiples of `step_timeout`.
@@ -81,6 +81,22 @@ impl Task {
 
     pub fn on_committed(&mut self, context: &mut Context, checkpoint: Checkpoint) {
         self.positions.note_committed(context, &self.partition, checkpoint);
+    }
+
+    /// It writes nothing more until a commit of its position alone has been accepted, so that it costs
+    /// the other partitions at most one abort.
+    pub fn on_commit_refused(
+        &mut self,
+        context: &mut Context,
+        producer: &mut Producer,
+        error: KafkaError,
+    ) {
+        self.positions.note_refused(context, &self.partition, &error);
+        if self.positions.has_uncommitted_records() {
+            producer.fail(&Rewind::Failed(error));
+        } else {
+            self.rewind(context, producer, &Rewind::Failed(error));
+        }
     }
 
     /// Goes back to its committed position, if the transaction held anything of it.

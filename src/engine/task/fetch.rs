@@ -1,6 +1,7 @@
 //! Whether a task wants records, and what it does with a fetch's answer.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Task;
@@ -13,14 +14,18 @@ use crate::engine::clock::Clock;
 use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::events::Event;
-use crate::engine::io::RequestId;
+use crate::engine::io::{ClusterSide, Endpoint, Lane, RequestId};
 use crate::engine::memory::{Reservation, Traffic};
-use crate::protocol::{BrokerId, Code, ErrorKind, FetchPartition, Fetched, KafkaError};
+use crate::protocol::{Code, ErrorKind, FetchPartition, Fetched, KafkaError};
 use crate::record::Position;
 
 /// How long a partition that is starting is expected soon.
 const START_TIME: Duration = Duration::from_secs(1);
 
+/// After this long at its source's end, a partition is fetched with the quiet ones.
+const QUIET_AFTER: Duration = Duration::from_secs(3);
+
+#[derive(PartialEq, Eq)]
 pub enum FetchNeed {
     Now(Traffic),
     /// It will want records before a long wait at the broker would be over.
@@ -29,11 +34,25 @@ pub enum FetchNeed {
 }
 
 impl Task {
-    /// The leader, or the follower that the leader has named.
-    pub fn fetch_broker(&self, clock: &Clock) -> Option<BrokerId> {
-        let leader = self.leaders.leader(TopicRole::Source)?;
-        let follower = self.state.pipe().and_then(|pipe| pipe.intake.follower(clock));
-        Some(follower.unwrap_or(leader.broker))
+    /// At the leader, or at the follower that the leader has named.
+    pub fn fetch_endpoint(&self, clock: &Clock) -> Option<Endpoint> {
+        let mut broker = self.leaders.leader(TopicRole::Source)?.broker;
+        let mut lane = Lane::Fetch;
+        if let Some(pipe) = self.state.pipe() {
+            broker = pipe.intake.follower(clock).unwrap_or(broker);
+            let idle_for = clock.since(pipe.intake.served_at().max(pipe.started_at));
+            if idle_for > QUIET_AFTER && pipe.intake.waiting_bytes() == 0 {
+                lane = Lane::QuietFetch;
+            }
+        }
+        Some(Endpoint::new(ClusterSide::Source, broker, lane))
+    }
+
+    /// Where it can be fetched for the time being, while a request is out at `wanted`.
+    pub fn other_fetch_endpoint(&self, wanted: Endpoint) -> Option<Endpoint> {
+        let intake = &self.state.pipe().filter(|pipe| !pipe.intake.is_asked())?.intake;
+        let lane = if wanted.lane == Lane::QuietFetch { Lane::Fetch } else { intake.last_lane() };
+        Some(Endpoint { lane, ..wanted })
     }
 
     /// Where it waits for a retry, it asks for a turn at that time.
@@ -46,7 +65,10 @@ impl Task {
             _ => return FetchNeed::None,
         };
         let intake = &pipe.intake;
-        if intake.is_finished() || intake.is_asked() || pipe.after_drain.is_some() {
+        let is_asked = intake
+            .request()
+            .is_some_and(|(_, endpoint)| Some(endpoint) == self.fetch_endpoint(&context.clock));
+        if intake.is_finished() || is_asked || pipe.after_drain.is_some() {
             return FetchNeed::None;
         }
         if !pipe.source_retry.is_due_or_wake(&mut context.clock) {
@@ -88,8 +110,8 @@ impl Task {
         self.intake().was_crowded_out()
     }
 
-    pub fn avoids_followers(&self, clock: &Clock) -> bool {
-        self.intake().avoids_followers(clock)
+    pub fn avoids_followers_until(&self) -> Duration {
+        self.intake().avoids_followers_until()
     }
 
     /// What a fetch of about `max_bytes` would bring.
@@ -97,35 +119,47 @@ impl Task {
         self.intake().waiting_bytes().min(self.intake().fetch_bytes(max_bytes))
     }
 
+    pub fn source_id(&self) -> Option<&Arc<str>> {
+        self.leaders.get(TopicRole::Source)?.topic_id()
+    }
+
     /// Gives its part of the request with this id.
-    pub fn begin_fetch(&mut self, id: RequestId, max_bytes: usize) -> FetchPartition {
+    pub fn begin_fetch(
+        &mut self,
+        id: RequestId,
+        endpoint: Endpoint,
+        max_bytes: usize,
+    ) -> FetchPartition {
+        let topic_id = self.source_id().cloned();
         let intake = &mut self.state.pipe_mut().expect("it wants records").intake;
-        intake.ask(id);
+        intake.ask(id, endpoint);
         FetchPartition {
             partition: self.partition.clone(),
-            topic_id: self
-                .leaders
-                .get(TopicRole::Source)
-                .and_then(|known| known.topic_id().cloned()),
+            topic_id,
             leader_epoch: intake.leader_epoch(),
             position: intake.bookmark().position,
             max_bytes: intake.fetch_bytes(max_bytes),
         }
     }
 
-    /// Returns whether this fetch was its own. One from before a rewind is not.
-    pub fn end_fetch(&mut self, id: RequestId) -> bool {
-        self.state.pipe_mut().is_some_and(|pipe| pipe.intake.take_request(id))
+    /// Whether it still waits for what this request has asked. After a rewind it does not.
+    pub fn is_asked_in(&self, id: RequestId) -> bool {
+        self.state.pipe().and_then(|pipe| pipe.intake.request()).is_some_and(|(own, _)| own == id)
     }
 
-    /// A broker gives the partition that a request names first a batch, if it has one.
+    pub fn end_fetch(&mut self) {
+        self.state.pipe_mut().expect("it is asked").intake.end_request();
+    }
+
+    /// It stays asked unless it gets records. A broker gives some partition a batch if any has one,
+    /// so `has_room` says that no other has got any.
     pub fn on_fetched(
         &mut self,
         context: &mut Context,
         reader: &mut BatchReader,
         fetched: Fetched,
         memory: &Rc<Reservation>,
-        was_named_first: bool,
+        has_room: bool,
     ) {
         let has_nowhere_to_write = self.has_nowhere_to_write();
         let Some(pipe) = self.state.pipe_mut() else { return };
@@ -136,6 +170,7 @@ impl Task {
         }
         self.end.see_stable_end(clock, fetched.stable_end, fetched.high_watermark);
         if has_nowhere_to_write {
+            pipe.intake.end_request();
             pipe.source_retry.clear();
             let timestamp = self.first_timestamp(reader, fetched);
             self.next_timestamp = timestamp.or(Some(clock.now().epoch_millis()));
@@ -161,8 +196,8 @@ impl Task {
             });
         }
         pipe.intake.receive(clock, fetched, memory);
-        if was_named_first && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none()
-        {
+        if has_room && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none() {
+            pipe.intake.end_request();
             let what = format!("the leader gives no whole batch at offset {position}");
             pipe.source_retry.note_setback(context, &self.partition, PauseCause::Source, &what);
         } else if !pipe.source_retry.condition().is_paused_by(PauseCause::Schema) {
@@ -172,6 +207,7 @@ impl Task {
 
     pub fn on_fetch_failed(&mut self, context: &mut Context, error: &KafkaError) {
         let Some(pipe) = self.state.pipe_mut() else { return };
+        pipe.intake.end_request();
         if !pipe.intake.leave_follower(&context.clock) {
             match error.kind() {
                 ErrorKind::Broker(Code::OffsetOutOfRange) => {

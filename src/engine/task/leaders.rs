@@ -13,8 +13,8 @@ use crate::protocol::{Answers, ClusterMetadata, KafkaError, answer_for};
 use crate::record::{Partition, Position};
 
 /// How old a source's end may be before it is asked for.
-pub const END_REFRESH: Duration = Duration::from_secs(1);
-/// A fetch that the broker holds tells the end when it is answered.
+const END_REFRESH: Duration = Duration::from_secs(1);
+/// A fetch tells the end when it brings records. Its silence is not taken for proof that there are none.
 const END_REFRESH_WHILE_FETCHING: Duration = Duration::from_secs(2);
 
 pub struct WantedEnd {

@@ -1,19 +1,29 @@
 //! The pages of its outputs that a task reads, to see what an earlier owner has written.
 
+use std::collections::BTreeMap;
+
 use super::Task;
+use super::parts::lookback::read_page;
 use super::parts::partitions::TopicRole;
 use crate::batch::BatchReader;
 use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::io::{Endpoint, Lane, RequestId};
-use crate::protocol::{Answers, FetchPartition, Fetched, KafkaError, answer_for};
-use crate::record::Partition;
+use crate::protocol::{FetchPartition, Fetched, KafkaError};
+use crate::record::{Partition, Position};
 
 const PAGE_BYTES: usize = 1 << 20;
 
+pub struct PageWish {
+    pub endpoint: Endpoint,
+    pub page: FetchPartition,
+    /// Other tasks may write to the same partition.
+    pub is_shared: bool,
+}
+
 impl Task {
     /// If the output has no leader, the task notes that, and fetches nothing until it has one.
-    pub fn plan_page(&mut self, context: &mut Context) -> Option<(Endpoint, FetchPartition)> {
+    pub fn plan_page(&mut self, context: &mut Context) -> Option<PageWish> {
         let pipe = self.state.pipe_mut()?;
         let output = pipe.lookbacks.awaited()?;
         if !pipe.target_retry.is_due_or_wake(&mut context.clock) {
@@ -27,57 +37,83 @@ impl Task {
             partition: known.partition().clone(),
             topic_id: known.topic_id().cloned(),
             leader_epoch: known.leader()?.epoch,
-            position: pipe.lookbacks.get_mut(output).wanted()?,
+            position: pipe.lookbacks.get_mut(output).next_page()?,
             max_bytes: PAGE_BYTES,
         };
-        Some((known.endpoint(Lane::Fetch)?, page))
+        let is_shared = output == TopicRole::DeadLetters;
+        Some(PageWish { endpoint: known.endpoint(Lane::Fetch)?, page, is_shared })
     }
 
-    /// The page that it has planned goes in the request with this id.
-    pub fn note_page_asked(&mut self, id: RequestId) {
-        let lookbacks = &mut self.state.pipe_mut().expect("it has planned a page").lookbacks;
-        lookbacks.get_mut(lookbacks.awaited().expect("it has planned a page")).ask(id);
-    }
-
-    /// `named_first` is sure to get a batch if it has one. `share` is the memory for what it keeps.
-    pub fn on_page(
-        &mut self,
-        context: &mut Context,
-        reader: &mut BatchReader,
-        (id, named_first): (RequestId, Option<&Partition>),
-        answers: &Result<Answers<Fetched>, KafkaError>,
-        share: usize,
-    ) {
+    /// Takes part in the first page of the request with this id that it can use, even if it does not
+    /// need that yet. The page then starts no later than it must for this task.
+    pub fn join_page(&mut self, id: RequestId, pages: &mut BTreeMap<Partition, FetchPartition>) {
         let Some(pipe) = self.state.pipe_mut() else { return };
         for output in TopicRole::OUTPUTS {
             let lookback = pipe.lookbacks.get_mut(output);
-            let (true, Some(known)) = (lookback.take_request(id), self.leaders.get_mut(output))
-            else {
-                continue;
-            };
-            match answer_for(answers, known.partition()) {
-                Ok(page) => {
-                    let partitions = (&self.partition, known.partition());
-                    let is_answered = lookback.read_page(reader, partitions, page, share);
-                    if !is_answered && named_first == Some(known.partition()) {
-                        lookback.end();
-                    }
-                    if pipe.outflow.is_empty() {
-                        pipe.target_retry.clear();
-                    }
-                }
-                Err(error) if error.is_retriable() => {
-                    known.forget_leader();
-                    pipe.target_retry.note_error(
-                        context,
-                        &self.partition,
-                        PauseCause::Target,
-                        &error,
-                    );
-                }
-                // A missing ACL or a floor that retention has passed costs only duplicates.
-                Err(_) => lookback.end(),
+            if let Some(position) = lookback.next_page()
+                && let Some(known) = self.leaders.get(output)
+                && let Some(page) = pages.get_mut(known.partition())
+                && page.topic_id.as_ref() == known.topic_id()
+            {
+                page.position = page.position.min(position);
+                return lookback.ask(id);
             }
+        }
+    }
+
+    /// The output whose page it takes from the request with this id.
+    pub fn end_page(&mut self, id: RequestId) -> Option<(Partition, TopicRole)> {
+        let lookbacks = &mut self.state.pipe_mut()?.lookbacks;
+        let mut outputs = TopicRole::OUTPUTS.into_iter();
+        let output = outputs.find(|output| lookbacks.get_mut(*output).take_request(id))?;
+        Some((self.leaders.get(output)?.partition().clone(), output))
+    }
+
+    fn on_page_failed(&mut self, context: &mut Context, output: TopicRole, error: &KafkaError) {
+        let pipe = self.state.pipe_mut().expect("it has asked for a page");
+        if pipe.lookbacks.get_mut(output).is_awaited() {
+            self.leaders.forget_leader(output);
+            pipe.target_retry.note_error(context, &self.partition, PauseCause::Target, error);
+        }
+    }
+}
+
+/// Gives the page of an output that starts at `from` to the tasks that have asked for it, in the order of
+/// their partitions. With `has_room`, it was sure to get a batch if there is one.
+pub fn share_page(
+    context: &mut Context,
+    reader: &mut BatchReader,
+    mut takers: Vec<(&mut Task, TopicRole)>,
+    (output, from): (&Partition, Position),
+    answer: Result<Fetched, KafkaError>,
+    (has_room, max_bytes): (bool, usize),
+) {
+    let leads_nowhere = match answer {
+        Ok(page) => {
+            let mut lookbacks = Vec::new();
+            for (task, role) in &mut takers {
+                let pipe = task.state.pipe_mut().expect("it has asked for a page");
+                if pipe.outflow.is_empty() && pipe.lookbacks.get_mut(*role).is_awaited() {
+                    pipe.target_retry.clear();
+                }
+                lookbacks.push((&task.partition, pipe.lookbacks.get_mut(*role)));
+            }
+            !read_page(reader, (output, from), page, lookbacks, max_bytes) && has_room
+        }
+        Err(error) if error.is_retriable() => {
+            for (task, role) in &mut takers {
+                task.on_page_failed(context, *role, &error);
+            }
+            false
+        }
+        Err(_) => true,
+    };
+    // A missing ACL or a floor that retention has passed costs only duplicates.
+    for (task, role) in takers.into_iter().filter(|_| leads_nowhere) {
+        let lookback =
+            task.state.pipe_mut().expect("it has asked for a page").lookbacks.get_mut(role);
+        if lookback.next_page() == Some(from) {
+            lookback.end();
         }
     }
 }

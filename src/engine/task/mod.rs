@@ -19,16 +19,18 @@ mod start;
 mod status;
 mod write;
 
+mod set;
+
 #[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 pub(super) use self::commit::AbortedWhile;
 pub(super) use self::fetch::FetchNeed;
-pub(super) use self::leaders::END_REFRESH;
+pub(super) use self::lookback::share_page;
 use self::parts::build::BuildState;
 use self::parts::partitions::{Partitions, TopicRole};
 use self::parts::positions::Positions;
@@ -36,17 +38,15 @@ use self::parts::retry::Retry;
 use self::parts::source_end::SourceEnd;
 pub(super) use self::parts::starting::Question;
 use self::parts::starting::Starting;
+pub(super) use self::set::Tasks;
 pub(super) use self::start::{StartAnswer, StartRequest};
 use self::state::TaskState;
 pub(super) use self::status::WorkerHealth;
 use super::condition::Condition;
 use super::context::Context;
 use crate::mirror::SourceTopic;
-use crate::record::Partition;
+use crate::record::{Partition, Position};
 use crate::topology::Processor;
-
-/// By source partition.
-pub(super) type Tasks = BTreeMap<Partition, Task>;
 
 /// What the partitions of one source topic share.
 #[derive(Clone)]
@@ -76,6 +76,8 @@ pub(super) struct Task {
     /// The timestamp of the record that is next, or of one close before it.
     next_timestamp: Option<i64>,
     behind_since_ms: Option<i64>,
+    /// While records wait, the position that is settled and since when it has been.
+    standing_at: Option<(Position, Duration)>,
 }
 
 impl Task {
@@ -93,6 +95,7 @@ impl Task {
             next_target_retry: Retry::default(),
             next_timestamp: None,
             behind_since_ms: None,
+            standing_at: None,
         }
     }
 

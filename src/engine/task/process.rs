@@ -6,7 +6,6 @@ use super::parts::partitions::TopicRole;
 use super::parts::pipe::AfterDrain;
 use super::parts::table::Table;
 use crate::batch::{BatchReader, Compressor};
-use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::context::Context;
 use crate::engine::memory::Traffic;
 use crate::mirror::witness_of;
@@ -20,7 +19,11 @@ pub struct Processed {
 
 impl Task {
     /// `Some` if it can process records now. Where a reader waits, it asks for a turn to try again.
-    pub fn processing_need_or_wake(&self, context: &mut Context) -> Option<Traffic> {
+    pub fn processing_need_or_wake(
+        &self,
+        context: &mut Context,
+        reader: &BatchReader,
+    ) -> Option<Traffic> {
         let pipe = self.state.pipe().filter(|pipe| pipe.intake.is_holding())?;
         let is_ready = !pipe.outflow.has_unsent()
             && pipe.lookbacks.awaited().is_none()
@@ -28,7 +31,8 @@ impl Task {
             && !self.are_outputs_unfit()
             && TopicRole::OUTPUTS.iter().all(|output| self.leaders.get(*output).is_some())
             && self.positions.may_write(context)
-            && pipe.intake.has_work_or_wake(&mut context.clock);
+            && pipe.intake.has_work_or_wake(&mut context.clock)
+            && !pipe.intake.awaits_decoder_or_wake(&mut context.clock, reader);
         is_ready.then(|| pipe.intake.traffic())
     }
 
@@ -92,7 +96,7 @@ impl Task {
                 None
             }
             (Some(Interruption::Halt(halt)), _) => Some(halt),
-            (None, Err(error)) => Some(Halt::new(HaltCause::SourceUnreadable, error)),
+            (None, Err(error)) => Some(error.into()),
             (None, Ok(())) => None,
         };
         if let Some(halt) = halt {

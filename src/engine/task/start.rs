@@ -13,7 +13,7 @@ use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::io::{Endpoint, Lane, RequestId};
 use crate::mirror::{About, Inquiry, InquiryAnswer};
-use crate::protocol::{Checkpoint, EpochEnd, EpochQuestion, KafkaError, Lookup};
+use crate::protocol::{Checkpoint, EpochQuestion, KafkaError, Lookup};
 use crate::record::{Partition, Position};
 
 const OTHER_GUARANTEE_BACKOFF: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub enum StartAnswer {
     HasMembers(bool),
     Checkpoint(Option<Checkpoint>),
     Offset(Option<Position>),
-    EpochEnd(Option<EpochEnd>),
+    EpochEnd(Option<Position>),
     Inquiry(InquiryAnswer),
 }
 
@@ -148,6 +148,9 @@ impl Task {
         let endpoint = match question {
             Question::Members(role) | Question::Checkpoint(role) => {
                 context.find_coordinator(role)?
+            }
+            Question::Offset(role, Lookup::Time(_)) => {
+                self.leaders.get(role)?.endpoint(Lane::Search)?
             }
             _ => self.leaders.get(question.subject())?.endpoint(Lane::Control)?,
         };

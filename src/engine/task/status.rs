@@ -19,6 +19,7 @@ use crate::record::Position;
 const SCHEMA_PAUSE_AFTER: Duration = Duration::from_millis(250);
 const WRITE_PAUSE_AFTER: Duration = Duration::from_secs(3);
 const TURN_PAUSE_AFTER: Duration = Duration::from_secs(30);
+const STALL_AFTER: Duration = Duration::from_secs(30);
 
 /// What holds up every partition of a worker alike.
 pub struct WorkerHealth<'a> {
@@ -45,7 +46,11 @@ impl Task {
 
     /// Keeps what tells the age of its backlog current.
     pub fn track_lag(&mut self, context: &Context) {
-        if self.settled(context).is_some_and(|settled| self.end.is_past(settled)) {
+        let behind_at = self.settled(context).filter(|settled| self.end.is_past(*settled));
+        if self.standing_at.map(|(position, _)| position) != behind_at {
+            self.standing_at = behind_at.map(|position| (position, context.clock.elapsed()));
+        }
+        if behind_at.is_some() {
             // Where no record of a backlog has been seen, its age counts from when it was noticed.
             self.behind_since_ms.get_or_insert(context.clock.now().epoch_millis());
             return;
@@ -77,6 +82,9 @@ impl Task {
         match self.state.get() {
             State::Halted(halt, _) => Condition::Halted(halt.clone()),
             _ if !self.topic_condition.is_flowing() => self.topic_condition.clone(),
+            _ if self.positions.refusal().is_failing() => {
+                self.positions.refusal().condition().clone()
+            }
             State::Running(pipe) => self.condition_while_running(pipe, context, worker),
             State::Starting(starting) if starting.retry().is_failing() => {
                 starting.retry().condition().clone()
@@ -97,7 +105,9 @@ impl Task {
         context: &Context,
         worker: &WorkerHealth,
     ) -> Condition {
-        use PauseCause::{Group, Memory, OpenTransaction, Schema, Source, Starting, Target};
+        use PauseCause::{
+            Group, Memory, OpenTransaction, Schema, Source, Stalled, Starting, Target,
+        };
         let clock = &context.clock;
         for retry in [&pipe.target_retry, &pipe.source_retry, &pipe.inquiry_retry] {
             if retry.is_failing() {
@@ -141,6 +151,9 @@ impl Task {
                 None => Condition::paused(Group, "waiting for the group to confirm this member"),
             };
         }
+        if awaits_writes && context.requests.writes_throttled_until() > clock.elapsed() {
+            return Condition::paused(Target, "a broker throttles our writes under a quota");
+        }
         if awaits_writes {
             return Condition::paused(Target, "waiting for the target to acknowledge records");
         }
@@ -162,6 +175,17 @@ impl Task {
                 "waiting for its turn while other partitions use `memory_budget`",
             );
         }
-        Condition::Flowing
+        match self.standing_at {
+            Some((at, since)) if at < pipe.intake.stop_at() && clock.since(since) > STALL_AFTER => {
+                let why =
+                    worker.commit_error.map(|error| format!("; the last commit failed: {error}"));
+                let why = why.unwrap_or_default();
+                Condition::paused(
+                    Stalled,
+                    format_args!("records wait, and it stays at offset {at}{why}"),
+                )
+            }
+            _ => Condition::Flowing,
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Which batch a task sends next, and how its position follows the acknowledgements.
 
+use std::time::Duration;
+
 use super::Task;
 use super::parts::outflow::Segment;
 use super::parts::partitions::{KnownPartition, Partitions, TopicRole};
@@ -25,6 +27,10 @@ impl NextWrite<'_> {
 
     pub fn broker(&self) -> BrokerId {
         self.known().leader().expect("it is writable").broker
+    }
+
+    pub fn size(&self) -> usize {
+        self.segment.writes[self.index].size()
     }
 
     /// All that its segment writes to, if nothing of that segment has been sent yet.
@@ -70,6 +76,11 @@ impl Task {
         let mut outputs = segment.writes[index..=last].iter().map(|write| write.output());
         pipe.blocked_on = outputs.find(|output| !self.leaders.is_writable(*output));
         pipe.blocked_on.is_none().then_some(NextWrite { segment, index, leaders: &self.leaders })
+    }
+
+    /// Since when it has had batches and none of them was acknowledged.
+    pub fn unacknowledged_since(&self) -> Option<Duration> {
+        self.state.pipe()?.outflow.waiting_since()
     }
 
     /// Whether it has records or batches that have not been sent.

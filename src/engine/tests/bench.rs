@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fixtures::{Counts, PRODUCER, at, fetched, records_of, tuning};
-use crate::engine::{Condition, Engine, Input, Mode, Output, RequestId, Tuning};
+use crate::engine::{Condition, Engine, Input, Lane, Mode, Output, RequestId, Tuning};
 use crate::mirror::testing::{MemoryLog, NoSchemas, processor, topic};
 use crate::mirror::{ClusterView, Inquiry, Logs, Origin, Source, SourceTopic};
 use crate::protocol::{
-    Answers, Checkpoint, ClusterMetadata, KafkaError, Lookup, Membership, Request, Response,
+    Answers, Checkpoint, ClusterMetadata, Code, FetchPartition, FetchSessions, KafkaError, Lookup,
+    Membership, Request, Response, Transit,
 };
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Record};
@@ -30,6 +31,11 @@ pub struct Bench {
     /// The position after the last transaction marker of each partition.
     markers: BTreeMap<Partition, Position>,
     in_transaction: Vec<Partition>,
+    sessions: FetchSessions,
+    /// No transaction's position is taken for it.
+    pub refused: Option<Partition>,
+    /// The lanes whose connections have been given up, in order.
+    pub disconnected: Vec<Lane>,
     inquiries: usize,
     counts: Counts,
     tuning: Tuning,
@@ -58,6 +64,9 @@ impl Bench {
             sent: Vec::new(),
             markers: BTreeMap::new(),
             in_transaction: Vec::new(),
+            sessions: FetchSessions::with_room(true),
+            refused: None,
+            disconnected: Vec::new(),
             inquiries: 0,
             counts,
             tuning,
@@ -66,9 +75,17 @@ impl Bench {
 
     /// Appends to partition 0 of a topic.
     pub fn append(&mut self, topic: &str, records: impl IntoIterator<Item = Record<'static>>) {
-        let partition = Partition::new(topic, 0);
+        self.append_to(&Partition::new(topic, 0), records);
+    }
+
+    pub fn append_to(
+        &mut self,
+        partition: &Partition,
+        records: impl IntoIterator<Item = Record<'static>>,
+    ) {
         for record in records {
-            let (topic, offset) = (topic.to_owned().into(), self.end(&partition).next_offset());
+            let (topic, offset) =
+                (partition.topic.to_string().into(), self.end(partition).next_offset());
             self.logs.entry(partition.clone()).or_default().push(Record {
                 topic,
                 offset,
@@ -117,8 +134,24 @@ impl Bench {
         self.engine.handle(at(self.elapsed), Input::Response(id, Err(error)));
     }
 
+    pub fn tell(&mut self, id: RequestId, transit: Transit) {
+        self.engine.handle(at(self.elapsed), Input::Transit(id, transit));
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    pub fn awake_tasks(&self) -> usize {
+        self.engine.awake_tasks()
+    }
+
     pub fn answer(&mut self, (id, request): (RequestId, Request)) {
         let response = self.response_to(request);
+        self.respond(id, response);
+    }
+
+    pub fn respond(&mut self, id: RequestId, response: Response) {
         self.engine.handle(at(self.elapsed), Input::Response(id, Ok(response)));
     }
 
@@ -160,7 +193,8 @@ impl Bench {
     }
 
     pub fn condition(&self) -> Condition {
-        self.engine.statuses().remove(0).condition
+        let mut statuses = self.engine.statuses().into_iter();
+        statuses.find(|status| status.partition.number == 0).unwrap().condition
     }
 
     fn run(&mut self, duration: Duration, intercepted: &str) -> Option<(RequestId, Request)> {
@@ -174,6 +208,7 @@ impl Bench {
                         self.unanswered.push_back((id, request));
                     }
                     Output::Inquire(id, inquiry) => self.answer_inquiry(id, *inquiry),
+                    Output::Disconnect(endpoint) => self.disconnected.push(endpoint.lane),
                     _ => {}
                 }
             }
@@ -221,15 +256,18 @@ impl Bench {
                 }))
             }
             Request::Fetch(asked) => {
-                let mut answers = Answers::new();
-                for wanted in asked.partitions {
-                    let log = self.logs.entry(wanted.partition.clone()).or_default();
-                    answers.insert(
-                        wanted.partition,
-                        Ok(fetched(log, wanted.position.next_offset(), usize::MAX)),
-                    );
-                }
-                Response::Fetch(answers)
+                let read = |all: &[FetchPartition]| {
+                    let mut answers = Answers::new();
+                    for FetchPartition { partition, position, .. } in all {
+                        let log = self.logs.get(partition).map_or(&[][..], Vec::as_slice);
+                        answers.insert(
+                            partition.clone(),
+                            Ok(fetched(log, position.next_offset(), usize::MAX)),
+                        );
+                    }
+                    answers
+                };
+                Response::Fetch(self.sessions.answer(0, &asked, read).unwrap())
             }
             Request::Produce(asked) => {
                 Response::Produce(each(asked.batches.keys().cloned(), |at| {
@@ -240,8 +278,14 @@ impl Bench {
                 }))
             }
             Request::OffsetCommit(asked) => Response::OffsetCommit(self.commit(asked.checkpoints)),
-            Request::TxnOffsetCommit(asked) => {
-                Response::TxnOffsetCommit(self.commit(asked.checkpoints))
+            Request::TxnOffsetCommit(mut asked) => {
+                let refused =
+                    self.refused.as_ref().and_then(|at| asked.checkpoints.remove_entry(at));
+                let mut answers = self.commit(asked.checkpoints);
+                let error =
+                    KafkaError::broker("TxnOffsetCommit", Code::TopicAuthorizationFailed, None);
+                answers.extend(refused.map(|(at, _)| (at, Err(error))));
+                Response::TxnOffsetCommit(answers)
             }
             Request::AddPartitionsToTxn(asked) => {
                 self.in_transaction.extend(asked.partitions.clone());
@@ -271,7 +315,7 @@ impl Bench {
         metadata
     }
 
-    fn end(&self, partition: &Partition) -> Position {
+    pub fn end(&self, partition: &Partition) -> Position {
         let last = self.logs.get(partition).and_then(|log| log.last());
         let after_records = last.map(|last| Position::after(last.offset));
         after_records.max(self.markers.get(partition).copied()).unwrap_or_default()

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::bench::Bench;
+use super::fixtures::tuning;
 use crate::engine::Mode;
-use crate::mirror::testing::order;
+use crate::mirror::testing::{order, topic};
 use crate::protocol::{Code, KafkaError, Request};
+use crate::record::Partition;
 
 const A_WHILE: Duration = Duration::from_secs(3);
 
@@ -88,4 +90,23 @@ fn an_unanswered_batch_is_sent_again_with_the_same_sequence_number() {
     bench.fail(id, KafkaError::no_answer("the connection broke"));
     let (_, second) = bench.intercept("Produce");
     assert_eq!(stamp_of(first), stamp_of(second));
+}
+
+#[test]
+fn a_refused_position_stops_its_own_partition_and_writes_nothing_again() {
+    let mut bench = Bench::with(tuning(Mode::ExactlyOnce), topic(&[], &[]), 2);
+    bench.run_for(A_WHILE);
+    bench.refused = Some(Partition::new("s", 0));
+    bench.append("s", [order(0)]);
+    bench.run_for(A_WHILE * 5);
+    let halt = bench.condition().halt().cloned().unwrap();
+    assert!(halt.detail().contains("ACL Read"), "{halt:?}");
+    assert_eq!((bench.count_sent("Produce"), bench.count_sent("InitProducerId")), (1, 2));
+
+    bench.append_to(&Partition::new("s", 1), [order(0)]);
+    bench.run_for(A_WHILE);
+    assert_eq!((bench.count_sent("Produce"), bench.count_sent("InitProducerId")), (2, 2));
+    bench.refused = None;
+    bench.run_for(A_WHILE * 3);
+    assert_eq!((bench.committed_offset(), bench.condition().is_flowing()), (Some(1), true));
 }

@@ -33,7 +33,7 @@ pub fn tuning(mode: Mode) -> Tuning {
     let client = ClientTuning {
         session_timeout: timeout,
         transaction_timeout: timeout,
-        request_timeout: timeout,
+        request_timeouts: [timeout; 2],
         fetch: FetchTuning {
             max_wait: timeout,
             min_bytes: 1,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::bench::Bench;
 use super::fixtures::tuning;
-use crate::engine::{Mode, Tuning};
+use crate::engine::{Mode, PauseCause, Tuning};
 use crate::mirror::testing::{order, topic};
-use crate::protocol::Request;
+use crate::protocol::{Answers, FetchAnswer, Request, Response};
 use crate::record::{Partition, Position};
 
 const A_WHILE: Duration = Duration::from_secs(3);
@@ -38,6 +38,24 @@ fn a_backfill_stops_at_its_end_although_the_fetch_brings_more() {
     bench.append("s", (0..5).map(order));
     bench.run_for(A_WHILE);
     assert_eq!((bench.mirrored(), bench.committed_offset()), (vec![0, 1], Some(2)));
+}
+
+#[test]
+fn records_that_wait_for_no_known_reason_are_never_shown_as_flowing() {
+    let mut bench = Bench::new(Mode::AtLeastOnce);
+    bench.run_for(A_WHILE * 3);
+    bench.append("s", [order(0)]);
+    // The broker's session has lost the partition.
+    let until = bench.elapsed() + Duration::from_secs(40);
+    while bench.elapsed() < until {
+        let (id, _) = bench.intercept("Fetch");
+        bench.run_for(Duration::from_secs(1));
+        bench.respond(
+            id,
+            Response::Fetch(FetchAnswer { session_id: 1, partitions: Answers::new() }),
+        );
+    }
+    assert!(bench.condition().is_paused_by(PauseCause::Stalled), "{:?}", bench.condition());
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub(super) mod fixtures;
 mod build;
 mod delivery;
 mod intake;
+mod network;
 mod requests;
 mod restarts;
 mod table;

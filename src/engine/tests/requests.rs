@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::bench::Bench;
 use super::fixtures::tuning;
 use crate::engine::{Mode, PauseCause};
-use crate::mirror::testing::{order, topic};
+use crate::mirror::testing::{broken_order, order, topic};
 use crate::protocol::{Code, KafkaError, Request};
+use crate::record::Partition;
 
 fn with_partitions(count: usize) -> Bench {
     Bench::with(tuning(Mode::AtLeastOnce), topic(&[], &[]), count)
@@ -24,11 +25,65 @@ fn fifty_partitions_start_with_as_many_requests_as_one() {
 }
 
 #[test]
-fn a_broker_has_one_fetch_at_a_time() {
+fn a_connection_has_one_fetch_at_a_time() {
     let mut bench = with_partitions(3);
     bench.intercept("Fetch");
-    bench.run_for(Duration::from_secs(5));
+    bench.run_for(Duration::from_secs(2));
     assert_eq!(bench.count_sent("Fetch"), 1);
+}
+
+#[test]
+fn idle_partitions_are_in_no_turn_and_no_request_of_a_live_one() {
+    let mut bench = with_partitions(50);
+    for number in 0..60 {
+        bench.append("s", [order(number)]);
+        bench.run_for(Duration::from_millis(100));
+    }
+    let before = bench.sent().len();
+    bench.append("s", [order(60)]);
+    bench.run_for(Duration::from_millis(200));
+    assert_eq!((bench.mirrored().len(), bench.awake_tasks()), (61, 1));
+    for request in &bench.sent()[before..] {
+        assert!(!matches!(request, Request::Fetch(fetch) if fetch.partitions.len() > 1));
+    }
+
+    bench.append_to(&Partition::new("s", 7), [order(0)]);
+    bench.run_for(Duration::from_millis(300));
+    assert_eq!(bench.end(&Partition::new("s.mirror", 7)).next_offset(), 1);
+}
+
+#[test]
+fn no_commit_of_ten_thousand_partitions_is_too_large_for_a_coordinator() {
+    for mode in [Mode::AtLeastOnce, Mode::ExactlyOnce] {
+        let mut bench = Bench::with(tuning(mode), topic(&[], &[]), 10_000);
+        bench.append("s", [order(0)]);
+        bench.run_for(Duration::from_millis(2500));
+        let mut sizes = Vec::new();
+        for request in bench.sent() {
+            match request {
+                Request::OffsetCommit(commit) => sizes.push(commit.checkpoints.len()),
+                Request::TxnOffsetCommit(commit) => sizes.push(commit.checkpoints.len()),
+                _ => {}
+            }
+        }
+        assert!(sizes.iter().sum::<usize>() >= 10_000 && sizes.iter().all(|size| *size < 4000));
+        assert_eq!(bench.mirrored(), [0]);
+    }
+}
+
+#[test]
+fn a_shared_dead_letter_partition_is_read_once_for_all_its_sources() {
+    let mut bench = with_partitions(20);
+    bench.run_for(Duration::from_secs(1));
+    for number in 0..20 {
+        bench.append_to(&Partition::new("s", number), [broken_order(0)]);
+        bench.run_for(Duration::from_secs(1));
+    }
+    let reads_letters = |request: &&Request| matches!(request, Request::Fetch(fetch) if fetch.partitions.iter().any(|it| &*it.partition.topic == "s.dlq"));
+    assert_eq!(
+        (bench.set_aside().len(), bench.sent().iter().filter(reads_letters).count()),
+        (20, 1)
+    );
 }
 
 #[test]

@@ -108,7 +108,8 @@ impl MemberSettings {
     fn incarnate(&self) -> Result<Incarnation, KafkaError> {
         let settings = &self.network.settings;
         let material = Material::read(settings).ok();
-        let consumer = member_config(settings, &self.group, self.worker)?
+        let (config, _authorities) = member_config(settings, &self.group, self.worker)?;
+        let consumer = config
             .create_with_context(MemberContext::new(&self.listener))
             .map_err(|error| KafkaError::lasting(describe(&error)))?;
         Ok(Incarnation {

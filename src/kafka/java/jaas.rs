@@ -1,10 +1,11 @@
 //! The value of `sasl.jaas.config`: `Module required name="value" …;`. No error quotes a value.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Properties, class_name};
+use super::{Properties, class_name, with_line_breaks};
 
 /// An option of a login module, and the property for it. Those with `oauth.` are Strimzi's.
 const OPTIONS: [(&str, &str); 9] = [
@@ -18,6 +19,20 @@ const OPTIONS: [(&str, &str); 9] = [
     ("oauth.scope", "sasl.oauthbearer.scope"),
     ("oauth.token.endpoint.uri", "sasl.oauthbearer.token.endpoint.url"),
 ];
+/// These only tune Java's own login, or repeat what the token says.
+const WITHOUT_EFFECT: [&str; 10] = [
+    "oauth.access.token.is.jwt",
+    "oauth.connect.timeout.seconds",
+    "oauth.enable.metrics",
+    "oauth.http.retries",
+    "oauth.http.retry.pause.millis",
+    "oauth.include.accept.header",
+    "oauth.read.timeout.seconds",
+    "oauth.ssl.secure.random.implementation",
+    "oauth.username.claim",
+    "serviceName",
+];
+const TRUSTSTORE: &str = "oauth.ssl.truststore.";
 const SHAPE: &str = r#"expected `LoginModule required name="value";`, with straight quotes"#;
 
 static MODULE: LazyLock<Regex> = LazyLock::new(|| {
@@ -41,6 +56,7 @@ pub(super) fn translate(line: &str) -> Result<Properties, String> {
     }
     let (mut properties, mut extensions) = (Properties::new(), Vec::new());
     let mut set = |key: &str, value: &str| properties.push((key.to_owned(), value.to_owned()));
+    let mut truststore = BTreeMap::new();
     let mut rest = &line[module[0].len()..];
     while let Some(option) = OPTION.captures(rest) {
         rest = &rest[option[0].len()..];
@@ -56,7 +72,12 @@ pub(super) fn translate(line: &str) -> Result<Properties, String> {
         } else if name == "unsecuredLoginStringClaim_sub" {
             set("enable.sasl.oauthbearer.unsecure.jwt", "true");
             set("sasl.oauthbearer.config", &format!("principal={value}"));
-        } else if name != "serviceName" {
+        } else if let Some(part) = name.strip_prefix(TRUSTSTORE) {
+            truststore.insert(part.to_owned(), value);
+        } else if name == "oauth.access.token.location" {
+            set("sasl.oauthbearer.token.endpoint.url", &format!("file:{value}"));
+            set("sasl.oauthbearer.method", "oidc");
+        } else if !WITHOUT_EFFECT.contains(&name) {
             return Err(format!("the option `{name}` is not supported"));
         }
     }
@@ -66,7 +87,23 @@ pub(super) fn translate(line: &str) -> Result<Properties, String> {
     if !matches!(rest.trim(), ";" | "") {
         return Err(SHAPE.into());
     }
+    properties.extend(provider_authorities(&truststore)?);
     Ok(properties)
+}
+
+/// `truststore` has Strimzi's options for it, by their last word.
+fn provider_authorities(
+    truststore: &BTreeMap<String, String>,
+) -> Result<Option<(String, String)>, String> {
+    let is_pem = truststore.get("type").is_some_and(|kind| kind.eq_ignore_ascii_case("PEM"));
+    match (truststore.get("certificates"), truststore.get("location")) {
+        (Some(pem), _) => Ok(Some(("https.ca.pem".into(), with_line_breaks(pem)))),
+        (None, Some(path)) if is_pem => Ok(Some(("https.ca.location".into(), path.clone()))),
+        (None, Some(_)) => Err(format!(
+            "`{TRUSTSTORE}location` must be of the type PEM, as for `https.ca.location`, which does the same; `keytool -list -rfc -keystore FILE` prints a store's certificates in that form"
+        )),
+        (None, None) => Ok(None),
+    }
 }
 
 /// As Java's `StreamTokenizer` does, apart from octal escapes.
@@ -99,6 +136,17 @@ mod tests {
             let line = format!("a.ScramLoginModule REQUIRED\n username = u password={written} ;");
             assert_eq!(translate(&line).unwrap()[1], ("sasl.password".into(), value.into()));
         }
+    }
+
+    #[test]
+    fn strimzis_truststore_is_the_providers_authority() {
+        let line = |kind| {
+            format!(
+                "a.OAuthBearerLoginModule required {TRUSTSTORE}location=ca {TRUSTSTORE}type={kind};"
+            )
+        };
+        assert_eq!(translate(&line("pem")).unwrap(), [("https.ca.location".into(), "ca".into())]);
+        assert!(translate(&line("PKCS12")).unwrap_err().contains("`https.ca.location`"));
     }
 
     #[test]

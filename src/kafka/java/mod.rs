@@ -74,10 +74,10 @@ pub(crate) fn translate<'a>(
             Vec::new()
         }
         ("ssl.endpoint.identification.algorithm", _) if value.is_empty() => one(key, "none"),
-        ("ssl.enabled.protocols", _) if !value.contains("TLSv1.2") => {
-            return Err(format!(
-                "property `{key}`: TLS 1.2 cannot be turned off here; do it on the brokers"
-            ));
+        ("ssl.enabled.protocols", _)
+            if !value.contains("TLSv1.2") && !value.contains("TLSv1.3") =>
+        {
+            return Err(format!("property `{key}`: expected TLSv1.2, TLSv1.3 or both"));
         }
         ("partition.assignment.strategy", _) => {
             let ours = |name| {
@@ -104,7 +104,7 @@ fn class_name(qualified: &str) -> &str {
 }
 
 /// A properties file joins the lines of a PEM text, and OpenSSL needs them apart.
-fn with_line_breaks(pem: &str) -> String {
+pub(super) fn with_line_breaks(pem: &str) -> String {
     let mut lines = Vec::new();
     for part in pem.split("-----").map(str::trim) {
         if part.starts_with("BEGIN ") || part.starts_with("END ") {

@@ -17,7 +17,7 @@ pub(super) fn decode<T: Decodable>(
     version: i16,
     is_flexible: bool,
 ) -> anyhow::Result<T> {
-    let mut guarded = Guarded { bytes: bytes.clone(), is_flexible, varint: 0, shift: 0 };
+    let mut guarded = Guarded { bytes: bytes.clone(), is_flexible, varint: 0 };
     let decoded = T::decode(&mut guarded, version)?;
     if is_flexible {
         *bytes = guarded.bytes;
@@ -31,8 +31,22 @@ struct Guarded {
     bytes: Bytes,
     /// Whether counts are varints, which are the only thing that is read byte by byte.
     is_flexible: bool,
+    /// The bits of a varint that have been taken from `bytes`, and are still to be given out.
     varint: u64,
-    shift: u32,
+}
+
+impl Guarded {
+    fn take_varint(&mut self) -> Result<u64, TryGetError> {
+        let mut number = 0;
+        for shift in (0..u32::BITS).step_by(7) {
+            let byte = self.bytes.try_get_u8()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        Ok(number)
+    }
 }
 
 impl Buf for Guarded {
@@ -49,22 +63,20 @@ impl Buf for Guarded {
     }
 
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
-        let byte = self.bytes.try_get_u8()?;
-        self.varint |= u64::from(byte & 0x7f) << self.shift.min(35);
-        // A varint of one byte may be a tag, and is too small to do harm.
-        if self.is_flexible && self.shift > 0 && self.varint > self.remaining() as u64 + 1 {
-            return Err(TryGetError {
-                requested: self.varint as usize,
-                available: self.remaining(),
-            });
+        if self.is_flexible
+            && self.varint == 0
+            && self.bytes.first().is_some_and(|byte| *byte >= 0x80)
+        {
+            // A number past the bytes that are left is a tag that we do not know, or a false count.
+            // It stays either when it is capped.
+            let number = self.take_varint()?;
+            self.varint = number.min((self.remaining() as u64 + 2).max(0x80));
+        } else if self.varint == 0 {
+            return self.bytes.try_get_u8();
         }
-        if byte < 0x80 {
-            self.varint = 0;
-            self.shift = 0;
-        } else {
-            self.shift = self.shift.saturating_add(7);
-        }
-        Ok(byte)
+        let low_bits = self.varint as u8 & 0x7f;
+        self.varint >>= 7;
+        Ok(if self.varint > 0 { low_bits | 0x80 } else { low_bits })
     }
 
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {

@@ -1,9 +1,11 @@
 //! What every request has in common: a header, a version that both sides know, and error codes.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader, TopicName};
@@ -14,6 +16,9 @@ use super::guard;
 use crate::kafka::directory::Directory;
 use crate::protocol::{Code, KafkaError};
 use crate::record::Partition;
+
+/// A longer one is not waited for. If it is true, the next request times out.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
 pub(crate) trait Wire: Send + 'static {
     type Output: Send;
@@ -120,16 +125,19 @@ pub(crate) fn encode(
     Ok((frame, Sent { api, version, correlation_id }))
 }
 
+/// Also gives how long the broker throttles the connection.
 pub(crate) fn decode<R: Wire>(
     request: &R,
     sent: Sent,
     bytes: Bytes,
     directory: &Directory,
-) -> Result<R::Output, KafkaError> {
+) -> (Result<R::Output, KafkaError>, Duration) {
     let (_, header_version) = sent.api.header_versions(sent.version);
-    let mut body = Body { bytes, sent, is_flexible: header_version > 0, directory };
-    body.parse_as::<ResponseHeader>(header_version)?;
-    request.decode(body)
+    let throttle = Cell::default();
+    let mut body =
+        Body { bytes, sent, is_flexible: header_version > 0, directory, throttle: &throttle };
+    let answer = body.parse_as::<ResponseHeader>(header_version).and_then(|_| request.decode(body));
+    (answer, throttle.get())
 }
 
 /// A response after its header.
@@ -138,6 +146,7 @@ pub(crate) struct Body<'a> {
     sent: Sent,
     is_flexible: bool,
     pub(super) directory: &'a Directory,
+    throttle: &'a Cell<Duration>,
 }
 
 impl Body<'_> {
@@ -147,6 +156,11 @@ impl Body<'_> {
 
     pub(super) fn version(&self) -> i16 {
         self.sent.version
+    }
+
+    /// Only the quotas on bytes need this. The one on requests throttles for a second at most.
+    pub(super) fn note_throttle(&self, millis: i32) {
+        self.throttle.set(Duration::from_millis(millis.try_into().unwrap_or(0)).min(MAX_THROTTLE));
     }
 
     pub(super) fn check(&self, code: i16) -> Result<(), KafkaError> {

@@ -1,31 +1,35 @@
 //! The two requests that carry records.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, ProduceResponse};
 
 use super::frame::Frame;
 use super::message::{Api, Body, Wire, by_topic, capped, text, topic_name};
-use super::metadata::topic_id;
+use super::metadata::{topic_id, topic_id_text};
 use crate::batch::{AbortedTransaction, RecordSet};
-use crate::protocol::{Answers, Fetch, Fetched, KafkaError, Produce};
+use crate::protocol::{Answers, Fetch, FetchAnswer, Fetched, KafkaError, Produce};
 use crate::record::{Partition, Position};
 
 const READ_COMMITTED: i8 = 1;
 const ALL_REPLICAS: i16 = -1;
 /// From this version on, a fetch names its topics by their ids.
 const FETCH_BY_ID: i16 = 13;
+/// From this version on, a fetch can have a session.
+const SESSIONS: i16 = 7;
 
 impl Wire for Fetch {
-    type Output = Answers<Fetched>;
+    type Output = FetchAnswer;
 
     fn api(&self) -> (Api, RangeInclusive<i16>) {
-        let has_ids = self.partitions.iter().all(|entry| entry.topic_id.is_some());
+        let has_ids = match &self.session {
+            Some(session) => !session.topic_names.is_empty(),
+            None => self.partitions.iter().all(|entry| entry.topic_id.is_some()),
+        };
         (ApiKey::Fetch.into(), 4..=if has_ids { FETCH_BY_ID } else { FETCH_BY_ID - 1 })
     }
 
@@ -48,41 +52,60 @@ impl Wire for Fetch {
             }));
             topics.push(topic);
         }
-        let request = FetchRequest::default()
+        let mut request = FetchRequest::default()
             .with_max_wait_ms(capped(self.max_wait.as_millis()))
             .with_min_bytes(capped(self.min_bytes))
             .with_max_bytes(capped(self.max_bytes))
             .with_isolation_level(READ_COMMITTED)
             .with_rack_id(text(self.rack.as_deref().unwrap_or_default()))
             .with_topics(topics);
+        if let Some(session) = self.session.as_ref().filter(|_| frame.version() >= SESSIONS) {
+            (request.session_id, request.session_epoch) = (session.id, session.epoch);
+            for entries in session.forgotten.chunk_by(|a, b| a.0.topic == b.0.topic) {
+                let (first, id) = &entries[0];
+                let mut topic = ForgottenTopic::default();
+                if frame.version() >= FETCH_BY_ID {
+                    topic.topic_id = id.as_deref().and_then(topic_id).unwrap_or_default();
+                } else {
+                    topic.topic = topic_name(&first.topic);
+                }
+                topic.partitions.extend(entries.iter().map(|(partition, _)| partition.number));
+                request.forgotten_topics_data.push(topic);
+            }
+        }
         frame.put(&request)
     }
 
-    fn decode(&self, mut body: Body) -> Result<Self::Output, KafkaError> {
+    fn decode(&self, mut body: Body) -> Result<FetchAnswer, KafkaError> {
         let response: FetchResponse = body.parse()?;
+        body.note_throttle(response.throttle_time_ms);
         body.check(response.error_code)?;
-        let mut names = HashMap::new();
-        for entries in self.partitions.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
-            if let Some(id) = entries[0].topic_id.as_deref().and_then(topic_id) {
-                names.insert(id, &entries[0].partition.topic);
-            }
-        }
-        let mut answers = Answers::with_capacity(self.partitions.len());
+        let mut partitions = Answers::new();
         for topic in response.responses {
-            let name = match names.get(&topic.topic_id) {
-                Some(name) => Arc::clone(name),
+            let name = match topic_id_text(topic.topic_id) {
+                Some(id) => self.topic_with_id(&id).cloned().unwrap_or(id),
                 None => topic.topic.as_str().into(),
             };
             for data in topic.partitions {
                 let partition = Partition::new(Arc::clone(&name), data.partition_index);
-                answers.insert(partition, body.check(data.error_code).map(|()| fetched(data)));
+                partitions.insert(partition, body.check(data.error_code).map(|()| fetched(data)));
             }
         }
         // A broker that throttles us answers with nothing.
-        if answers.is_empty() && response.throttle_time_ms > 0 {
-            return Ok(self.partitions.iter().map(throttled).collect());
+        if partitions.is_empty() && response.throttle_time_ms > 0 {
+            partitions.extend(self.partitions.iter().map(throttled));
         }
-        Ok(answers)
+        Ok(FetchAnswer { session_id: response.session_id, partitions })
+    }
+}
+
+impl Fetch {
+    fn topic_with_id(&self, id: &str) -> Option<&Arc<str>> {
+        if let Some(session) = &self.session {
+            return session.topic_names.get(id);
+        }
+        let entry = self.partitions.iter().find(|entry| entry.topic_id.as_deref() == Some(id))?;
+        Some(&entry.partition.topic)
     }
 }
 
@@ -141,7 +164,9 @@ impl Wire for Produce {
 
     fn decode(&self, mut body: Body) -> Result<Self::Output, KafkaError> {
         let mut answers = Answers::with_capacity(self.batches.len());
-        for topic in body.parse::<ProduceResponse>()?.responses {
+        let response: ProduceResponse = body.parse()?;
+        body.note_throttle(response.throttle_time_ms);
+        for topic in response.responses {
             let name: Arc<str> = topic.name.as_str().into();
             for entry in topic.partition_responses {
                 let checked = body.check_with(entry.error_code, entry.error_message.as_deref());

@@ -17,6 +17,7 @@ pub(crate) fn is_readable([kind, version]: [u8; 2], bytes: &[u8]) -> bool {
             min_bytes: 0,
             max_bytes: 0,
             rack: None,
+            session: None,
         }
         .into(),
         Produce { transactional_id: None, timeout: Duration::ZERO, batches: BTreeMap::new() }
@@ -30,7 +31,7 @@ pub(crate) fn is_readable([kind, version]: [u8; 2], bytes: &[u8]) -> bool {
     let (api, versions) = request.api();
     let version = versions.start() + i16::from(version) % (versions.end() - versions.start() + 1);
     let sent = Sent { api, version, correlation_id: 0 };
-    decode(request, sent, bytes.to_vec().into(), &Directory::new("localhost")).is_ok()
+    decode(request, sent, bytes.to_vec().into(), &Directory::new("localhost")).0.is_ok()
 }
 
 #[test]
@@ -44,4 +45,13 @@ fn no_response_panics_or_claims_memory() {
         readable += u32::from(is_readable(choices, &(0..120).map(byte).collect::<Vec<_>>()));
     }
     assert!(readable > 100, "{readable}");
+}
+
+#[test]
+fn a_tagged_field_that_we_do_not_know_is_passed_over_whatever_its_tag() {
+    for tag in [&[0x64][..], &[0x90, 0x4e], &[0xff, 0xff, 0xff, 0xff, 0x07]] {
+        // An answer to ListGroups in version 5 with no groups, and then one tagged field of one byte.
+        let bytes = [&[0; 11][..], &[1, 1], tag, &[1, 0]].concat();
+        assert!(is_readable([6, 5], &bytes), "{tag:?}");
+    }
 }

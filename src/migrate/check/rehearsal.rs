@@ -157,8 +157,7 @@ impl<'a> Rehearsal<'a> {
 
         self.decoded += u64::from(facts.is_avro);
         let codec = self.topic.route.codec(job.target().codec()).unwrap_or(source_codec);
-        let size = (codec == Codec::None).then(|| mirrored.size());
-        if let Some(defect) = self.limits.likely_rejection(&mirrored, size, now) {
+        if let Some(defect) = self.limits.likely_rejection(&mirrored, codec, now) {
             self.note_dead_letter(source, &defect);
         }
         let is_source_expired = self.topic.source.config().is_past_retention(source.timestamp, now);

@@ -91,7 +91,7 @@ fn a_letter_ends_when_run_mirrors_its_record_or_the_topology_filters_it() {
 fn a_pointer_stands_only_for_the_record_that_it_was_made_of() {
     let mut topics = Topics::new(&[], COMPACTED);
     let config = [("cleanup.policy".into(), "compact".into())].into();
-    topics.topic.asked = TopicOverrides { config, replication: None }.into();
+    topics.topic.asked = TopicOverrides { config, ..TopicOverrides::default() }.into();
     topics.set_aside_as_pointer(keyed("a", 1));
     assert_eq!(topics.letter_states(), [Open]);
     topics.mirror(keyed("a", 2));

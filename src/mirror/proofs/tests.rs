@@ -92,7 +92,7 @@ fn a_mirror_may_keep_less_only_as_the_topology_asks() {
         let mut topic = topic(&week, on_mirror);
         let config =
             asked.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        topic.asked = Arc::new(TopicOverrides { config, replication: None });
+        topic.asked = Arc::new(TopicOverrides { config, ..TopicOverrides::default() });
         assert_eq!(
             keeps(&topic, 1, &MirrorStart::InTime).obstacle().is_none(),
             holds,

@@ -236,7 +236,7 @@ impl Broker {
             _ => self.cluster.answer(self.now, ID, request)?,
         };
         match (request, &mut response) {
-            (_, Response::Fetch(answers)) => self.refuse_deleted(answers),
+            (_, Response::Fetch(answer)) => self.refuse_deleted(&mut answer.partitions),
             (_, Response::ListOffsets(answers)) => self.refuse_deleted(answers),
             (Request::OffsetCommit(commit), Response::OffsetCommit(answers)) => {
                 for partition in commit.checkpoints.keys() {

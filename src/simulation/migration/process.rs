@@ -110,8 +110,13 @@ impl Process {
 
 /// A broker holds a fetch that finds nothing.
 fn wait_of(request: &Request, response: &Result<Response, KafkaError>) -> Option<Duration> {
-    let (Request::Fetch(fetch), Ok(Response::Fetch(answers))) = (request, response) else {
+    let (Request::Fetch(fetch), Ok(Response::Fetch(answer))) = (request, response) else {
         return None;
     };
-    answers.values().flatten().all(|found| found.records.size() == 0).then_some(fetch.max_wait)
+    answer
+        .partitions
+        .values()
+        .flatten()
+        .all(|found| found.records.size() == 0)
+        .then_some(fetch.max_wait)
 }

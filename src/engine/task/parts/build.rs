@@ -52,6 +52,8 @@ struct OpenBatch<'a> {
     known: &'a KnownPartition,
     writer: BatchWriter,
     max_bytes: usize,
+    /// That of the first record that wants one. A batch for each change of codec would cost a request each.
+    codec: Codec,
     contents: Contents,
 }
 
@@ -61,10 +63,13 @@ impl OpenBatch<'_> {
     }
 
     #[inline]
-    fn try_append(&mut self, record: &Record, source_offset: i64) -> bool {
+    fn try_append(&mut self, record: &Record, source_offset: i64, codec: Codec) -> bool {
         let is_appended = self.writer.try_append(record, self.max_bytes);
         if is_appended {
             self.contents.last_offset = source_offset;
+            if self.codec == Codec::None {
+                self.codec = codec;
+            }
         }
         is_appended
     }
@@ -80,6 +85,7 @@ pub struct SegmentBuilder<'a> {
     held: MirrorHolds<'a>,
     /// In place of the source's.
     chosen_codec: Option<Codec>,
+    /// What the present record would be compressed with by itself.
     codec: Codec,
     allowance: Allowance,
     now_ms: i64,
@@ -123,6 +129,7 @@ impl<'a> SegmentBuilder<'a> {
                 known,
                 writer: BatchWriter::default(),
                 max_bytes,
+                codec: Codec::None,
                 contents: Contents::default(),
             }
         };
@@ -154,10 +161,10 @@ impl<'a> SegmentBuilder<'a> {
     #[inline]
     pub fn add(&mut self, processor: &mut Processor, record: &Record, storage: Storage) -> Visit {
         self.last_timestamp = record.timestamp;
-        let codec = self.chosen_codec.unwrap_or(storage.codec);
+        self.codec = self.chosen_codec.unwrap_or(storage.codec);
         if self.taken == 0 {
-            self.begin(record, codec, storage);
-        } else if self.taken >= self.allowance.records || codec != self.codec {
+            self.begin(record, storage);
+        } else if self.taken >= self.allowance.records {
             return Visit::Left;
         }
         let verdict = self.build_state.rejections.verdict(record.offset);
@@ -197,7 +204,7 @@ impl<'a> SegmentBuilder<'a> {
             batches.reverse();
         }
         let mut writes = Vec::new();
-        for (output, OpenBatch { writer, contents, .. }) in batches {
+        for (output, OpenBatch { writer, codec, contents, .. }) in batches {
             if writer.records() > 0 {
                 let contents = Contents {
                     records: writer.records() as usize,
@@ -207,7 +214,7 @@ impl<'a> SegmentBuilder<'a> {
                 writes.push(Write::new(
                     self.context,
                     output,
-                    writer.finish(self.codec, compressor),
+                    writer.finish(codec, compressor),
                     contents,
                 ));
             }
@@ -226,8 +233,7 @@ impl<'a> SegmentBuilder<'a> {
         Built { segment, records: self.taken, last_timestamp, interruption }
     }
 
-    fn begin(&mut self, first: &Record, codec: Codec, storage: Storage) {
-        self.codec = codec;
+    fn begin(&mut self, first: &Record, storage: Storage) {
         self.counts.first_timestamp = first.timestamp;
         // A guess at the size saves growing the batch, which copies it.
         let growth = if storage.codec == Codec::None { 2 } else { 8 };
@@ -239,8 +245,7 @@ impl<'a> SegmentBuilder<'a> {
     #[inline]
     fn add_mirrored(&mut self, source: &Record, output: &Record, facts: &Facts) -> Visit {
         let size = output.size();
-        let known_size = (self.codec == Codec::None).then_some(size);
-        if let Some(defect) = self.mirror.limits().sure_rejection(output, known_size) {
+        if let Some(defect) = self.mirror.limits().sure_rejection(output, size, self.codec) {
             return self.add_dead_letter(source, &defect);
         }
         if self.held.mirrored_to.has_passed(source.offset) {
@@ -264,7 +269,7 @@ impl<'a> SegmentBuilder<'a> {
                 }
                 // After a difference nothing more is skipped, or first copies would be out of order.
                 self.lookbacks.mirror.end();
-                if !self.mirror.try_append(output, source.offset) {
+                if !self.mirror.try_append(output, source.offset, self.codec) {
                     return Visit::Left;
                 }
                 for doubt in TimeDoubt::about(output, facts, self.mirror.limits(), self.now_ms) {
@@ -305,7 +310,7 @@ impl<'a> SegmentBuilder<'a> {
                 )));
             }
         };
-        if !self.dead_letters.try_append(&letter, source.offset) {
+        if !self.dead_letters.try_append(&letter, source.offset, self.codec) {
             return Visit::Left;
         }
         self.dead_letters.contents.form = Some(form);
@@ -349,8 +354,8 @@ impl<'a> SegmentBuilder<'a> {
         loop {
             let letter =
                 dead_letter::write(source, defect, form, &known.partition().topic, self.owner);
-            let known_size = (self.codec == Codec::None).then(|| letter.size());
-            let Some(rejection) = known.limits().sure_rejection(&letter, known_size) else {
+            let Some(rejection) = known.limits().sure_rejection(&letter, letter.size(), self.codec)
+            else {
                 return Ok((letter, form));
             };
             form = fallback_form(form, rejection.reason(), self.now_ms)

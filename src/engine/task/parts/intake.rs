@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::batch::{BatchError, BatchReader, RecordSet, Storage, Visit};
 use crate::engine::clock::{Backoff, Clock};
 use crate::engine::context::Context;
-use crate::engine::io::RequestId;
+use crate::engine::io::{Endpoint, Lane, RequestId};
 use crate::engine::memory::{Reservation, Traffic};
 use crate::protocol::{BrokerId, Fetched};
 use crate::record::{Bookmark, Partition, Position, Record};
@@ -18,6 +18,7 @@ const ASSUMED_BYTES_PER_OFFSET: u64 = 1024;
 const SHARING_TIMEOUT: Duration = Duration::from_millis(250);
 /// The leader is asked again after this long, since a follower does not tell that it lags.
 const FOLLOWER_LIFETIME: Duration = Duration::from_secs(60);
+const DECODER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SCHEMA_BACKOFF: Duration = Duration::from_millis(100);
 
 struct Inbox {
@@ -52,7 +53,9 @@ pub struct Intake {
     leader_epoch: Option<i32>,
     inbox: Option<Inbox>,
     parked: Option<Parked>,
-    request: Option<RequestId>,
+    /// The request that has listed it. In a fetch session that stands until there are records.
+    request: Option<(RequestId, Endpoint)>,
+    last_lane: Lane,
     follower: Option<(BrokerId, Duration)>,
     avoids_followers_until: Duration,
     shape: Shape,
@@ -76,6 +79,7 @@ impl Intake {
             inbox: None,
             parked: None,
             request: None,
+            last_lane: Lane::Fetch,
             follower: None,
             avoids_followers_until: Duration::ZERO,
             shape: Shape { largest_batch: None, bytes_per_offset: ASSUMED_BYTES_PER_OFFSET },
@@ -110,6 +114,14 @@ impl Intake {
 
     pub fn is_asked(&self) -> bool {
         self.request.is_some()
+    }
+
+    pub fn request(&self) -> Option<(RequestId, Endpoint)> {
+        self.request
+    }
+
+    pub fn last_lane(&self) -> Lane {
+        self.last_lane
     }
 
     pub fn was_crowded_out(&self) -> bool {
@@ -171,30 +183,32 @@ impl Intake {
     }
 
     /// The leader would only name the same follower again, and give no records.
-    pub fn avoids_followers(&self, clock: &Clock) -> bool {
-        clock.elapsed() < self.avoids_followers_until
+    pub fn avoids_followers_until(&self) -> Duration {
+        self.avoids_followers_until
     }
 
-    pub fn ask(&mut self, id: RequestId) {
-        assert!(!self.is_asked() && !self.is_holding(), "a partition has one fetch at a time");
-        self.request = Some(id);
+    /// Takes the place of an earlier request, whose answer then means nothing.
+    pub fn ask(&mut self, id: RequestId, endpoint: Endpoint) {
+        assert!(!self.is_holding(), "a partition is fetched only once its records are processed");
+        self.request = Some((id, endpoint));
+        self.last_lane = endpoint.lane;
     }
 
-    /// Returns whether this request was its own. An answer from before a rewind is not.
-    pub fn take_request(&mut self, id: RequestId) -> bool {
-        self.request.take_if(|own| *own == id).is_some()
+    pub fn end_request(&mut self) {
+        self.request = None;
     }
 
     pub fn receive(&mut self, clock: &Clock, fetched: Fetched, memory: &Rc<Reservation>) {
         if let Some(broker) = fetched.preferred_replica {
             self.follower = Some((broker, clock.elapsed()));
-            return;
+            return self.end_request();
         }
         self.stable_end = fetched.stable_end;
         if fetched.records.is_empty() {
             self.was_crowded_out = self.bookmark.position < fetched.stable_end;
             return;
         }
+        self.end_request();
         let (mut bytes, mut largest, mut end) = (0, 0, self.bookmark.position);
         for (size, after) in fetched.records.outline() {
             bytes += size as u64;
@@ -219,6 +233,13 @@ impl Intake {
             Some(parked) => parked.backoff.is_over_or_wake(clock),
             None => self.inbox.is_some(),
         }
+    }
+
+    /// Large batches take turns at the few decoders that are kept. One that is stuck holds the others
+    /// up only for a while.
+    pub fn awaits_decoder_or_wake(&self, clock: &mut Clock, reader: &BatchReader) -> bool {
+        self.inbox.as_ref().is_some_and(|inbox| reader.would_waste_work(&inbox.records))
+            && !clock.is_past_or_wake(self.served_at + DECODER_TIMEOUT)
     }
 
     /// Shows `visit` the records that come next, until it leaves one.

@@ -53,7 +53,6 @@ pub enum Ahead {
 enum Paging {
     Idle,
     Wanted,
-    Asked(RequestId),
     /// All that will be read has been.
     Read,
 }
@@ -63,7 +62,9 @@ pub struct Lookback {
     /// The name by which the dead letters of this topology are known.
     mirror: Arc<str>,
     paging: Paging,
-    bookmark: Bookmark,
+    /// It may also take a page that another task has wanted.
+    request: Option<RequestId>,
+    position: Position,
     /// Fixed by the first page, which comes before this owner's first write.
     end: Option<Position>,
     entries: VecDeque<Written>,
@@ -81,7 +82,8 @@ impl Lookback {
             output,
             mirror: mirror.map(|mirror| Arc::clone(&mirror.partition().topic)).unwrap_or_default(),
             paging: if is_possible { Paging::Idle } else { Paging::Read },
-            bookmark: Bookmark::at(floor.unwrap_or_default()),
+            request: None,
+            position: floor.unwrap_or_default(),
             end: None,
             entries: VecDeque::new(),
             is_table: known.is_some_and(|known| known.limits().is_compacted()),
@@ -118,67 +120,51 @@ impl Lookback {
     }
 
     pub fn is_awaited(&self) -> bool {
-        matches!(self.paging, Paging::Wanted | Paging::Asked(_))
+        self.paging == Paging::Wanted
     }
 
-    /// Where the next page starts, if one is wanted.
-    pub fn wanted(&self) -> Option<Position> {
-        (self.paging == Paging::Wanted).then_some(self.bookmark.position)
+    pub fn is_asked(&self) -> bool {
+        self.request.is_some()
+    }
+
+    /// Where its next page starts, if it can take one.
+    pub fn next_page(&self) -> Option<Position> {
+        (self.paging != Paging::Read && !self.is_full()).then_some(self.position)
     }
 
     pub fn ask(&mut self, id: RequestId) {
-        assert!(self.paging == Paging::Wanted, "only a page that is wanted is asked for");
-        self.paging = Paging::Asked(id);
+        self.request = Some(id);
     }
 
-    /// Returns whether this request was its own. It is then wanted again until a page is given.
+    /// Returns whether this request was its own.
     pub fn take_request(&mut self, id: RequestId) -> bool {
-        let is_own = self.paging == Paging::Asked(id);
-        if is_own {
-            self.paging = Paging::Wanted;
-        }
-        is_own
-    }
-
-    /// Keeps entries worth at most `max_bytes`. Returns false if the same page is still wanted.
-    pub fn read_page(
-        &mut self,
-        reader: &mut BatchReader,
-        (source, output): (&Partition, &Partition),
-        mut page: Fetched,
-        max_bytes: usize,
-    ) -> bool {
-        self.max_entries = MIN_PAGE_ENTRIES.max(max_bytes / size_of::<Written>());
-        let end = *self.end.get_or_insert(page.stable_end);
-        let mut bookmark = self.bookmark;
-        let result =
-            reader.read(&mut page.records, output, &mut bookmark, end, |record, storage| {
-                if self.is_full() {
-                    return Visit::Left;
-                }
-                match self.entry_of(record, storage, source) {
-                    Some(entry) => self.push(entry),
-                    None => self.foreign_bytes += record.size() + 100,
-                }
-                Visit::Taken
-            });
-        let has_moved = bookmark != self.bookmark;
-        self.bookmark = bookmark;
-        let is_table_too_long = self.is_table && self.is_full();
-        if bookmark.position >= end {
-            self.paging = Paging::Read;
-        } else if result.is_err() || is_table_too_long || self.foreign_bytes > MAX_FOREIGN_BYTES {
-            self.end();
-        } else if has_moved {
-            self.paging = Paging::Idle;
-        }
-        self.paging != Paging::Wanted
+        self.request.take_if(|own| *own == id).is_some() && self.paging != Paging::Read
     }
 
     /// Whether it may still hold something for a record at or after `position`.
     pub fn reaches(&self, position: Position) -> bool {
         let is_ahead = |entry: &Written| !position.has_passed(entry.source_offset);
         self.paging != Paging::Read || self.entries.back().is_some_and(is_ahead)
+    }
+
+    /// `foreign_bytes` of the page were others' records, and `reached` is how far it was read for this one.
+    fn end_page(&mut self, reached: Position, foreign_bytes: usize, is_unreadable: bool) {
+        let has_moved = reached > self.position;
+        if has_moved {
+            self.position = reached;
+            self.foreign_bytes += foreign_bytes;
+        }
+        let is_stuck = is_unreadable && self.position == reached;
+        if Some(self.position) >= self.end {
+            self.paging = Paging::Read;
+        } else if is_stuck
+            || (self.is_table && self.is_full())
+            || self.foreign_bytes > MAX_FOREIGN_BYTES
+        {
+            self.end();
+        } else if has_moved {
+            self.paging = Paging::Idle;
+        }
     }
 
     /// Whether no further page could change that `first` is what comes next for this source offset.
@@ -240,6 +226,75 @@ impl Lookback {
         let origin = Origin::of(record, source).filter(|origin| !origin.is_replay())?;
         Some(entry(origin.offset(), Some(record)))
     }
+}
+
+/// One lookback's part in a page.
+struct Share<'a> {
+    source: &'a Partition,
+    lookback: &'a mut Lookback,
+    own_bytes: usize,
+    /// Before the record that it had no room for.
+    stopped_at: Option<Position>,
+}
+
+/// Reads a page of `output` once, for all the lookbacks that share it, each with its source. They are
+/// in the order of their sources, and keep entries worth at most `max_bytes` each. Returns whether the
+/// page has led past `from`.
+pub fn read_page(
+    reader: &mut BatchReader,
+    (output, from): (&Partition, Position),
+    mut page: Fetched,
+    lookbacks: Vec<(&Partition, &mut Lookback)>,
+    max_bytes: usize,
+) -> bool {
+    let (mut shares, mut end) = (Vec::new(), from);
+    for (source, lookback) in lookbacks {
+        lookback.max_entries = MIN_PAGE_ENTRIES.max(max_bytes / size_of::<Written>());
+        end = end.max(*lookback.end.get_or_insert(page.stable_end));
+        shares.push(Share { source, lookback, own_bytes: 0, stopped_at: None });
+    }
+    let (mut bookmark, mut bytes, mut takers) = (Bookmark::at(from), 0, shares.len());
+    let result = reader.read(&mut page.records, output, &mut bookmark, end, |record, storage| {
+        let size = record.size() + 100;
+        bytes += size;
+        let Some(share) = share_of(&mut shares, record) else { return Visit::Taken };
+        let lookback = &mut *share.lookback;
+        let is_in_range = !lookback.position.has_passed(record.offset)
+            && lookback.end.is_some_and(|end| end.has_passed(record.offset));
+        let Some(entry) = lookback.entry_of(record, storage, share.source) else {
+            return Visit::Taken;
+        };
+        share.own_bytes += size;
+        if is_in_range && !lookback.is_full() {
+            lookback.push(entry);
+        } else if is_in_range && share.stopped_at.is_none() {
+            share.stopped_at = Some(Position::before(record.offset));
+            takers -= 1;
+        }
+        if takers == 0 { Visit::Left } else { Visit::Taken }
+    });
+    for Share { lookback, own_bytes, stopped_at, .. } in shares {
+        let is_unreadable = result.is_err() && stopped_at.is_none();
+        lookback.end_page(
+            stopped_at.unwrap_or(bookmark.position),
+            bytes - own_bytes,
+            is_unreadable,
+        );
+    }
+    bookmark.position > from
+}
+
+/// The only one that the record can be for.
+fn share_of<'s, 'a>(shares: &'s mut [Share<'a>], record: &Record) -> Option<&'s mut Share<'a>> {
+    if shares.len() == 1 {
+        return shares.first_mut();
+    }
+    let named = DeadLetter::read(record)?.source;
+    let by_source = |share: &Share| {
+        (&*share.source.topic, share.source.number).cmp(&(named.topic, named.partition))
+    };
+    let index = shares.binary_search_by(by_source).ok()?;
+    Some(&mut shares[index])
 }
 
 pub struct Lookbacks {

@@ -73,6 +73,10 @@ impl Write {
         self.output
     }
 
+    pub fn size(&self) -> usize {
+        self.batch.size()
+    }
+
     pub fn has_claim(&self) -> bool {
         self.claim.is_some()
     }

@@ -135,6 +135,10 @@ impl Partitions {
         self.get(role).is_some_and(KnownPartition::is_writable)
     }
 
+    pub fn needs_metadata(&self) -> bool {
+        self.0.iter().flatten().any(KnownPartition::needs_metadata)
+    }
+
     /// Whether the mirror is compacted, and may be read.
     pub fn has_readable_table(&self) -> bool {
         self.get(TopicRole::Mirror)

@@ -92,6 +92,19 @@ impl Pipe {
         self.table.as_ref().is_some_and(|table| table.needs_survey(is_idle, waiting_since))
     }
 
+    /// Whether it has nothing in hand, and awaits nothing but records.
+    pub fn is_idle(&self) -> bool {
+        self.outflow.is_empty()
+            && !self.intake.is_holding()
+            && self.after_drain.is_none()
+            && self.inquiry.is_none()
+            && self.lookbacks.awaited().is_none()
+            && !self.lookbacks.dead_letters.is_asked()
+            && !self.needs_survey()
+            && !self.source_retry.is_failing()
+            && !self.target_retry.is_failing()
+    }
+
     pub fn may_inquire(&self) -> bool {
         let has_question = self.table.is_some() || self.next_witness.is_some();
         has_question && self.inquiry.is_none() && self.after_drain.is_none()

@@ -7,14 +7,16 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::partitions::TopicRole;
+use super::retry::Retry;
+use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::events::RecordCounts;
 use crate::engine::memory::Reservation;
-use crate::protocol::{Checkpoint, Floors, MirrorUse};
+use crate::protocol::{Checkpoint, Floors, KafkaError, MirrorUse};
 use crate::record::{Bookmark, Partition, Position};
 
 /// Under `group.protocol: consumer` a broker expires an offset by the time of its own last commit. So
-/// each is committed once in every period of this length, all in one request.
+/// each is committed once in every period of this length, all together.
 const KEEP_ALIVE_SECONDS: u64 = 30;
 
 #[derive(Default)]
@@ -32,6 +34,10 @@ pub struct Positions {
     committed_in: Option<u64>,
     /// It is to be committed again although the group has it.
     is_keep_alive_due: bool,
+    /// Fails while the group refuses this partition's position in a transaction.
+    refusal: Retry,
+    /// It is not yet time to offer a refused position again.
+    is_held_back: bool,
     /// Under exactly-once, what is acknowledged and not yet committed.
     uncommitted: VecDeque<(Position, RecordCounts, Reservation)>,
 }
@@ -75,7 +81,31 @@ impl Positions {
     }
 
     pub fn to_commit(&self) -> Option<&Checkpoint> {
-        self.current.as_ref().filter(|_| self.is_ahead_of_group() || self.is_keep_alive_due)
+        let is_due =
+            self.is_ahead_of_group() || self.is_keep_alive_due || self.refusal.is_failing();
+        self.current.as_ref().filter(|_| is_due && !self.is_held_back)
+    }
+
+    pub fn has_uncommitted_records(&self) -> bool {
+        !self.uncommitted.is_empty()
+    }
+
+    pub fn refusal(&self) -> &Retry {
+        &self.refusal
+    }
+
+    pub fn note_refused(
+        &mut self,
+        context: &mut Context,
+        partition: &Partition,
+        error: &KafkaError,
+    ) {
+        // The group knows the position by its mirror's name or by its source's.
+        let is_on_target = context.tuning.mode.keeps_positions_on_target();
+        let cause = if is_on_target { PauseCause::Target } else { PauseCause::Source };
+        let error = error.clone().about("its position is refused, and a commit takes the ACL Read");
+        self.refusal.note_error(context, partition, cause, &error);
+        self.is_held_back = true;
     }
 
     pub fn is_ahead_of_group(&self) -> bool {
@@ -85,6 +115,7 @@ impl Positions {
     /// `may_commit` says whether a broker would take its offset, and it is not about to give that up.
     pub fn review(&mut self, context: &Context, may_commit: bool) {
         self.is_keep_alive_due = may_commit && self.committed_in != Some(period(context));
+        self.is_held_back &= !may_commit || context.clock.elapsed() < self.refusal.due_at();
     }
 
     /// The time changes all the while, so it goes only into a commit that is due anyway.
@@ -107,7 +138,7 @@ impl Positions {
     }
 
     pub fn must_commit_first(&self) -> bool {
-        self.must_commit_first
+        self.must_commit_first || self.refusal.is_failing()
     }
 
     pub fn has_been_copied(&self) -> bool {
@@ -116,7 +147,7 @@ impl Positions {
 
     /// The first copy tells replicas of the other guarantee where the true position is.
     pub fn may_write(&self, context: &Context) -> bool {
-        !self.must_commit_first
+        !self.must_commit_first()
             && (self.has_been_copied() || !context.tuning.mode.keeps_positions_on_target())
     }
 
@@ -125,14 +156,16 @@ impl Positions {
         let position = found.committed.as_ref().map(|checkpoint| checkpoint.position);
         self.settle_before(context, partition, position.unwrap_or_default());
         let GroupCheckpoints { current, committed, copied } = found;
-        *self = Self { current, committed, copied, ..Self::default() };
+        self.forget();
+        (self.current, self.committed, self.copied) = (current, committed, copied);
+        self.uncommitted.clear();
     }
 
     pub fn start_at(&mut self, checkpoint: Checkpoint) {
         self.current = Some(checkpoint);
         // A short run on a quiet partition must keep its offset alive too.
         self.is_keep_alive_due = self.committed_in.is_none();
-        self.must_commit_first = self.to_commit().is_some();
+        self.must_commit_first = self.is_ahead_of_group() || self.is_keep_alive_due;
     }
 
     pub fn advance(&mut self, context: &mut Context, partition: &Partition, done: Acknowledged) {
@@ -172,6 +205,7 @@ impl Positions {
         self.settle_before(context, partition, checkpoint.position);
         self.committed = Some(checkpoint);
         (self.committed_in, self.is_keep_alive_due) = (Some(period(context)), false);
+        self.refusal.clear();
         self.must_commit_first &= self.current != self.committed;
     }
 
@@ -179,16 +213,19 @@ impl Positions {
         self.copied = Some(checkpoint);
     }
 
-    /// After a transaction that is known to be aborted.
+    /// After a transaction that is known to be aborted. The next start then commits first, so that a
+    /// commit which keeps failing does not fill the mirror with aborted records.
     pub fn roll_back(&mut self) {
         self.current.clone_from(&self.committed);
         self.must_commit_first = false;
+        self.committed_in = None;
         self.uncommitted.clear();
     }
 
     /// Only the groups can tell from now on.
     pub fn forget(&mut self) {
-        *self = Self { uncommitted: std::mem::take(&mut self.uncommitted), ..Self::default() };
+        let Self { uncommitted, refusal, is_held_back, .. } = std::mem::take(self);
+        *self = Self { uncommitted, refusal, is_held_back, ..Self::default() };
     }
 
     fn settle_before(&mut self, context: &mut Context, partition: &Partition, position: Position) {

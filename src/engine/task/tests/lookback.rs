@@ -2,7 +2,7 @@ use super::{context, fetched, partitions};
 use crate::batch::BatchReader;
 use crate::engine::io::RequestId;
 use crate::engine::mode::Mode;
-use crate::engine::task::parts::lookback::{Ahead, Lookback, Lookbacks};
+use crate::engine::task::parts::lookback::{Ahead, Lookback, Lookbacks, read_page};
 use crate::engine::task::parts::partitions::TopicRole::{self, DeadLetters, Mirror};
 use crate::mirror::testing::{COMPACTED, Topics, order};
 use crate::protocol::Floors;
@@ -41,13 +41,15 @@ impl Bench {
 
     /// A page has one record. Returns whether the lookback got on.
     fn give_page(&mut self) -> bool {
-        let offset = self.lookback.wanted().unwrap().next_offset();
-        let page = fetched(&self.written, offset, 1);
+        let from = self.lookback.next_page().unwrap();
+        let page = fetched(&self.written, from.next_offset(), 1);
         self.lookback.ask(RequestId(1));
         assert!(self.lookback.take_request(RequestId(1)));
         self.pages += 1;
-        let names = (&Partition::new("s", 0), &Partition::new("output", 0));
-        self.lookback.read_page(&mut BatchReader::new(true), names, page, 1 << 20)
+        let (source, output) = (Partition::new("s", 0), Partition::new("output", 0));
+        let lookbacks = vec![(&source, &mut self.lookback)];
+        read_page(&mut BatchReader::new(true), (&output, from), page, lookbacks, 1 << 20);
+        !self.lookback.is_awaited()
     }
 }
 

@@ -10,7 +10,6 @@ use self::send::Sender;
 use super::mended::{Mended, MendedKey};
 use super::outcome::ReplayOutcome;
 use super::selection::Selection;
-use crate::batch::Codec;
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
 use crate::migrate::letter_scan::{each_letter, load_letters, original_of};
@@ -275,8 +274,8 @@ impl<'m> Replayer<'m> {
         mirrored.headers.extend(edit.map(|_| Header::new(MENDED_HEADER, "true")));
 
         let limits = topic.mirror.as_ref().map(|mirror| mirror.config.limits()).unwrap_or_default();
-        let size = (self.sender.codecs(topic) == [Codec::None]).then(|| mirrored.size());
-        if let Some(defect) = limits.sure_rejection(&mirrored, size) {
+        let last_resort = self.sender.codecs(topic).last().copied().unwrap_or_default();
+        if let Some(defect) = limits.sure_rejection(&mirrored, mirrored.size(), last_resort) {
             return Ok(Err(defect.into()));
         }
         for doubt in TimeDoubt::about(&mirrored, &facts, &limits, now_ms()) {
