@@ -70,7 +70,13 @@ def metamirror(job: Job) -> list[str]:
     topology: dict[str, object] = {
         "name": job.group,
         "kafka": {"brokers": [job.brokers], "properties": properties},
-        "streams": [{"from": [job.source, *job.idle_topics], "to": f"{job.group}.{{topic}}", "dead_letters": job.dead_letters}],
+        "streams": [
+            {
+                "from": [job.source, *job.idle_topics],
+                "to": f"{job.group}.{{topic}}",
+                "dead_letters": job.dead_letters,
+            }
+        ],
     }
     if job.workload.exactly_once:
         topology["guarantee"] = "exactly_once"
@@ -151,7 +157,9 @@ def mirrormaker(job: Job) -> list[str]:
     tuning = java_clients(job)
     both = java_connection(job, "source.cluster.") | java_connection(job, "target.cluster.")
     files = [
-        job.write_properties("worker", worker | java_connection(job) | java_connection(job, "producer.") | tuning),
+        job.write_properties(
+            "worker", worker | java_connection(job) | java_connection(job, "producer.") | tuning
+        ),
         job.write_properties("connector", connector | both | tuning),
     ]
     return java(job, f"{OUTPUT}/mirrormaker/*", "org.apache.kafka.connect.cli.ConnectStandalone", *files)

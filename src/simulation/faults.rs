@@ -9,7 +9,7 @@ use super::marks::Mark;
 use super::operator::Recreation;
 use super::scenario::{FIRST_SOURCE, NAME, SESSION_TIMEOUT, Scenario, mirror_of};
 use super::world::{CrashedMember, World};
-use crate::engine::Input;
+use crate::engine::{Input, Lane};
 use crate::protocol::{Checkpoint, Code};
 use crate::record::Partition;
 
@@ -23,6 +23,7 @@ enum Fault {
     StopWorker,
     FreezeWorker,
     FreezeWorkerBeforeWrite,
+    DelayWrites,
     ToggleRegistry,
     MoveLeader,
     RemoveLeader,
@@ -55,7 +56,7 @@ fn possible_faults(scenario: &Scenario) -> Vec<Fault> {
     faults.extend([MoveLeader, RemoveLeader, MoveCoordinator, ToggleDeadBroker]);
     faults.extend([HealLeaders, HealLeaders, HealLeaders, ResetOffset, ToggleRefusedPosition]);
     if scenario.is_compacted {
-        faults.push(CompactMirror);
+        faults.extend([CompactMirror, DelayWrites, DelayWrites]);
     }
     if scenario.has_old_records {
         faults.push(ForgetProducers);
@@ -95,6 +96,14 @@ impl World {
             Fault::StopWorker => worker.inputs.push_back(Input::Shutdown),
             Fault::FreezeWorker => _ = worker.frozen.get_or_insert(self.now..self.now + freeze),
             Fault::FreezeWorkerBeforeWrite => worker.freeze_before_write = Some(freeze),
+            Fault::DelayWrites => {
+                for (endpoint, connection) in &mut worker.connections {
+                    if endpoint.lane == Lane::Produce {
+                        connection.last_request_at =
+                            connection.last_request_at.max(self.now + 3 * freeze);
+                    }
+                }
+            }
             Fault::ToggleRegistry => _ = self.is_registry_down.fetch_not(Ordering::Relaxed),
             Fault::MoveLeader => self.cluster.log(&partition).elect(Some(broker)),
             Fault::RemoveLeader => self.cluster.log(&partition).elect(None),

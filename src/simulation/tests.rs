@@ -20,14 +20,14 @@ const SEEDS_TO_CATCH_A_BUG: u64 = 5000;
 
 /// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
 const PLANTED_BUGS: [(Bug, Symptom, u64); 16] = [
-    (Bug::CommitsTooEarly, Symptom::Lost, 0),
-    (Bug::SkipsUpToHighestOffset, Symptom::Lost, 44),
-    (Bug::TakesTimeoutForSuccess, Symptom::Lost, 3),
-    (Bug::IgnoresLeaderEpochs, Symptom::Lost, 336),
-    (Bug::FencesNoZombie, Symptom::Duplicate, 72),
-    (Bug::ReadsUnstableOffsets, Symptom::Duplicate, 331),
-    (Bug::SeesNoEarlierWrites, Symptom::Duplicate, 4),
-    (Bug::IgnoresNotAfter, Symptom::Duplicate, 21),
+    (Bug::CommitsTooEarly, Symptom::Lost, 4),
+    (Bug::SkipsUpToHighestOffset, Symptom::Lost, 107),
+    (Bug::TakesTimeoutForSuccess, Symptom::Lost, 10),
+    (Bug::IgnoresLeaderEpochs, Symptom::Lost, 512),
+    (Bug::FencesNoZombie, Symptom::Duplicate, 174),
+    (Bug::ReadsUnstableOffsets, Symptom::Duplicate, 410),
+    (Bug::SeesNoEarlierWrites, Symptom::Duplicate, 19),
+    (Bug::IgnoresNotAfter, Symptom::Duplicate, 36),
     (Bug::ChangesValue, Symptom::Changed, 0),
     (Bug::ChangesTimestamp, Symptom::Changed, 0),
     (Bug::NamesWrongSource, Symptom::Invented, 0),

@@ -1,6 +1,7 @@
 """Several processes under continuous load and seeded faults, judged from outside.
 
-The variables FAULTS, RECORDS, NODES, CLUSTERS, AGE_HOURS and SEED make the long run; see docs/testing.md.
+The variables FAULTS, RECORDS, NODES, CLUSTERS, SECURED, AGE_HOURS and SEED make the long run;
+see docs/testing.md.
 """
 
 import collections
@@ -16,10 +17,12 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from harness import BINARY, eventually, hermes
 from harness.kafka import FOREVER, OwnKafka, send
+from harness.secured import connection, secured_kafka
 
 PARTITIONS = 3
 SESSION_SECONDS = 6
 EPOCH = hermes.now() - int(os.environ.get("AGE_HOURS", 1)) * 3_600_000
+IS_SECURED = bool(os.environ.get("SECURED"))
 BROKER_PROPERTIES = """
 broker.session.timeout.ms=6000
 transaction.abort.timed.out.transaction.cleanup.interval.ms=2000
@@ -101,10 +104,11 @@ class Trial:
         other_cluster = {"target": {"brokers": target.address, "properties": properties}} if target else {}
         self.load = Load(kafka, self.topics, per_second)
         self.register(1)
+        brokers, login = connection(kafka, "SCRAM-SHA-256") if IS_SECURED else (kafka.address, {})
         self.topology = product.topology(
-            kafka.address,
+            brokers,
             [{"from": self.topics}],
-            properties,
+            properties | login,
             guarantee=guarantee,
             schemas={"registry": registry.url},
             **other_cluster,
@@ -227,6 +231,10 @@ class Trial:
 @contextlib.contextmanager
 def clusters(folder, guarantee):
     """The source's cluster and, if CLUSTERS asks for it, the target's."""
+    if IS_SECURED:
+        with secured_kafka(folder) as kafka:
+            yield [kafka]
+        return
     (folder / "broker.properties").write_text(BROKER_PROPERTIES)
     # Kafka 4.4.0 drops the transaction markers of a partition that has no leader at all (KAFKA-20734),
     # so exactly-once needs a cluster that survives the loss of a broker.

@@ -97,6 +97,23 @@ def test_a_java_clients_file_is_read_as_it_is(secured, product, name, form):
     provider.shutdown()
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ssl.enabled.protocols=TLSv1.3",
+        "ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, TLS_AES_256_GCM_SHA384",
+        "ssl.client.auth=required",
+    ],
+)
+def test_a_java_file_that_trusts_only_the_issuing_authority(secured, product, name, line):
+    file = product.folder / "client.properties"
+    trust = f"ssl.truststore.type=PEM\nssl.truststore.location={secured.folder}/issuing.pem"
+    file.write_text(f"bootstrap.servers={secured.listeners['TLS']}\nsecurity.protocol=SSL\n{trust}\n{line}\n")
+    secured.produce(secured.create(name), hermes.orders(3))
+    product.backfill(product.topology(None, [{"from": name}], kafka={"properties_file": str(file)}))
+    assert secured.ends(f"{name}.mirror") == [3]
+
+
 def keytool(folder, store, kind):
     flags = ["-keystore", store, "-storetype", kind, "-storepass", "sesame"]
     command = ["keytool", "-importcert", "-noprompt", "-file", "ca.pem", *flags]

@@ -295,6 +295,14 @@ def test_a_batch_that_is_damaged_on_disk_halts_its_partition_and_is_not_mirrored
         product.backfill(topology)
         assert sorted(hermes.numbers(kafka.read(f"{name}.mirror"))) == list(range(300))
 
+        overwrite(sound, damaged)
+        streams, token = [{"from": name, "to": "{topic}.b"}], accept_token(mirror.log)
+        first, last = map(int, token.rpartition(":")[2].split("-"))
+        accepted = product.topology(kafka.address, streams, name=f"{name}b", accept_gaps=[token])
+        product.backfill(accepted)
+        assert first == 50 and kafka.ends(f"{name}.b") == [150 - (last - first + 1), 150]
+        product.call("verify", accepted, "--complete")
+
 
 def test_a_backlog_does_not_starve_the_partitions_behind_it(kafka, product, name):
     """Only order is judged. The rate limit keeps the consumer's queue full, as a busy worker does."""

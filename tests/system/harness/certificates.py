@@ -1,4 +1,4 @@
-"""A throwaway authority with a server and a client certificate."""
+"""A throwaway authority with a client certificate, and a server's from an issuing authority below it."""
 
 import ssl
 import subprocess
@@ -8,9 +8,13 @@ class Certificates:
     def __init__(self, folder):
         self.folder = folder
         self.issue("ca")
-        leaf = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
-        self.issue("server", *leaf, "-addext", "subjectAltName=IP:127.0.0.1")
-        self.issue("client", *leaf)
+        by_root, leaf = ("-CA", "ca.pem", "-CAkey", "ca.key"), ("-addext", "basicConstraints=CA:FALSE")
+        self.issue("client", *by_root, *leaf)
+        self.issue("issuing", *by_root)
+        by_issuing = ("-CA", "issuing.pem", "-CAkey", "issuing.key")
+        self.issue("server", *by_issuing, *leaf, "-addext", "subjectAltName=IP:127.0.0.1")
+        with (folder / "server.pem").open("a") as chain:
+            chain.write((folder / "issuing.pem").read_text())
 
     def issue(self, name, *options):
         key = (

@@ -97,3 +97,10 @@ def commit(address, group, topic, partition, offset, leader_epoch, metadata):
     place = struct.pack(">i", 1) + short_string(topic) + struct.pack(">ii", 1, partition)
     position = struct.pack(">qi", offset, leader_epoch) + short_string(metadata)
     assert request(address, 8, 6, short_string(group) + no_member + place + position)[-2:] == b"\0\0"
+
+
+def set_quota(address, client_id, key, value):
+    """Sets a client's quota, or removes it. Confluent's client has no call for that."""
+    entity = struct.pack(">ii", 1, 1) + short_string("client-id") + short_string(client_id)
+    change = struct.pack(">i", 1) + short_string(key) + struct.pack(">d?", value or 0, value is None)
+    assert request(address, 49, 0, entity + change + b"\0")[12:14] == b"\0\0"
