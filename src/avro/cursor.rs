@@ -2,6 +2,7 @@
 
 use super::Misfit;
 
+#[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
     pub rest: &'a [u8],
 }
@@ -14,32 +15,25 @@ impl<'a> Cursor<'a> {
         Ok(taken)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self) -> Result<i64, Misfit> {
-        let zigzag = match self.rest {
-            [byte @ 0..0x80, rest @ ..] => {
-                self.rest = rest;
-                u64::from(*byte)
-            }
-            _ => self.long_varint()?,
+        let zigzag;
+        (zigzag, self.rest) = match self.rest {
+            [byte @ 0..0x80, rest @ ..] => (u64::from(*byte), rest),
+            longer => split_varint(longer)?,
         };
         Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
-    fn long_varint(&mut self) -> Result<u64, Misfit> {
-        let mut value = 0;
-        for (index, byte) in self.rest.iter().take(10).enumerate() {
-            value |= u64::from(byte & 0x7f) << (7 * index);
-            if *byte < 0x80 {
-                self.rest = &self.rest[index + 1..];
-                return Ok(value);
-            }
-        }
-        Err(if self.rest.len() < 10 { Misfit::Cut } else { Misfit::OutOfRange })
-    }
-
     #[inline]
     pub fn length(&mut self) -> Result<usize, Misfit> {
+        // Most lengths take one byte, whose lowest bit is the sign.
+        if let [byte, rest @ ..] = self.rest
+            && byte & 0x81 == 0
+        {
+            self.rest = rest;
+            return Ok(usize::from(byte >> 1));
+        }
         usize::try_from(self.long()?).map_err(|_| Misfit::OutOfRange)
     }
 
@@ -66,6 +60,17 @@ impl<'a> Cursor<'a> {
         let count = usize::try_from(count.unsigned_abs()).map_err(|_| Misfit::OutOfRange)?;
         Ok((count > 0).then_some(count))
     }
+}
+
+fn split_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Misfit> {
+    let mut value = 0;
+    for (index, byte) in bytes.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if *byte < 0x80 {
+            return Ok((value, &bytes[index + 1..]));
+        }
+    }
+    Err(if bytes.len() < 10 { Misfit::Cut } else { Misfit::OutOfRange })
 }
 
 pub(super) fn write_index(index: usize, out: &mut Vec<u8>) {

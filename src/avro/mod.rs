@@ -6,6 +6,7 @@ mod cursor;
 pub(crate) mod decode;
 mod lookup;
 mod parse;
+mod plan;
 mod skip;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,7 @@ pub struct Schema {
     types: Arc<[Type]>,
     /// For each type, the size shared by all its values, if any bytes of that size are valid.
     sizes: Arc<[Option<usize>]>,
+    plan: Arc<plan::Plan>,
     logical_types: Arc<HashMap<TypeId, String>>,
     root: TypeId,
     id: Option<i32>,

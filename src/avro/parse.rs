@@ -9,6 +9,7 @@ use std::io::Read;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::plan::Plan;
 use super::{Field, Schema, Type, TypeId};
 
 const MAX_NESTING: usize = 200;
@@ -42,6 +43,7 @@ impl Schema {
         }
         let root = parser.document(text)?;
         Ok(Self {
+            plan: Plan::new(&parser.types, &parser.sizes).into(),
             types: parser.types.into(),
             sizes: parser.sizes.into(),
             logical_types: parser.logical_types.into(),

@@ -1,7 +1,4 @@
 //! Walks a datum without building values, and splices the metadata field out of it.
-//!
-//! Time is bounded by the datum's length times the schema's size: every value either consumes a
-//! byte or has a constant size, and runs of constant-size values are skipped in one step.
 
 use std::borrow::Cow;
 
@@ -9,10 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cursor::{Cursor, write_index};
+use super::plan::MAX_DEPTH;
 use super::{Schema, Type, TypeId};
 
-/// Records, arrays, maps and directly nested unions that may enclose a value.
-pub(super) const MAX_DEPTH: usize = 1000;
 const MAX_ENTRIES: usize = 2048;
 
 /// Why a datum does not fit a schema.
@@ -85,11 +81,11 @@ impl Schema {
                         lifted = Some((field.kind, blank, &datum[..start], cursor.rest));
                     }
                 } else {
-                    self.skip(field.kind, &mut cursor, 1)?;
+                    self.plan.skip(field.kind, &mut cursor, 1)?;
                 }
             }
         } else {
-            self.skip(self.root, &mut cursor, 0)?;
+            self.plan.skip(self.root, &mut cursor, 0)?;
         }
         if !cursor.rest.is_empty() {
             return Err(Misfit::LeftOver);
@@ -177,53 +173,5 @@ impl Schema {
             Type::Union(branches) => cursor.choice(branches).copied(),
             _ => Ok(kind),
         }
-    }
-
-    // Leaves are most of a datum; inlining them into the loops below saves a call for each.
-    #[inline(always)]
-    fn skip(&self, kind: TypeId, cursor: &mut Cursor, depth: usize) -> Result<(), Misfit> {
-        let kind = self.branch(kind, cursor)?;
-        match &self.types[kind] {
-            Type::String | Type::Bytes => cursor.bytes().map(drop),
-            Type::Long => cursor.long().map(drop),
-            Type::Int => i32::try_from(cursor.long()?).map(drop).map_err(|_| Misfit::OutOfRange),
-            Type::Boolean if cursor.take(1)?[0] <= 1 => Ok(()),
-            Type::Boolean => Err(Misfit::OutOfRange),
-            Type::Enum(symbols) => cursor.choice(symbols).map(drop),
-            _ => match self.sizes[kind] {
-                Some(size) => cursor.take(size).map(drop),
-                None => self.skip_nested(kind, cursor, depth + 1),
-            },
-        }
-    }
-
-    fn skip_nested(&self, kind: TypeId, cursor: &mut Cursor, depth: usize) -> Result<(), Misfit> {
-        if depth > MAX_DEPTH {
-            return Err(Misfit::TooDeep);
-        }
-        let (item, keyed) = match &self.types[kind] {
-            Type::Array(items) => (*items, false),
-            Type::Map(values) => (*values, true),
-            Type::Record(fields) => {
-                for field in fields {
-                    self.skip(field.kind, cursor, depth)?;
-                }
-                return Ok(());
-            }
-            _ => return self.skip(kind, cursor, depth),
-        };
-        while let Some(count) = cursor.block()? {
-            if let (Some(size), false) = (self.sizes[item], keyed) {
-                cursor.take(size.checked_mul(count).ok_or(Misfit::Cut)?)?;
-                continue;
-            }
-            for _ in 0..count {
-                if keyed {
-                    cursor.bytes()?;
-                }
-                self.skip(item, cursor, depth)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
 use super::decode::Decoder;
-use super::skip::MAX_DEPTH;
+use super::plan::MAX_DEPTH;
 use super::{Misfit, Schema};
 
 type Generate = Box<dyn Fn(&mut Rng) -> Value>;

@@ -3,7 +3,7 @@
 pub(super) const MAX_BYTES: usize = 10;
 
 /// `None` if the bytes end before the number does, or if it is too long.
-#[inline]
+#[inline(always)]
 pub(super) fn read(rest: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0;
     let mut shift = 0;
@@ -30,7 +30,11 @@ pub(super) fn write(bytes: &mut Vec<u8>, number: i64) {
 
 #[inline]
 pub(super) fn size(number: i64) -> usize {
-    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+    match zigzag(number) {
+        0..0x80 => 1,
+        0x80..0x4000 => 2,
+        larger => larger.ilog2() as usize / 7 + 1,
+    }
 }
 
 fn zigzag(number: i64) -> u64 {

@@ -10,7 +10,7 @@ use super::{
     Content, MessageContentReader, MessageContentReaderFactory, Reading, SchemaRef, Topic,
     bad_metadata,
 };
-use crate::record::{Defect, Header, Record};
+use crate::record::{Defect, Header, Record, is_same_name};
 
 /// The names of Hermes' headers. They apply to reading and to the `hermes` output style.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -54,7 +54,7 @@ impl HeaderNames {
     }
 
     pub(crate) fn is_field(&self, name: &[u8]) -> bool {
-        self.fields().iter().any(|field| field.as_bytes() == name)
+        self.fields().iter().any(|field| is_same_name(field.as_bytes(), name))
     }
 
     /// The extra that a header holds, if it has the prefix.

@@ -39,7 +39,7 @@ impl<'a> Header<'a> {
 
     /// Whether the header has exactly this name.
     pub fn is(&self, name: &str) -> bool {
-        *self.name == *name.as_bytes()
+        is_same_name(&self.name, name.as_bytes())
     }
 
     /// A source record may carry these too, passed on from some mirror. A replay sets them anew.
@@ -148,6 +148,12 @@ impl Record<'_> {
         let headers: usize = self.headers.iter().map(|h| h.name.len() + len(&h.value)).sum();
         len(&self.key) + len(&self.value) + headers
     }
+}
+
+/// Names of one length mostly differ at once, and seeing that here saves a call to `memcmp`.
+#[inline]
+pub(crate) fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && one.last() == other.last() && one == other
 }
 
 pub(crate) fn last_value<'h>(headers: &'h [Header], name: &str) -> Option<&'h [u8]> {

@@ -103,6 +103,7 @@ impl Log {
                     if commits { TransactionState::Committed } else { TransactionState::Aborted };
             }
         }
+        self.batches.push(StoredBatch::marker(self.end(), self.epoch));
     }
 
     pub fn epoch_end(&self, asked: i32) -> Position {

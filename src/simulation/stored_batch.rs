@@ -62,6 +62,14 @@ impl StoredBatch {
         }
     }
 
+    /// The end of a transaction, which takes an offset. Readers see it as an empty batch.
+    pub fn marker(offset: i64, epoch: i32) -> Self {
+        let mut marker = Self::new(offset, epoch, NO_PRODUCER, &batch_of(&[Record::default()]));
+        marker.remove(&[offset]);
+        marker.written.clear();
+        marker
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -1,6 +1,7 @@
 //! Writes a message's metadata as headers, in one of the output styles.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +9,7 @@ use serde::Deserialize;
 use super::{Message, Route};
 use crate::avro::BlankMetadata;
 use crate::reader::{SchemaRef, TimeUnit, is_json};
-use crate::record::{Defect, Header, Reason, last_value};
+use crate::record::{Defect, Header, Reason, is_same_name, last_value};
 
 /// What the mirror record's value is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -237,8 +238,9 @@ pub(super) fn set<'a>(
     }
 }
 
+#[inline]
 pub(super) fn replace<'a>(headers: &mut Vec<Header<'a>>, header: Header<'a>) {
-    if headers.iter().any(|other| other.name == header.name) {
+    if headers.iter().any(|other| is_same_name(&other.name, &header.name)) {
         headers.retain(|other| other.name != header.name);
     }
     headers.push(header);
@@ -255,9 +257,16 @@ pub(super) fn respell_cloudevent(headers: &mut Vec<Header>) {
     {
         return;
     }
-    for Header { name, value } in headers.clone() {
-        if let Some(attribute) = name.strip_prefix(b"ce-") {
-            replace(headers, Header { name: [b"ce_", attribute].concat().into(), value });
+    // The last of each name counts. A set keeps this quick for a record with very many headers.
+    let (mut respelled, mut names) = (Vec::new(), HashSet::new());
+    for header in headers.iter().rev() {
+        if let Some(attribute) = header.name.strip_prefix(b"ce-") {
+            let name = [b"ce_", attribute].concat();
+            if names.insert(name.clone()) {
+                respelled.push(Header { name: name.into(), value: header.value.clone() });
+            }
         }
     }
+    headers.retain(|header| !names.contains(&*header.name));
+    headers.extend(respelled.into_iter().rev());
 }

@@ -18,7 +18,7 @@ def test_each_batch_keeps_its_codec_unless_the_stream_names_one(kafka, product, 
     for index, codec in enumerate(CODECS):
         records = hermes.orders(20, start=20 * index, padding=1000)
         kafka.produce(name, records, compression_type=codec, linger_ms=500)
-    product.backfill(product.topology(kafka.address, [{"from": name}]))
+        product.backfill(product.topology(kafka.address, [{"from": name}]))
     assert codecs(kafka, f"{name}.mirror") == codecs(kafka, name) == CODECS
     assert [r.value for r in kafka.read(f"{name}.mirror")] == [
         hermes.json_payload(n, 1000) for n in range(100)
@@ -28,6 +28,9 @@ def test_each_batch_keeps_its_codec_unless_the_stream_names_one(kafka, product, 
     product.backfill(product.topology(kafka.address, streams, {"compression.type": "gzip"}, name=f"{name}b"))
     assert codecs(kafka, f"{name}.b") == ["zstd"]
 
+    product.backfill(product.topology(kafka.address, [{"from": name, "to": "{topic}.c"}], name=f"{name}c"))
+    assert list(wire.batches(kafka.address, f"{name}.c")) == [(2, "gzip")]
+
 
 def test_the_java_client_and_we_read_each_others_batches_in_every_codec(kafka, product, name):
     def java(*arguments):
@@ -36,9 +39,12 @@ def test_the_java_client_and_we_read_each_others_batches_in_every_codec(kafka, p
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
 
     written = java("write", kafka.create(name))
-    product.backfill(product.topology(kafka.address, [{"from": name}]))
-    assert len(written) == 500 and java("read", f"{name}.mirror") == written
-    assert codecs(kafka, f"{name}.mirror") == CODECS
+    assert len(written) == 500 and codecs(kafka, name) == CODECS
+    for codec in CODECS:
+        streams = [{"from": name, "to": f"{name}.{codec}", "output": {"compression": codec}}]
+        product.backfill(product.topology(kafka.address, streams, name=f"{name}-{codec}"))
+        assert java("read", f"{name}.{codec}") == written
+        assert codecs(kafka, f"{name}.{codec}") == [codec]
 
 
 def test_a_size_limit_has_room_for_a_mirror_that_is_not_compressed(kafka, product, name):

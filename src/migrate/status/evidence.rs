@@ -126,7 +126,12 @@ impl Evidence<'_> {
         }
         let reached = |at: &Partition| last.position(at).max(starts[at]);
         if partitions.iter().all(|at| reached(at) >= first.ends[at]) {
-            return Copying::CaughtUp;
+            // Only `run` can tell whether the records that have left such a partition were mirrored.
+            let is_unaccounted = |at: &Partition| {
+                !last.committed.contains_key(at) && starts[at] > Position::default()
+            };
+            let has_all_offsets = !partitions.iter().any(is_unaccounted);
+            return if has_all_offsets { Copying::CaughtUp } else { Copying::NotStarted };
         }
         let earlier = self.baseline.unwrap_or(first);
         let stands_still = |at: &Partition| {

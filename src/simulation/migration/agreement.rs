@@ -8,10 +8,22 @@ use super::commands::{self, OffsetsFlags};
 use crate::job::Job;
 use crate::migrate::groups::GroupPlace;
 use crate::migrate::offsets::GroupState;
+use crate::migrate::status::TopicStatus;
 use crate::mirror::proofs::{Gate, ProofName};
 
-/// Says what they disagree about. `has_table` is whether a source is compacted.
-pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
+/// How far the commands' counts of open dead letters must agree.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LetterCounts {
+    Equal,
+    /// `status` reads no mirror. So it counts a letter that is superseded, or was written again after
+    /// lost offsets, until a command has recorded its end.
+    StatusMayCountMore,
+    /// A mirror that keeps too little has dropped records, and replays may be among them.
+    MayDiffer,
+}
+
+/// Says what they disagree about.
+pub fn find_disagreement(job: &Job, letters: LetterCounts) -> Result<Option<String>> {
     // A backlog that still shrinks would make the answers differ by right.
     let before = commands::status(job.clone())?;
     let is_at_rest = before.summary.running != Some(true) || before.summary.lag == Some(0);
@@ -23,6 +35,11 @@ pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
     let moves = commands::offsets(job.clone(), OffsetsFlags::DryRun)?;
     let listed = commands::count_open_letters(job.clone())?;
 
+    // `run` may have raised a mirror's settings in the meantime.
+    let keeps = |topic: &TopicStatus| topic.proofs[&ProofName::Keeps].state;
+    if !before.topics.iter().map(keeps).eq(status.topics.iter().map(keeps)) {
+        return Ok(None);
+    }
     let is_complete = status.topics.iter().all(|topic| topic.assessment.passes(Gate::Complete));
     if verification.ok != is_complete {
         return Ok(Some(format!("complete: verify says {}, and status not", verification.ok)));
@@ -37,11 +54,11 @@ pub fn find_disagreement(job: &Job, has_table: bool) -> Result<Option<String>> {
         }
     }
 
-    if status.summary.lag == Some(0) {
+    if status.summary.lag == Some(0) && letters != LetterCounts::MayDiffer {
         let audited = verification.report.open_dead_letters;
         let counted = status.summary.open_dead_letters.unwrap_or(0);
-        // `status` reads no mirror, so it counts a superseded letter until a command has recorded that.
-        if audited != listed || counted < listed || (counted > listed && !has_table) {
+        let must_be_equal = letters == LetterCounts::Equal;
+        if audited != listed || counted < listed || (counted > listed && must_be_equal) {
             return Ok(Some(format!(
                 "open letters: verify {audited}, list {listed}, status {counted}"
             )));

@@ -297,7 +297,8 @@ impl Operator {
         // A process that has just been started needs a moment to join its group.
         sleep(Duration::from_secs(1));
         let has_table = self.scenario.sources.iter().any(|it| it.keeping == Keeping::LastValues);
-        let found = self.run(|job| find_disagreement(&job, has_table))?;
+        let letters = self.timeline.world().oracle().0.letter_counts(has_table);
+        let found = self.run(|job| find_disagreement(&job, letters))?;
         self.timeline.world().resume_people();
         match found {
             Some((Some(disagreement), _)) => fail(Symptom::CommandsDisagree, disagreement),

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::agreement::LetterCounts;
 use super::answers::Brokers;
 use super::ledger::{Kind, Ledger, Serial, serial_of};
 use super::readers::Reader;
@@ -106,6 +107,9 @@ impl Oracle {
 
     pub fn note_purge(&mut self, topic: &str) {
         self.purged.insert(topic.into());
+        // Nothing then shows whether a key that the source lacks was purged or deleted.
+        self.may_be_stale |=
+            self.brokers.source().config(topic).is_some_and(|it| it.is_compacted());
     }
 
     pub fn expect_internal_messages(&mut self) {
@@ -213,9 +217,21 @@ impl Oracle {
 
     /// Whether anything has happened that can leave a mirror lacking for good.
     pub fn may_mirror_lack(&self) -> bool {
-        // Nothing then shows whether the last records that were purged had been filtered or were unread.
-        let may_show_gap = self.has_lost_offsets && !self.purged.is_empty();
+        // Nothing then shows whether the last records that have gone had been filtered or were unread.
+        let has_lost_records = !self.purged.is_empty() || self.brokers.source().has_cleaned();
+        let may_show_gap = self.has_lost_offsets && has_lost_records;
         self.changes_of_settings > 0 || self.expects_internal || self.may_be_stale || may_show_gap
+    }
+
+    /// `has_table` is whether a source is compacted.
+    pub fn letter_counts(&self, has_table: bool) -> LetterCounts {
+        if self.changes_of_settings > 0 && self.brokers.target().has_cleaned() {
+            LetterCounts::MayDiffer
+        } else if has_table || self.has_lost_offsets {
+            LetterCounts::StatusMayCountMore
+        } else {
+            LetterCounts::Equal
+        }
     }
 
     /// Judges new offsets at the moment of their commit, before any reader goes on.

@@ -199,6 +199,10 @@ impl<'m> Replayer<'m> {
         letter: &DeadLetter,
         chosen: &Chosen,
     ) -> Result<ReplayOutcome> {
+        // The mirror may have been read later than the source, which then seems to lack a successor.
+        if replay.topic.is_table() && replay.letters.state(id) == LetterState::Unknown {
+            replay.letters.catch_up(&mut self.logs, &mut replay.processor)?;
+        }
         if let Some(outcome) = self.why_not_to_send(replay, id) {
             return Ok(outcome);
         }
