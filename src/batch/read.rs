@@ -103,6 +103,9 @@ impl BatchReader {
                     if !self.accept_gaps.contains(&token) {
                         return Err(BatchError { offset, problem, token });
                     }
+                    tracing::warn!(
+                        "passing over the batch {token}, as `accept_gaps` allows: {problem}"
+                    );
                     visitor.pass(last, None);
                     // It may have ended a transaction, so a new fetch must say which are aborted.
                     *set = RecordSet::default();

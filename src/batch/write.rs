@@ -8,13 +8,9 @@ use super::header::{BatchHeader, HEADER_BYTES, Stamp, TRANSACTIONAL};
 use super::varint;
 use crate::record::{NO_TIMESTAMP, Record};
 
-const CACHED_BYTES: usize = 32 << 10;
-
 #[derive(Default)]
 pub(crate) struct BatchWriter {
     body: Vec<u8>,
-    /// The body's room up to here has just been written to.
-    cached_to: usize,
     records: i32,
     base_timestamp: i64,
     max_timestamp: i64,
@@ -68,10 +64,8 @@ impl BatchWriter {
             return false;
         }
 
-        if self.body.len() + size > self.cached_to {
-            self.bring_into_cache(size);
-        }
         let body = &mut self.body;
+        body.reserve(size);
         varint::write(body, length as i64);
         body.push(0);
         varint::write(body, timestamp_delta);
@@ -88,22 +82,13 @@ impl BatchWriter {
         true
     }
 
-    /// The processor fetches memory far faster for one long write than for a record's many short ones.
-    fn bring_into_cache(&mut self, size: usize) {
-        let length = self.body.len();
-        self.body.reserve(size);
-        self.cached_to = self.body.capacity().min(length + size + CACHED_BYTES);
-        self.body.resize(self.cached_to, 0);
-        self.body.truncate(length);
-    }
-
     pub fn append(&mut self, record: &Record) {
         self.try_append(record, usize::MAX);
     }
 
     pub fn finish(self, codec: Codec, compressor: &mut Compressor) -> RecordBatch {
         assert!(self.records > 0, "brokers refuse an empty batch");
-        let Self { body, records, base_timestamp, max_timestamp, .. } = self;
+        let Self { body, records, base_timestamp, max_timestamp } = self;
         let body = compressor.compress(codec, body).into();
         RecordBatch { body, codec, records, base_timestamp, max_timestamp }
     }

@@ -17,7 +17,8 @@ use crate::mirror::ClusterView;
 use crate::record::Partition;
 use crate::topology::Processor;
 
-/// With the two steps that follow, it is within the time that a process may take to stop.
+/// How long a leaving partition waits out a throttle. Its last writes and its commit come after that,
+/// and a process has 20 s to stop.
 const MAX_THROTTLE_WAIT: Duration = Duration::from_secs(8);
 
 pub(super) struct Assignment {

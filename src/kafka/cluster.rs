@@ -11,7 +11,7 @@ use super::network::Network;
 use super::settings::ClusterSettings;
 use super::wire::{ApiVersions, ConfigResource, DescribeConfigs};
 use crate::protocol::{
-    BrokerId, ClusterMetadata, Destination, EpochQuestion, FindCoordinator, KafkaError,
+    BrokerId, ClusterMetadata, Destination, EpochEnd, EpochQuestion, FindCoordinator, KafkaError,
     ListOffsets, Lookup, OffsetForLeaderEpoch, Span, TopicConfig, Topics, answer_for,
 };
 use crate::record::{Partition, Position};
@@ -187,7 +187,7 @@ impl Cluster {
     pub fn epoch_ends(
         &self,
         epochs: &HashMap<Partition, i32>,
-    ) -> Result<HashMap<Partition, Position>, KafkaError> {
+    ) -> Result<HashMap<Partition, EpochEnd>, KafkaError> {
         let partitions: Vec<_> = epochs.keys().cloned().collect();
         self.client.retry(TIMEOUT, |attempt| {
             let mut ends = HashMap::new();

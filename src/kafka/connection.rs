@@ -10,8 +10,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinHandle;
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::dial::Session;
 use super::directory::Address;
@@ -28,21 +27,23 @@ struct Link {
     throttled_until: Mutex<Option<Instant>>,
 }
 
-/// Dropping it closes the socket at once, and the unanswered requests are never answered.
+/// Dropping it closes the socket at once, and fails the unanswered requests.
 pub(super) struct Connection {
     address: Address,
     waiting: mpsc::UnboundedSender<QueuedRequest>,
     /// Each job holds a clone, so the count tells whether any is left.
     unanswered: Arc<()>,
-    task: JoinHandle<()>,
+    /// Its drop ends the task.
+    _closer: oneshot::Sender<()>,
 }
 
 impl Connection {
     /// Returns at once. Requests wait in order until the connection is up.
     pub fn open(runtime: &Handle, network: &Arc<Network>, address: Address) -> Self {
         let (waiting, queue) = mpsc::unbounded_channel();
-        let task = runtime.spawn(run(Arc::clone(network), address.clone(), Outbox::new(queue)));
-        Self { address, waiting, unanswered: Arc::default(), task }
+        let (closer, closed) = oneshot::channel();
+        runtime.spawn(run(Arc::clone(network), address.clone(), Outbox::new(queue), closed));
+        Self { address, waiting, unanswered: Arc::default(), _closer: closer }
     }
 
     /// A request whose `not_after` has passed when its turn comes fails without being written.
@@ -75,15 +76,18 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-async fn run(network: Arc<Network>, address: Address, mut outbox: Outbox) {
+async fn run(
+    network: Arc<Network>,
+    address: Address,
+    mut outbox: Outbox,
+    closed: oneshot::Receiver<()>,
+) {
     let link = Link::default();
-    let Err(error) = serve(&network, &address, &mut outbox, &link).await;
+    let error = tokio::select! {
+        biased;
+        _ = closed => KafkaError::not_sent("the connection was given up"),
+        Err(error) = serve(&network, &address, &mut outbox, &link) => error,
+    };
     let error = error.about(&address);
     tracing::debug!("closed the connection to {error}");
     outbox.close();
@@ -191,5 +195,33 @@ async fn read_answers(
         if in_flight.is_empty() {
             link.drained.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::settings::ClusterSettings;
+    use crate::protocol::{Metadata, Transit};
+
+    /// A held request has no time-out, so its sender would wait for good.
+    #[tokio::test]
+    async fn a_connection_that_is_dropped_fails_the_requests_that_it_holds() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address =
+            Address { host: "127.0.0.1".into(), port: silent.local_addr().unwrap().port() };
+        let settings = ClusterSettings { brokers: address.to_string(), ..Default::default() };
+        let connection =
+            Connection::open(&Handle::current(), &Network::new(&settings).unwrap(), address);
+        let (sender, mut reports) = mpsc::unbounded_channel();
+        let request = Metadata { topics: None, with_permissions: false };
+        connection.send(request, None, move |report| drop(sender.send(report)));
+        assert!(matches!(reports.recv().await, Some(Report::Transit(Transit::Held))));
+
+        drop(connection);
+        let Some(Report::Answer(Err(error))) = reports.recv().await else {
+            panic!("it has no answer")
+        };
+        assert!(error.is_retriable() && error.to_string().contains("given up"), "{error}");
     }
 }

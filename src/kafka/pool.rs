@@ -50,7 +50,7 @@ impl<Lane: Copy + Ord> Pool<Lane> {
         }
     }
 
-    /// Closes a connection that does not answer. Its unanswered requests are never answered.
+    /// Closes a connection that does not answer.
     pub fn give_up(&mut self, route: (Destination, Lane)) {
         if let Some((connection, _)) = self.connections.get(&route) {
             self.network.directory.note_silence(connection.address());

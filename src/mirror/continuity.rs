@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::topics::SourceTopic;
-use crate::protocol::{Checkpoint, MirrorUse, Span};
+use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span};
 use crate::record::Position;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) enum Continuity {
 pub(crate) struct Bounds {
     pub source: Span,
     /// Where the leader's log leaves the checkpoint's epoch, if that was asked.
-    pub epoch_end: Option<Position>,
+    pub epoch_end: Option<EpochEnd>,
     /// Where the mirror partition ends, if that was asked.
     pub mirror_end: Option<Position>,
 }
@@ -66,10 +66,12 @@ impl Continuity {
             return Self::Broken(Break::source_recreated(topic, source, accept_gaps));
         }
         // The log may have grown past the position again, with other records than were read.
-        if let Some(end) = bounds.epoch_end
-            && end < position
-        {
-            return Self::Broken(Break::truncated(source, position, end, accept_gaps));
+        if let Some(EpochEnd { epoch, end }) = bounds.epoch_end {
+            // Compaction can remove all of an epoch's records, and a new replica then never learns of it.
+            let has_lost_epoch = Some(epoch) < checkpoint.leader_epoch && !topic.may_have_holes();
+            if end < position || has_lost_epoch {
+                return Self::Broken(Break::truncated(source, position, end, accept_gaps));
+            }
         }
         if position > source.to {
             return Self::Broken(Break::truncated(source, position, source.to, accept_gaps));
@@ -268,16 +270,16 @@ pub(crate) fn accepted_breaks<'a>(accept_gaps: &'a [String], source: &str) -> Ve
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mirror::testing::{described, topic};
+    use crate::mirror::testing::{COMPACTED, described, topic};
     use crate::protocol::TopicStamp;
 
     /// The source holds offsets 10 to 19, and both topics have their names as ids.
-    fn judge(checkpoint: &Checkpoint, epoch_end: Option<i64>, accept: &str) -> Continuity {
+    fn judge(checkpoint: &Checkpoint, epoch_end: Option<(i32, i64)>, accept: &str) -> Continuity {
         let topic = topic(&[], &[]);
         let (from, to) = (Position::before(10), Position::before(20));
         let bounds = Bounds {
             source: Span { partition: topic.partition(0), from, to },
-            epoch_end: epoch_end.map(Position::before),
+            epoch_end: epoch_end.map(|(epoch, end)| EpochEnd { epoch, end: Position::before(end) }),
             mirror_end: None,
         };
         Continuity::judge(&topic, checkpoint, &bounds, &[accept.into()])
@@ -300,11 +302,13 @@ mod tests {
         let cases = [
             (at(10), None, None),
             (at(20), None, None),
-            (at(15), Some(15), None),
+            (at(15), Some((3, 15)), None),
             (at(9), None, Some((Expired, "s:0:9", Some(10)))),
             (at(21), None, Some((Truncated, "s:0:21", Some(20)))),
-            (at(15), Some(12), Some((Truncated, "s:0:15", Some(12)))),
-            (at(15), Some(4), Some((Truncated, "s:0:15", Some(10)))),
+            (at(15), Some((3, 12)), Some((Truncated, "s:0:15", Some(12)))),
+            (at(15), Some((2, 12)), Some((Truncated, "s:0:15", Some(12)))),
+            (at(15), Some((2, 20)), Some((Truncated, "s:0:15", Some(15)))),
+            (at(15), Some((3, 4)), Some((Truncated, "s:0:15", Some(10)))),
             (checkpoint(15, "old", "s.mirror"), None, Some((SourceRecreated, "s@s", Some(10)))),
             (checkpoint(15, "s", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),
             (checkpoint(2, "old", "old"), None, Some((MirrorRecreated, "s.mirror@old", None))),
@@ -325,6 +329,19 @@ mod tests {
             assert!(is_accepted_by(found.token()));
             assert_eq!(is_accepted_by("s"), found.kind() != MirrorRecreated);
         }
+    }
+
+    #[test]
+    fn an_epoch_that_compaction_may_have_emptied_is_no_truncation() {
+        let topic = topic(COMPACTED, COMPACTED);
+        let (from, to) = (Position::before(10), Position::before(20));
+        let bounds = Bounds {
+            source: Span { partition: topic.partition(0), from, to },
+            epoch_end: Some(EpochEnd { epoch: 2, end: Position::before(15) }),
+            mirror_end: None,
+        };
+        let found = Continuity::judge(&topic, &checkpoint(15, "s", "s.mirror"), &bounds, &[]);
+        assert!(matches!(found, Continuity::Continues), "{found:?}");
     }
 
     #[test]

@@ -189,7 +189,7 @@ impl Claim {
         processor: &mut WaitingProcessor,
     ) -> Result<Self> {
         let Some(source) = source else {
-            return Ok(if may_have_holes(topic) { Self::Compacted } else { Self::Contradicted });
+            return Ok(if topic.may_have_holes() { Self::Compacted } else { Self::Contradicted });
         };
         let identity = Identity::of(topic, &source, processor)?;
         Ok(match identity.compare(topic, mirrored) {
@@ -207,12 +207,8 @@ fn has_lost(topic: &SourceTopic, source: &mut impl Log, witness: Witness) -> Res
     }
     Ok(match source.record_at(witness.offset)? {
         Some(found) => witness_of(&found) != witness,
-        None => !may_have_holes(topic) && !source.has_expired(witness.offset)?,
+        None => !topic.may_have_holes() && !source.has_expired(witness.offset)?,
     })
-}
-
-fn may_have_holes(topic: &SourceTopic) -> bool {
-    topic.source.config().is_compacted() || !topic.source.config().is_known()
 }
 
 #[cfg(test)]

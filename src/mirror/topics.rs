@@ -243,6 +243,11 @@ impl SourceTopic {
         self.mirror.as_ref().is_some_and(|mirror| !mirror.config.overwrites_timestamps())
     }
 
+    /// Whether compaction may have removed records from the middle of the source.
+    pub fn may_have_holes(&self) -> bool {
+        self.source.config().is_compacted() || !self.source.config().is_known()
+    }
+
     /// Whether the checkpoint is about an earlier source of the same name.
     pub fn is_recreated_since(&self, checkpoint: &Checkpoint) -> bool {
         !is_same_topic(checkpoint.topics.source_id.as_deref(), self.source.id())

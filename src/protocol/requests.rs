@@ -51,7 +51,7 @@ calls! {
     Fetch => FetchAnswer,
     Produce => Answers<Position>,
     ListOffsets => Answers<Option<Position>>,
-    OffsetForLeaderEpoch => Answers<Option<Position>>,
+    OffsetForLeaderEpoch => Answers<Option<EpochEnd>>,
     FindCoordinator => BrokerId,
     ListGroups => Vec<Group>,
     HasMembers => bool,
@@ -200,6 +200,13 @@ pub(crate) struct OffsetForLeaderEpoch {
 pub(crate) struct EpochQuestion {
     pub current_epoch: Option<i32>,
     pub earlier_epoch: i32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EpochEnd {
+    /// The latest epoch in the leader's log, up to the one that was asked for.
+    pub epoch: i32,
+    pub end: Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -150,7 +150,7 @@ impl Record<'_> {
     }
 }
 
-/// Names of one length mostly differ at once, and seeing that here saves a call to `memcmp`.
+/// Names of one length mostly differ in their last byte, and seeing that here saves a call to `memcmp`.
 #[inline]
 pub(crate) fn is_same_name(one: &[u8], other: &[u8]) -> bool {
     one.len() == other.len() && one.last() == other.last() && one == other

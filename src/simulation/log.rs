@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::stored_batch::{StoredBatch, TransactionState};
 use crate::batch::{AbortedTransaction, RecordBatch, RecordSet, Stamp};
-use crate::protocol::{BrokerId, Code, Fetched};
+use crate::protocol::{BrokerId, Code, EpochEnd, Fetched};
 use crate::record::{Position, Record};
 
 #[derive(Default)]
@@ -106,9 +106,11 @@ impl Log {
         self.batches.push(StoredBatch::marker(self.end(), self.epoch));
     }
 
-    pub fn epoch_end(&self, asked: i32) -> Position {
+    pub fn epoch_end(&self, asked: i32) -> EpochEnd {
         let later = self.batches.iter().find(|stored| stored.epoch > asked);
-        Position::before(later.map_or(self.end(), |stored| stored.base))
+        let earlier = self.batches.iter().rev().find(|stored| stored.epoch <= asked);
+        let end = Position::before(later.map_or(self.end(), |stored| stored.base));
+        EpochEnd { epoch: earlier.map_or(asked, |stored| stored.epoch), end }
     }
 
     pub fn last_epoch(&self) -> Option<i32> {

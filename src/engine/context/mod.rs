@@ -80,12 +80,12 @@ impl Context {
     ) {
         let is_for_any = endpoint == Endpoint::any(endpoint.side);
         let most = self.tuning.request_timeout(endpoint.side);
-        let timeouts = match endpoint.lane {
+        let (timeout, max_timeout) = match endpoint.lane {
             Lane::Search => (most, most * MAX_SEARCH_TIMEOUTS),
             _ if is_for_any => (ANY_BROKER_TIMEOUT.min(most), most),
             _ => (BROKER_TIMEOUT.min(most), most),
         };
-        let outgoing = Outgoing { id, purpose, endpoint, timeouts, not_after: None };
+        let outgoing = Outgoing { id, purpose, endpoint, timeout, max_timeout, not_after: None };
         self.requests.send(&mut self.clock, outgoing, request);
     }
 

@@ -34,8 +34,9 @@ pub struct Outgoing {
     pub id: RequestId,
     pub purpose: Purpose,
     pub endpoint: Endpoint,
-    /// The time-out at first, and the most that it grows to on a connection that keeps timing out.
-    pub timeouts: (Duration, Duration),
+    pub timeout: Duration,
+    /// The most that the time-out grows to on a connection that keeps timing out.
+    pub max_timeout: Duration,
     pub not_after: Option<Duration>,
 }
 
@@ -76,7 +77,8 @@ impl Requests {
     }
 
     pub fn send(&mut self, clock: &mut Clock, outgoing: Outgoing, request: impl Into<Request>) {
-        let Outgoing { id, purpose, endpoint, timeouts: (least, most), not_after } = outgoing;
+        let Outgoing { id, purpose, endpoint, timeout: least, max_timeout: most, not_after } =
+            outgoing;
         let timeout = self.grown_timeout(clock, endpoint).unwrap_or(least).min(most).max(least);
         let now = clock.elapsed();
         let pending = Pending {

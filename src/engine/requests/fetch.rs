@@ -1,6 +1,7 @@
 //! Fetches from the sources: one request at a time on each connection.
 //!
-//! Live partitions are in every request. Backlogs take turns, and only while there is memory.
+//! Every request serves the live partitions, which its session keeps. Backlogs are listed in turns,
+//! and only while there is memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -204,9 +205,14 @@ impl Stream {
             rack: tuning.rack.clone().filter(|_| now >= self.avoids_followers_until),
         };
         let timeout = max_wait + context.tuning.request_timeout(ClusterSide::Source);
-        let timeouts = (timeout, timeout);
-        let outgoing =
-            Outgoing { id, purpose: Purpose::Fetch, endpoint, timeouts, not_after: None };
+        let outgoing = Outgoing {
+            id,
+            purpose: Purpose::Fetch,
+            endpoint,
+            timeout,
+            max_timeout: timeout,
+            not_after: None,
+        };
         context.requests.send(&mut context.clock, outgoing, request);
     }
 

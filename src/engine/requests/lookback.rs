@@ -76,14 +76,7 @@ impl PageFetcher {
         for (index, (output, from)) in std::mem::take(&mut self.asked).into_iter().enumerate() {
             if let Some(takers) = takers.remove(&output) {
                 let answer = answer_for(answers, &output);
-                share_page(
-                    context,
-                    reader,
-                    takers,
-                    (&output, from),
-                    answer,
-                    (index == 0, max_bytes),
-                );
+                share_page(context, reader, takers, (&output, from), answer, index == 0, max_bytes);
             }
         }
     }

@@ -83,9 +83,15 @@ impl Sender {
             let timeout = context.tuning.request_timeout(ClusterSide::Target);
             let request =
                 Produce { transactional_id: producer.transactional_id(), timeout, batches };
-            let timeouts = (timeout + ANSWER_MARGIN, timeout + ANSWER_MARGIN);
-            let outgoing =
-                Outgoing { id, purpose: Purpose::Produce, endpoint, timeouts, not_after };
+            let timeout = timeout + ANSWER_MARGIN;
+            let outgoing = Outgoing {
+                id,
+                purpose: Purpose::Produce,
+                endpoint,
+                timeout,
+                max_timeout: timeout,
+                not_after,
+            };
             context.requests.send(&mut context.clock, outgoing, request);
         }
     }

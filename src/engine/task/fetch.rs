@@ -48,7 +48,8 @@ impl Task {
         Some(Endpoint::new(ClusterSide::Source, broker, lane))
     }
 
-    /// Where it can be fetched for the time being, while a request is out at `wanted`.
+    /// Where it can be fetched for the time being, while a request is out at `wanted`. That request
+    /// may wait long at the broker, and a record that came meanwhile would wait with it.
     pub fn other_fetch_endpoint(&self, wanted: Endpoint) -> Option<Endpoint> {
         let intake = &self.state.pipe().filter(|pipe| !pipe.intake.is_asked())?.intake;
         let lane = if wanted.lane == Lane::QuietFetch { Lane::Fetch } else { intake.last_lane() };
@@ -152,14 +153,14 @@ impl Task {
     }
 
     /// It stays asked unless it gets records. A broker gives some partition a batch if any has one,
-    /// so `has_room` says that no other has got any.
+    /// so with `is_answer_empty` no other partition can have crowded this one out.
     pub fn on_fetched(
         &mut self,
         context: &mut Context,
         reader: &mut BatchReader,
         fetched: Fetched,
         memory: &Rc<Reservation>,
-        has_room: bool,
+        is_answer_empty: bool,
     ) {
         let has_nowhere_to_write = self.has_nowhere_to_write();
         let Some(pipe) = self.state.pipe_mut() else { return };
@@ -196,7 +197,8 @@ impl Task {
             });
         }
         pipe.intake.receive(clock, fetched, memory);
-        if has_room && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none() {
+        if is_answer_empty && pipe.intake.was_crowded_out() && pipe.intake.follower(clock).is_none()
+        {
             pipe.intake.end_request();
             let what = format!("the leader gives no whole batch at offset {position}");
             pipe.source_retry.note_setback(context, &self.partition, PauseCause::Source, &what);

@@ -79,14 +79,15 @@ impl Task {
 }
 
 /// Gives the page of an output that starts at `from` to the tasks that have asked for it, in the order of
-/// their partitions. With `has_room`, it was sure to get a batch if there is one.
+/// their partitions. The first page of a request, `is_first`, is sure to get a batch if there is one.
 pub fn share_page(
     context: &mut Context,
     reader: &mut BatchReader,
     mut takers: Vec<(&mut Task, TopicRole)>,
     (output, from): (&Partition, Position),
     answer: Result<Fetched, KafkaError>,
-    (has_room, max_bytes): (bool, usize),
+    is_first: bool,
+    max_bytes: usize,
 ) {
     let leads_nowhere = match answer {
         Ok(page) => {
@@ -98,7 +99,7 @@ pub fn share_page(
                 }
                 lookbacks.push((&task.partition, pipe.lookbacks.get_mut(*role)));
             }
-            !read_page(reader, (output, from), page, lookbacks, max_bytes) && has_room
+            !read_page(reader, (output, from), page, lookbacks, max_bytes) && is_first
         }
         Err(error) if error.is_retriable() => {
             for (task, role) in &mut takers {

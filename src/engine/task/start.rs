@@ -13,7 +13,7 @@ use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::io::{Endpoint, Lane, RequestId};
 use crate::mirror::{About, Inquiry, InquiryAnswer};
-use crate::protocol::{Checkpoint, EpochQuestion, KafkaError, Lookup};
+use crate::protocol::{Checkpoint, EpochEnd, EpochQuestion, KafkaError, Lookup};
 use crate::record::{Partition, Position};
 
 const OTHER_GUARANTEE_BACKOFF: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub enum StartAnswer {
     HasMembers(bool),
     Checkpoint(Option<Checkpoint>),
     Offset(Option<Position>),
-    EpochEnd(Option<Position>),
+    EpochEnd(Option<EpochEnd>),
     Inquiry(InquiryAnswer),
 }
 

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::frame::Frame;
 use super::message::{Api, Body, Wire, by_topic, capped, epoch, topic_name};
 use crate::protocol::{
-    Answers, ClusterMetadata, Code, KafkaError, Leader, ListOffsets, Lookup, Metadata,
+    Answers, ClusterMetadata, Code, EpochEnd, KafkaError, Leader, ListOffsets, Lookup, Metadata,
     OffsetForLeaderEpoch, TopicInfo,
 };
 use crate::record::{Partition, Position};
@@ -161,7 +161,7 @@ impl Wire for ListOffsets {
 }
 
 impl Wire for OffsetForLeaderEpoch {
-    type Output = Answers<Option<Position>>;
+    type Output = Answers<Option<EpochEnd>>;
 
     fn api(&self) -> (Api, RangeInclusive<i16>) {
         (ApiKey::OffsetForLeaderEpoch.into(), 2..=4)
@@ -188,9 +188,8 @@ impl Wire for OffsetForLeaderEpoch {
             let name: Arc<str> = topic.topic.as_str().into();
             for entry in topic.partitions {
                 let is_known = entry.leader_epoch >= 0 && entry.end_offset >= 0;
-                // That the leader names an earlier epoch than was asked for shows no truncation: compaction
-                // can remove all of an epoch's records, and a new replica then never learns of it.
-                let end = Position::before(entry.end_offset);
+                let end =
+                    EpochEnd { epoch: entry.leader_epoch, end: Position::before(entry.end_offset) };
                 let answer = body.check(entry.error_code).map(|()| is_known.then_some(end));
                 answers.insert(Partition::new(Arc::clone(&name), entry.partition), answer);
             }

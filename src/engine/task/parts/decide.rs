@@ -5,7 +5,7 @@ use crate::engine::tuning::Tuning;
 use crate::mirror::{
     Bounds, Break, BreakKind, Continuity, LastCopy, MirrorHistory, SourceTopic, StartAt,
 };
-use crate::protocol::{Checkpoint, MirrorUse, Span, TopicStamp};
+use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span, TopicStamp};
 use crate::record::{Bookmark, Position};
 
 /// After offsets were lost. To read further back would hold up new records for what an audit finds too.
@@ -19,7 +19,7 @@ pub struct Evidence<'a> {
     /// Where `start_at` points.
     pub first: Position,
     /// Where the leader's log leaves the checkpoint's epoch, if that is an earlier one.
-    pub epoch_end: Option<Position>,
+    pub epoch_end: Option<EpochEnd>,
     /// The outputs' offsets, where they were asked for.
     pub mirror_end: Option<Position>,
     pub dead_letters_start: Option<Position>,

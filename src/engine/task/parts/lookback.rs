@@ -162,7 +162,7 @@ impl Lookback {
             || self.foreign_bytes > MAX_FOREIGN_BYTES
         {
             self.end();
-        } else if has_moved {
+        } else if has_moved || self.is_full() {
             self.paging = Paging::Idle;
         }
     }

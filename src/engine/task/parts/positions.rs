@@ -12,7 +12,7 @@ use crate::engine::condition::PauseCause;
 use crate::engine::context::Context;
 use crate::engine::events::RecordCounts;
 use crate::engine::memory::Reservation;
-use crate::protocol::{Checkpoint, Floors, KafkaError, MirrorUse};
+use crate::protocol::{Checkpoint, Code, Floors, KafkaError, MirrorUse};
 use crate::record::{Bookmark, Partition, Position};
 
 /// Under `group.protocol: consumer` a broker expires an offset by the time of its own last commit. So
@@ -103,7 +103,12 @@ impl Positions {
         // The group knows the position by its mirror's name or by its source's.
         let is_on_target = context.tuning.mode.keeps_positions_on_target();
         let cause = if is_on_target { PauseCause::Target } else { PauseCause::Source };
-        let error = error.clone().about("its position is refused, and a commit takes the ACL Read");
+        let error = error.clone().about(match error.code() {
+            Some(Code::TopicAuthorizationFailed) => {
+                "its position is refused, and a commit takes the ACL Read"
+            }
+            _ => "its position is refused",
+        });
         self.refusal.note_error(context, partition, cause, &error);
         self.is_held_back = true;
     }

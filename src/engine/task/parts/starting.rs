@@ -11,7 +11,7 @@ use crate::engine::context::Context;
 use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::mode::Mode;
 use crate::mirror::{Break, HistoryQuestion, MirrorHistory, SourceTopic, StartAt};
-use crate::protocol::{Checkpoint, Lookup, MirrorUse, Span};
+use crate::protocol::{Checkpoint, EpochEnd, Lookup, MirrorUse, Span};
 use crate::record::Position;
 
 /// A leader of an earlier epoch than the position's comes from stale metadata. Without topic ids it
@@ -59,7 +59,7 @@ pub struct Starting {
     /// The source's leader that the answers below come from.
     leader_epoch: Option<i32>,
     offsets: BTreeMap<(TopicRole, Lookup), Option<Position>>,
-    epoch_end: Option<Option<Position>>,
+    epoch_end: Option<Option<EpochEnd>>,
     history: Option<MirrorHistory>,
     asked: Option<(RequestId, Question)>,
     retry: Retry,
@@ -184,7 +184,7 @@ impl Starting {
         self.offsets.insert((role, lookup), position);
     }
 
-    pub fn note_epoch_end(&mut self, end: Option<Position>) {
+    pub fn note_epoch_end(&mut self, end: Option<EpochEnd>) {
         self.epoch_end = Some(end);
     }
 

@@ -120,3 +120,23 @@ fn a_letter_is_found_behind_those_of_later_records() {
     let mut bench = Bench::new(&topics, DeadLetters);
     assert_eq!([0, 1, 2].map(|offset| bench.advance_to(offset)), [Some(0), Some(1), None]);
 }
+
+#[test]
+fn a_lookback_whose_share_of_memory_shrinks_waits_for_no_page_that_it_cannot_take() {
+    let mut topics = Topics::new(&[], &[]);
+    for serial in 1..=100 {
+        topics.set_aside(order(serial));
+    }
+    let mut bench = Bench::new(&topics, DeadLetters);
+    for _ in 0..80 {
+        bench.give_page();
+    }
+    assert!(matches!(bench.lookback.advance_to(-1), Ahead::Unread));
+
+    // Another task has wanted this page, which lies before its own position.
+    let (source, output) = (Partition::new("s", 0), Partition::new("output", 0));
+    let (page, lookbacks) = (fetched(&bench.written, 0, 1), vec![(&source, &mut bench.lookback)]);
+    read_page(&mut BatchReader::new(true), (&output, Position::default()), page, lookbacks, 0);
+    assert!(!bench.lookback.is_awaited());
+    assert!(matches!(bench.lookback.advance_to(-1), Ahead::Written(_)));
+}

@@ -7,7 +7,7 @@ use crate::engine::task::parts::starting::{Question, Starting, Step};
 use crate::mirror::testing::topic;
 use crate::mirror::{LastCopy, MirrorHistory, StartAt};
 use crate::protocol::Lookup::{HighWatermark, Start};
-use crate::protocol::{Checkpoint, Floors, MirrorUse, TopicStamp};
+use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, TopicStamp};
 use crate::record::Position;
 
 /// What the clusters answer. The source has the offsets from 10 to 20, under a leader of epoch 1.
@@ -53,7 +53,8 @@ impl Answers {
                     starting.note_offset(role, lookup, Some(Position::before(offset)));
                 }
                 Question::EpochEnd => {
-                    starting.note_epoch_end(Some(Position::before(self.epoch_end)));
+                    let end = Position::before(self.epoch_end);
+                    starting.note_epoch_end(Some(EpochEnd { epoch: 0, end }));
                 }
                 Question::History => starting.note_history(self.history),
             }
