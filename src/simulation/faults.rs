@@ -16,7 +16,7 @@ use crate::record::Partition;
 const MAX_WORKERS: usize = 4;
 const MAX_FREEZE_MS: u64 = 10_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Fault {
     StartWorker,
     CrashWorker,
@@ -82,7 +82,11 @@ impl World {
         let partition = self.random.choice(self.cluster.logs.keys().cloned()).unwrap();
         let broker = self.random.i32(0..BROKERS);
         let freeze = Duration::from_millis(self.random.u64(..MAX_FREEZE_MS));
-        let Some((&number, worker)) = self.random.choice(&mut self.workers) else { return };
+        let Some(number) = self.random.choice(self.workers.keys().copied()) else { return };
+        self.tell(format_args!(
+            "fault {fault:?} for worker {number}, {source}, {partition} or broker {broker}"
+        ));
+        let worker = self.workers.get_mut(&number).unwrap();
         // With the offsets gone, only the mirror's last record and the source's record at its offset
         // show a new process that the topic is another. So both stay until that is accepted.
         let keeps_evidence = self.recreation == Recreation::Unaccepted;

@@ -61,8 +61,8 @@ pub struct Promises {
     /// The source was created again, and nobody has accepted that yet.
     pub must_be_halted: bool,
     pub has_last_values: bool,
-    /// Once a table's offsets hold other records, its earlier copies can pass for a producer's.
-    pub allows_overtaken: bool,
+    pub is_table: bool,
+    pub was_truncated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -156,8 +156,10 @@ impl Judge<'_> {
         if entry.kind == Kind::Filtered {
             return self.fail(Symptom::FilteredRecordWritten, entry);
         }
-        if entry.kind.is_good() && output == Output::DeadLetters && !self.promises.allows_overtaken
-        {
+        // Once a table's offsets hold other records, its earlier copies can pass for a producer's.
+        let may_be_overtaken =
+            self.promises.is_table && (self.promises.was_truncated || entry.is_of_deleted_topic);
+        if entry.kind.is_good() && output == Output::DeadLetters && !may_be_overtaken {
             return self.fail(Symptom::GoodRecordSetAside, entry);
         }
         if !entry.kind.is_good() && output == Output::Mirror {

@@ -36,6 +36,10 @@ impl World {
                 continue;
             }
             if token == recreation_token && self.recreation == Recreation::Unaccepted {
+                // No write is on its way for as long as a person takes to accept a new topic.
+                if self.has_late_write() {
+                    continue;
+                }
                 // This is the last moment to see that nothing of the new topic has got through.
                 self.judge_so_far()?;
                 self.recreation = Recreation::Accepted;

@@ -33,8 +33,12 @@ impl World {
         }
         self.load();
         self.await_progress(None)?;
-        // A late copy on an idle partition shows at the next look at the mirror's end.
-        self.pass(Duration::from_secs(3))?;
+        while self.has_late_write() {
+            self.pass(Duration::from_secs(1))?;
+        }
+        // A late copy on an idle partition shows at the next look at the mirror's end, and its repairs
+        // may be throttled.
+        self.pass(Duration::from_secs(if self.scenario.has_quota { 15 } else { 3 }))?;
         self.judge(true)?;
         match self.scenario.start_at {
             StartAt::Earliest => {}
@@ -151,6 +155,9 @@ impl World {
         } else if self.was_truncated || self.cluster.awaits_markers() {
             // The committed offset may be about other records, or its records may not show yet.
             None
+        } else if self.scenario.start_at == StartAt::Latest {
+            // Each guarantee may have taken an end of its own, and only one of them counts.
+            Some(self.cluster.checkpoint(source).map_or(0, |found| found.position.next_offset()))
         } else {
             Some(self.cluster.committed_offsets(source).max().unwrap_or(0))
         };
@@ -167,7 +174,8 @@ impl World {
                 || self.was_truncated,
             must_be_halted: self.awaits_acceptance(source),
             has_last_values: has_ended && is_compacted && !self.was_truncated,
-            allows_overtaken: is_compacted && self.was_truncated,
+            is_table: is_compacted,
+            was_truncated: self.was_truncated,
         }
     }
 }

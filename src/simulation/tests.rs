@@ -21,11 +21,11 @@ const SEEDS_TO_CATCH_A_BUG: u64 = 5000;
 /// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
 const PLANTED_BUGS: [(Bug, Symptom, u64); 16] = [
     (Bug::CommitsTooEarly, Symptom::Lost, 4),
-    (Bug::SkipsUpToHighestOffset, Symptom::Lost, 107),
-    (Bug::TakesTimeoutForSuccess, Symptom::Lost, 10),
+    (Bug::SkipsUpToHighestOffset, Symptom::Lost, 157),
+    (Bug::TakesTimeoutForSuccess, Symptom::Lost, 49),
     (Bug::IgnoresLeaderEpochs, Symptom::Lost, 512),
     (Bug::FencesNoZombie, Symptom::Duplicate, 174),
-    (Bug::ReadsUnstableOffsets, Symptom::Duplicate, 410),
+    (Bug::ReadsUnstableOffsets, Symptom::Duplicate, 933),
     (Bug::SeesNoEarlierWrites, Symptom::Duplicate, 19),
     (Bug::IgnoresNotAfter, Symptom::Duplicate, 36),
     (Bug::ChangesValue, Symptom::Changed, 0),
@@ -33,9 +33,9 @@ const PLANTED_BUGS: [(Bug, Symptom, u64); 16] = [
     (Bug::NamesWrongSource, Symptom::Invented, 0),
     (Bug::SetsGoodRecordAside, Symptom::GoodRecordSetAside, 3),
     (Bug::MirrorsFilteredRecord, Symptom::FilteredRecordWritten, 0),
-    (Bug::IgnoresStartAt, Symptom::BeforeStart, 0),
+    (Bug::IgnoresStartAt, Symptom::BeforeStart, 2),
     (Bug::AcceptsEveryGap, Symptom::GapSkipped, 8),
-    (Bug::AcceptsEveryGap, Symptom::RecreationIgnored, 20),
+    (Bug::AcceptsEveryGap, Symptom::RecreationIgnored, 32),
 ];
 
 pub fn number_from_env(name: &str) -> Option<u64> {
@@ -51,6 +51,7 @@ struct Outcome {
 
 fn run_seed(seed: u64) -> Outcome {
     let mut world = World::new(Scenario::new(seed), None);
+    world.has_journal = number_from_env("SEED").is_some();
     let failure = world.run().err();
     let marks = Mark::ALL.into_iter().filter(|mark| world.marks.has(*mark)).collect();
     Outcome { seed, failure, hash: world.requests.digest(), marks }

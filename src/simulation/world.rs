@@ -50,6 +50,8 @@ pub struct CrashedMember {
 pub struct World {
     pub scenario: Scenario,
     pub bug: Option<Bug>,
+    /// It prints its faults, requests and answers.
+    pub has_journal: bool,
     pub random: fastrand::Rng,
     pub now: Duration,
     pub cluster: Cluster,
@@ -88,6 +90,7 @@ impl World {
         Self {
             scenario,
             bug,
+            has_journal: false,
             random: fastrand::Rng::with_seed(!scenario.seed),
             now: Duration::ZERO,
             cluster: Cluster::new(&scenario),
@@ -141,6 +144,12 @@ impl World {
         self.workers.insert(self.workers_started, worker);
     }
 
+    pub fn tell(&self, what: std::fmt::Arguments) {
+        if self.has_journal {
+            println!("{:.3} {what}", self.now.as_secs_f64());
+        }
+    }
+
     /// Lets time pass.
     pub fn pass(&mut self, duration: Duration) -> Result<(), Failure> {
         let until = self.now + duration;
@@ -169,9 +178,18 @@ impl World {
         Ok(())
     }
 
+    /// Whether a write is held up on the network.
+    pub fn has_late_write(&self) -> bool {
+        let mut later = self.events.range((self.now + TICK, 0)..);
+        later.any(|(_, event)| {
+            matches!(event, Event::RequestArrives { request: Request::Produce(_), .. })
+        })
+    }
+
     /// Writes a request to its socket.
     pub fn send(&mut self, worker: usize, id: RequestId, endpoint: Endpoint, request: Request) {
         self.requests.add(self.now, worker, endpoint, &request);
+        self.tell(format_args!("worker {worker} sends {id:?} to {endpoint:?}: {request:?}"));
         let at = self.arrival_time(worker, endpoint, Direction::Request);
         self.schedule(at, Event::RequestArrives { worker, id, endpoint, request });
     }
@@ -232,6 +250,7 @@ impl World {
         {
             self.marks.reach(Mark::FetchSessionEvicted);
         }
+        self.tell(format_args!("worker {worker} is answered {id:?}: {response:?}"));
         let mut at = self.arrival_time(worker, endpoint, Direction::Answer);
         if let (Request::Fetch(fetch), Ok(Response::Fetch(answer))) = (&request, &response) {
             let pages = answer.partitions.values();

@@ -75,9 +75,9 @@ impl Committer {
 
         let mut checkpoints = BTreeMap::new();
         for task in existing() {
-            // Without a commit that is due, the lease is renewed by repeating what the group has.
-            let repeated = task.committed().filter(|_| task.is_busy());
-            if let Some(checkpoint) = if is_due { task.uncommitted() } else { repeated } {
+            // Repeating what the group has renews the lease, also if all that is due is refused.
+            let repeated = task.committed().filter(|_| needs_lease && task.is_busy());
+            if let Some(checkpoint) = task.uncommitted().filter(|_| is_due).or(repeated) {
                 checkpoints.insert(task.partition().clone(), checkpoint.clone());
             }
         }

@@ -80,6 +80,10 @@ impl Task {
     }
 
     pub fn on_committed(&mut self, context: &mut Context, checkpoint: Checkpoint) {
+        // An acknowledgement would not do, since a dead letter can get one while the mirror keeps failing.
+        if self.positions.has_uncommitted_records() {
+            self.late_transactions = 0;
+        }
         self.positions.note_committed(context, &self.partition, checkpoint);
     }
 

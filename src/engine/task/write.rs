@@ -102,7 +102,6 @@ impl Task {
             answer_for(answers, &claim.partition).map_err(|error| error.about(&claim.partition));
         if answer.is_ok() {
             pipe.target_retry.clear();
-            self.late_transactions = 0;
         }
         if let Some(error) = pipe.outflow.on_answer(id, answer, transaction) {
             // The last transaction's markers are still being written, which says nothing of the leader.

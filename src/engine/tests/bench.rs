@@ -32,7 +32,7 @@ pub struct Bench {
     markers: BTreeMap<Partition, Position>,
     in_transaction: Vec<Partition>,
     sessions: FetchSessions,
-    /// No transaction's position is taken for it.
+    /// No position is taken for it, or if it is an output, no batch.
     pub refused: Option<Partition>,
     /// The lanes whose connections have been given up, in order.
     pub disconnected: Vec<Lane>,
@@ -242,7 +242,10 @@ impl Bench {
         match request {
             Request::Metadata(_) => Response::Metadata(self.metadata()),
             Request::FindCoordinator(_) => Response::FindCoordinator(0),
-            Request::InitProducerId(_) => Response::InitProducerId(PRODUCER),
+            Request::InitProducerId(_) => {
+                self.abort_transaction();
+                Response::InitProducerId(PRODUCER)
+            }
             Request::OffsetFetch(asked) => {
                 Response::OffsetFetch(each(asked.partitions, |at| self.committed.get(at).cloned()))
             }
@@ -269,23 +272,20 @@ impl Bench {
                 };
                 Response::Fetch(self.sessions.answer(0, &asked, read).unwrap())
             }
-            Request::Produce(asked) => {
-                Response::Produce(each(asked.batches.keys().cloned(), |at| {
+            Request::Produce(mut asked) => {
+                let refusal = self.refuse(&mut asked.batches, Code::KafkaStorageError);
+                let mut answers = each(asked.batches.keys().cloned(), |at| {
                     let base = self.end(at);
                     let records = records_of(&asked.batches[at].1, at, base.next_offset());
                     self.logs.entry(at.clone()).or_default().extend(records);
                     base
-                }))
+                });
+                answers.extend(refusal.map(|(at, error)| (at, Err(error))));
+                Response::Produce(answers)
             }
             Request::OffsetCommit(asked) => Response::OffsetCommit(self.commit(asked.checkpoints)),
-            Request::TxnOffsetCommit(mut asked) => {
-                let refused =
-                    self.refused.as_ref().and_then(|at| asked.checkpoints.remove_entry(at));
-                let mut answers = self.commit(asked.checkpoints);
-                let error =
-                    KafkaError::broker("TxnOffsetCommit", Code::TopicAuthorizationFailed, None);
-                answers.extend(refused.map(|(at, _)| (at, Err(error))));
-                Response::TxnOffsetCommit(answers)
+            Request::TxnOffsetCommit(asked) => {
+                Response::TxnOffsetCommit(self.commit(asked.checkpoints))
             }
             Request::AddPartitionsToTxn(asked) => {
                 self.in_transaction.extend(asked.partitions.clone());
@@ -321,9 +321,33 @@ impl Bench {
         after_records.max(self.markers.get(partition).copied()).unwrap_or_default()
     }
 
-    fn commit(&mut self, checkpoints: BTreeMap<Partition, Checkpoint>) -> Answers<()> {
+    fn commit(&mut self, mut checkpoints: BTreeMap<Partition, Checkpoint>) -> Answers<()> {
+        let refusal = self.refuse(&mut checkpoints, Code::TopicAuthorizationFailed);
         self.committed.extend(checkpoints.clone());
-        each(checkpoints.into_keys(), |_| ())
+        let mut answers = each(checkpoints.into_keys(), |_| ());
+        answers.extend(refusal.map(|(at, error)| (at, Err(error))));
+        answers
+    }
+
+    fn abort_transaction(&mut self) {
+        for partition in std::mem::take(&mut self.in_transaction) {
+            let after_marker = Position::after(self.end(&partition).next_offset());
+            let began_at = self.markers.insert(partition.clone(), after_marker).unwrap_or_default();
+            self.logs
+                .entry(partition)
+                .or_default()
+                .retain(|record| began_at.has_passed(record.offset));
+        }
+    }
+
+    /// Takes the refused partition out of a request.
+    fn refuse<T>(
+        &self,
+        asked: &mut BTreeMap<Partition, T>,
+        code: Code,
+    ) -> Option<(Partition, KafkaError)> {
+        let (partition, _) = asked.remove_entry(self.refused.as_ref()?)?;
+        Some((partition, KafkaError::broker("the request", code, None)))
     }
 }
 

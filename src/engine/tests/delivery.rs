@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::bench::Bench;
 use super::fixtures::tuning;
 use crate::engine::Mode;
-use crate::mirror::testing::{order, topic};
+use crate::mirror::testing::{broken_order, order, topic};
 use crate::protocol::{Code, KafkaError, Request};
 use crate::record::Partition;
 
@@ -68,9 +68,10 @@ fn an_unanswered_end_of_a_transaction_is_not_sent_again_in_its_epoch() {
     let mut bench = with_orders(Mode::ExactlyOnce);
     let write = bench.intercept("Produce");
     bench.answer(write);
-    let (id, _) = bench.intercept("EndTxn");
+    let (id, end) = bench.intercept("EndTxn");
     let before = bench.sent().len();
     bench.fail(id, KafkaError::no_answer("the connection broke"));
+    bench.answer((id, end));
     bench.run_for(A_WHILE);
     // A new epoch ends the doubt, and the group then tells how.
     let after = &bench.kinds_sent()[before..];
@@ -109,4 +110,32 @@ fn a_refused_position_stops_its_own_partition_and_writes_nothing_again() {
     bench.refused = None;
     bench.run_for(A_WHILE * 3);
     assert_eq!((bench.committed_offset(), bench.condition().is_flowing()), (Some(1), true));
+}
+
+#[test]
+fn a_refused_position_does_not_cost_the_other_partitions_their_lease() {
+    let mut bench = Bench::with(tuning(Mode::AtLeastOnce), topic(&[], &[]), 2);
+    bench.run_for(A_WHILE);
+    bench.refused = Some(Partition::new("s", 0));
+    bench.append("s", [order(0)]);
+    bench.run_for(A_WHILE * 5);
+    bench.append_to(&Partition::new("s", 1), [order(0)]);
+    bench.run_for(A_WHILE);
+    assert_eq!(bench.end(&Partition::new("s.mirror", 1)).next_offset(), 1);
+}
+
+#[test]
+fn a_failing_mirror_holds_ever_fewer_transactions_up_although_its_dead_letters_are_taken() {
+    let mut tuning = tuning(Mode::ExactlyOnce);
+    // The first dead letter then has a segment to itself, and goes before the mirror's batch.
+    tuning.client.batch_bytes = 1;
+    tuning.commit_interval = Duration::from_secs(1);
+    let mut bench = Bench::with(tuning.clone(), topic(&[], &[]), 1);
+    bench.refused = Some(Partition::new("s.mirror", 0));
+    bench.append("s", [broken_order(0), broken_order(1), order(2)]);
+    bench.run_for(tuning.step_timeout() * 20);
+    let has_letter = |sent: &&Request| matches!(sent, Request::Produce(it) if it.batches.contains_key(&Partition::new("s.dlq", 0)));
+    let letters = bench.sent().iter().filter(has_letter).count();
+    let aborts = bench.count_sent("InitProducerId") - 1;
+    assert!((4..=7).contains(&aborts) && letters >= 2, "{aborts} aborts, {letters} letters");
 }
