@@ -19,15 +19,18 @@ def test_a_worker_commits_more_than_fits_one_request(tmp_path, product, name):
     """The long names take the commit of 1,800 partitions past the broker's 1 MB."""
     count, group = int(os.environ.get("PARTITIONS", 1800)), name + "g" * 220
     topics = [f"{name}.{number}.{'t' * 220}" for number in range(count // 200)]
-    with OwnKafka(tmp_path / "kafka", KAFKA_PROPERTIES=EAGER) as kafka:
+    # A broker keeps a file open for each partition, so a long run spreads them over several.
+    properties = tmp_path / "broker.properties"
+    properties.write_text(EAGER.read_text() + "default.replication.factor=1\n")
+    with OwnKafka(tmp_path / "kafka", KAFKA_PROPERTIES=properties, KAFKA_NODES=1 + count // 5000) as kafka:
         for topic in topics:
             kafka.create_all([topic, f"{topic}.mirror"], 200)
             kafka.produce(topic, hermes.orders(200, 200))
         streams = [{"from": topics, "dead_letters": kafka.create(f"{name}.dlq")}]
         for run, guarantee in enumerate(("at_least_once", "exactly_once"), start=1):
             product.backfill(product.topology(kafka.address, streams, name=group, guarantee=guarantee))
-            assert [found["offset"] for found in wire.offsets(kafka.address, group)] == [run] * count
             for topic in topics:
+                assert kafka.committed(group, topic) == dict.fromkeys(range(200), run)
                 kafka.produce(topic, hermes.orders(200, 200, start=200 * run))
         assert sorted(hermes.numbers(kafka.read(f"{topics[-1]}.mirror"))) == list(range(400))
 
