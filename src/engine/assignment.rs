@@ -101,6 +101,13 @@ impl Assignment {
         }
     }
 
+    /// A group does not take a partition back when its topic is created again with fewer.
+    pub fn is_gone(&self, partition: &Partition) -> bool {
+        let source =
+            self.view.topics.get(&partition.topic).and_then(|topic| topic.source.described());
+        source.is_some_and(|source| partition.number >= source.info.partition_count())
+    }
+
     /// Where the group shares out mirror partitions, a source partition that lacks one is nobody's. So
     /// every worker reports it, and none reports a mirror partition that has no source.
     pub fn match_sources(&self, statuses: &mut Vec<PartitionStatus>) {

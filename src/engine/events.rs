@@ -34,6 +34,8 @@ pub(crate) enum Event<'a> {
     CommitFailed(&'a dyn Display),
     /// Writes were given up, and their records will be read again.
     Abort(&'a dyn Display),
+    /// A broker holds one of our connections back for this long, under a quota.
+    Throttled(Duration),
     Halted(&'a Partition, &'a Halt),
     /// Something failed that will be tried again; what it was, and why.
     Retrying(&'static str, &'a dyn Display),

@@ -24,7 +24,7 @@ use crate::avro::Subjects;
 use crate::batch::BatchReader;
 use crate::protocol::{
     Call, Fetch, FindCoordinator, InitProducerId, KafkaError, ListOffsets, Metadata, Produce,
-    Response,
+    Response, Transit,
 };
 use crate::record::Partition;
 
@@ -90,6 +90,9 @@ impl Engine {
         let (context, tasks) = (&mut self.context, &mut self.tasks);
         match input {
             Input::Transit(id, transit) => {
+                if let Transit::Throttled(duration) = transit {
+                    context.observer.event(Event::Throttled(duration));
+                }
                 context.requests.note_transit(&context.clock, id, transit)
             }
             Input::Response(id, response) => self.on_response(id, response),
@@ -177,8 +180,8 @@ impl Engine {
 
     pub fn statuses(&self) -> Vec<PartitionStatus> {
         let health = self.delivery.health(&self.context, &self.producer);
-        let mut statuses =
-            self.tasks.all().map(|task| task.status(&self.context, &health)).collect();
+        let existing = self.tasks.all().filter(|task| !self.assignment.is_gone(task.partition()));
+        let mut statuses = existing.map(|task| task.status(&self.context, &health)).collect();
         if self.context.tuning.mode.keeps_positions_on_target() {
             self.assignment.match_sources(&mut statuses);
         }

@@ -85,6 +85,10 @@ impl Memory {
         self.window = self.quarter.min(MIN_WINDOW_BYTES.max(self.window / 4));
     }
 
+    pub fn narrow_window_fully(&mut self) {
+        self.window = self.quarter.min(MIN_WINDOW_BYTES);
+    }
+
     pub fn widen_window(&mut self) {
         self.window = self.quarter.min(self.window + self.window / 8);
     }

@@ -27,6 +27,8 @@ struct OpenSpan {
     bookmark: Bookmark,
     end: Position,
     fetched: RecordSet,
+    /// The last fetch has found a transaction open at the bookmark.
+    is_behind_transaction: bool,
 }
 
 pub(crate) struct Scanner {
@@ -69,6 +71,7 @@ impl Scanner {
                 bookmark: Bookmark::at(span.from.max(Position::default())),
                 end: span.to,
                 fetched: RecordSet::default(),
+                is_behind_transaction: false,
             });
         }
     }
@@ -158,7 +161,7 @@ impl Scanner {
     }
 
     fn unpack(&mut self, index: usize) -> Result<(), KafkaError> {
-        let OpenSpan { partition, bookmark, end, fetched } = &mut self.spans[index];
+        let OpenSpan { partition, bookmark, end, fetched, .. } = &mut self.spans[index];
         let (ready, mut bytes) = (&mut self.ready, 0);
         let result = self.reader.read(fetched, partition, bookmark, *end, |record, storage| {
             if bytes >= self.step_bytes {
@@ -182,8 +185,14 @@ impl Scanner {
     fn fetch(&mut self, heard_at: Instant) -> Result<(), KafkaError> {
         let timeout = self.silence_timeout;
         if heard_at.elapsed() > timeout {
-            let error = KafkaError::no_answer(format_args!("nothing came in {timeout:?}"));
-            return Err(self.give_up(0, error));
+            let mut why = format!("nothing came in {timeout:?}");
+            if let Some(span) = self.spans.front().filter(|span| span.is_behind_transaction) {
+                why += &format!(
+                    ", as a producer's transaction is open at offset {}",
+                    span.bookmark.position
+                );
+            }
+            return Err(self.give_up(0, KafkaError::no_answer(why)));
         }
         let spans: Vec<_> = self.spans.iter().take(PARTITIONS_PER_FETCH).collect();
         let answered = self.cluster.client().retry(timeout, |attempt| {
@@ -211,7 +220,11 @@ impl Scanner {
         let mut answers = answered.map_err(|error| self.give_up(0, error))?;
         for span in &mut self.spans {
             match answers.remove(&span.partition) {
-                Some(Ok(fetched)) => span.fetched = fetched.records,
+                Some(Ok(fetched)) => {
+                    span.is_behind_transaction = (fetched.stable_end..fetched.high_watermark)
+                        .contains(&span.bookmark.position);
+                    span.fetched = fetched.records;
+                }
                 Some(Err(error)) if error.code() == Some(Code::OffsetOutOfRange) => {
                     let start = self.cluster.position(&span.partition, Lookup::Start)?;
                     if start <= span.bookmark.position {

@@ -127,7 +127,7 @@ impl Observer for Recorder {
                 warn_throttled!(
                     "worker",
                     "commit",
-                    "a commit failed, as can happen during a rebalance: {error}"
+                    "a commit failed, and will be made again: {error}"
                 );
             }
             Event::Abort(error) => {
@@ -153,6 +153,13 @@ impl Observer for Recorder {
                         halt.detail()
                     );
                 }
+            }
+            Event::Throttled(duration) => {
+                warn_throttled!(
+                    "worker",
+                    "quota",
+                    "a broker throttles us for {duration:?} under a quota"
+                )
             }
             Event::Retrying(what, error) => {
                 warn_throttled!("worker", what, "cannot {what}, retrying: {error}")

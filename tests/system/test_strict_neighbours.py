@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import eventually, hermes, wire
-from harness.kafka import EAGER, OwnKafka
+from harness.kafka import EAGER, OwnKafka, send
 
 
 @pytest.mark.timeout(1800)
@@ -86,3 +86,31 @@ def test_silent_clients_keep_no_probe_out(kafka, product, name):
         ]
         assert mirror.get("/readyz")[0] == 200
         assert [client.recv(1) for client in clients[:100]] == [b""] * 100
+
+
+def test_a_source_that_comes_back_with_fewer_partitions_leaves_none_behind(kafka, product, name):
+    kafka.produce(kafka.create(name, 3), hermes.orders(9, 3))
+    mirror = product.run(product.topology(kafka.address, [{"from": name}], accept_gaps=[name]))
+    kafka.await_records(f"{name}.mirror", 9)
+    kafka.delete(name)
+    kafka.produce(kafka.create(name, 2), hermes.orders(4, 2, start=9))
+    kafka.await_records(f"{name}.mirror", 13)
+    eventually(lambda: mirror.samples("partition_paused") == [])
+
+
+def test_dead_letters_behind_another_producers_transaction_are_not_counted_as_none(kafka, product, name):
+    producer = kafka.producer(transactional_id=name, transaction_timeout_ms=300_000)
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    send(producer, kafka.create(f"{name}.dlq"), hermes.order(0))
+    producer.flush(60)
+    kafka.produce(kafka.create(name), [hermes.broken_order(0)])
+    topology = product.topology(kafka.address, [{"from": name}])
+    product.run(topology)
+    eventually(lambda: kafka.committed(name, name) == {0: 1})
+
+    status = product.json("status", topology)
+    assert status["topics"][0]["open_dead_letters"] is None
+    assert "transaction is open at offset 0" in " ".join(status["notes"])
+    producer.abort_transaction(60)
+    assert product.json("status", topology)["topics"][0]["open_dead_letters"] == 1

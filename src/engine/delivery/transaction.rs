@@ -342,7 +342,12 @@ impl Transaction {
 
     fn give_up_waiting(&self, context: &mut Context, producer: &mut Producer) {
         if self.phase == Phase::Draining {
-            context.memory.narrow_window();
+            // Under a quota, each try with batches that are still too large would cost another long throttle.
+            if context.requests.writes_throttled_until() > context.clock.elapsed() {
+                context.memory.narrow_window_fully();
+            } else {
+                context.memory.narrow_window();
+            }
             return producer.fail(&Rewind::Unacknowledged);
         }
         let last_error = self.last_failure.as_ref().and_then(Rewind::kafka_error);

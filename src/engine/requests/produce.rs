@@ -20,6 +20,8 @@ struct OpenRequest {
     id: RequestId,
     room: Room,
     bytes: usize,
+    /// Those of its first batch.
+    first_bytes: usize,
     /// A batch has not fitted. Smaller ones must not pass it, or it might never get its turn.
     is_full: bool,
     batches: BTreeMap<Partition, (Stamp, RecordBatch)>,
@@ -65,6 +67,9 @@ impl Sender {
             }
             let Some(stamp) = write.stamp(producer) else { continue };
             let (partition, batch) = (write.partition().clone(), write.send(request.id));
+            if request.batches.is_empty() {
+                request.first_bytes = batch.size();
+            }
             request.bytes += batch.size();
             let earlier = request.batches.insert(partition, (stamp, batch));
             assert!(earlier.is_none(), "a partition has one writer at a time");
@@ -123,6 +128,7 @@ impl Sender {
             id: context.requests.next_id(),
             room: self.windows.entry(endpoint).or_default().room(now, throttled_until),
             bytes: 0,
+            first_bytes: 0,
             is_full: false,
             batches: BTreeMap::new(),
         }
@@ -131,8 +137,15 @@ impl Sender {
 
 impl OpenRequest {
     fn try_fit(&mut self, bytes: usize) -> bool {
-        let is_first = self.room.is_alone && self.batches.is_empty();
-        self.is_full |= !is_first && self.bytes + bytes > self.room.bytes;
+        if self.room.is_alone && self.batches.is_empty() {
+            return true;
+        }
+        if self.room.is_wary {
+            // Small batches go along with a large first one, or each would wait out its throttle. A
+            // large one loses nothing by that, since every request starts with the longest wait.
+            return self.bytes - self.first_bytes + bytes <= self.room.bytes;
+        }
+        self.is_full |= self.bytes + bytes > self.room.bytes;
         !self.is_full
     }
 }

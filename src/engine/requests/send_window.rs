@@ -32,6 +32,8 @@ pub struct Room {
     pub bytes: usize,
     /// Its first batch goes whatever its size.
     pub is_alone: bool,
+    /// The broker has throttled lately, so the next request may be long in coming.
+    pub is_wary: bool,
 }
 
 impl SendWindow {
@@ -48,7 +50,7 @@ impl SendWindow {
             (false, false) => budget.max(MIN_AHEAD_BYTES).saturating_sub(ahead),
             (false, true) => 0,
         };
-        Room { bytes: bytes.min(MAX_REQUEST_BYTES), is_alone }
+        Room { bytes: bytes.min(MAX_REQUEST_BYTES), is_alone, is_wary }
     }
 
     pub fn note_sent(&mut self, id: RequestId, bytes: usize) {

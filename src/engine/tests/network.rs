@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::bench::Bench;
+use super::fixtures::tuning;
 use crate::engine::{Lane, Mode};
-use crate::mirror::testing::order;
-use crate::protocol::Transit;
+use crate::mirror::testing::{broken_order, order, topic};
+use crate::protocol::{Request, Transit};
+use crate::record::{Partition, Record};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -56,4 +58,38 @@ fn nothing_is_written_while_a_broker_throttles() {
     assert!(bench.condition().explanation().unwrap().1.contains("quota"));
     bench.run_for(SECOND * 2);
     assert_eq!((bench.mirrored(), bench.disconnected), (vec![0, 1], vec![]));
+}
+
+fn large_orders(count: i64) -> impl Iterator<Item = Record<'static>> {
+    (0..count).map(|serial| order(serial).with_key(vec![b'k'; 10_000]))
+}
+
+#[test]
+fn under_a_quota_a_small_batch_goes_along_with_a_backlogs_large_one() {
+    let mut bench = Bench::with(tuning(Mode::AtLeastOnce), topic(&[], &[]), 3);
+    for number in [1, 2] {
+        bench.append_to(&Partition::new("s", number), large_orders(300));
+    }
+    let write = bench.intercept("Produce");
+    bench.tell(write.0, Transit::Throttled(SECOND * 20));
+    bench.answer(write);
+    bench.run_for(SECOND);
+    bench.append("s", [order(0)]);
+    let (_, Request::Produce(next)) = bench.intercept("Produce") else { unreachable!() };
+    let counts: Vec<_> = next.batches.values().map(|(_, batch)| batch.records()).collect();
+    assert!(matches!(counts[..], [1, large] if large > 50), "{counts:?}");
+}
+
+#[test]
+fn one_abort_under_a_quota_makes_the_batches_small_enough() {
+    let mut bench = Bench::new(Mode::ExactlyOnce);
+    bench.append("s", [broken_order(0)].into_iter().chain(large_orders(300)));
+    let write = bench.intercept("Produce");
+    // The dead letter of the same segment waits behind this.
+    bench.tell(write.0, Transit::Throttled(SECOND * 20));
+    bench.answer(write);
+    let abort = bench.intercept("InitProducerId");
+    bench.answer(abort);
+    let (_, Request::Produce(next)) = bench.intercept("Produce") else { unreachable!() };
+    assert_eq!(next.batches.values().map(|(_, batch)| batch.records()).sum::<i32>(), 1);
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use rangemap::RangeMap;
 
 use crate::job::Job;
-use crate::kafka::{Cluster, Scanner};
+use crate::kafka::{Cluster, OUTPUT_END, Scanner};
 use crate::mirror::{Endings, SourceTopic, is_same_topic, only};
-use crate::protocol::{KafkaError, Lookup, Span};
+use crate::protocol::{KafkaError, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position, Reason};
 use crate::state::Decisions;
@@ -60,8 +60,7 @@ impl LetterIndex {
             }
         }
 
-        let mut spans =
-            target.spans(&ids.keys().cloned().collect::<Vec<_>>(), Lookup::StableEnd)?;
+        let mut spans = target.spans(&ids.keys().cloned().collect::<Vec<_>>(), OUTPUT_END)?;
         let mut fresh = HashMap::new();
         for Span { partition, from, to } in &mut spans {
             let topic_id = ids[partition].clone();

@@ -191,7 +191,10 @@ fn letters(observed: &Observed) -> Proof {
             );
         }
         let why = format!("`{name}` cannot be read");
-        return Proof::unknown(ProofName::Letters, why, "Grant Read on it");
+        let may_read =
+            observed.topic.dead_letters.as_ref().is_some_and(|found| found.info.may_read);
+        let remedy = if may_read { "Mend that" } else { "Grant Read on it" };
+        return Proof::unknown(ProofName::Letters, why, remedy);
     };
     let count = observed.open_letters().unwrap_or_default();
     if count > 0 {
