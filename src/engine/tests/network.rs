@@ -82,8 +82,11 @@ fn under_a_quota_a_small_batch_goes_along_with_a_backlogs_large_one() {
 
 #[test]
 fn one_abort_under_a_quota_makes_the_batches_small_enough() {
-    let mut bench = Bench::new(Mode::ExactlyOnce);
-    bench.append("s", [broken_order(0)].into_iter().chain(large_orders(300)));
+    let mut bench = Bench::with(tuning(Mode::ExactlyOnce), topic(&[], &[]), 3);
+    for number in 0..3 {
+        let records = [broken_order(0)].into_iter().chain(large_orders(300));
+        bench.append_to(&Partition::new("s", number), records);
+    }
     let write = bench.intercept("Produce");
     // The dead letter of the same segment waits behind this.
     bench.tell(write.0, Transit::Throttled(SECOND * 20));
@@ -91,5 +94,6 @@ fn one_abort_under_a_quota_makes_the_batches_small_enough() {
     let abort = bench.intercept("InitProducerId");
     bench.answer(abort);
     let (_, Request::Produce(next)) = bench.intercept("Produce") else { unreachable!() };
-    assert_eq!(next.batches.values().map(|(_, batch)| batch.records()).sum::<i32>(), 1);
+    let counts: Vec<_> = next.batches.values().map(|(_, batch)| batch.records()).collect();
+    assert!(counts.iter().all(|count| *count == 1), "{counts:?}");
 }
