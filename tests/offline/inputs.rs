@@ -72,7 +72,7 @@ fn what_cannot_work_is_named_without_a_secret() {
         (from_file, "ssl.key.pem=-----BEGIN PRIVATE KEY-----\nhunter2+/\n", "c:2: expected"),
         (from_file, "consumer.security.protocol=SSL", "as `security.protocol`"),
         (from_file, "Security.Protocol=SSL", "as `security.protocol`"),
-        (from_file, "ssl.enabled.protocols=TLSv1.3", "ssl.enabled.protocols"),
+        (from_file, "ssl.enabled.protocols=TLSv1.1", "ssl.enabled.protocols"),
     ] {
         let done = check(topology, properties);
         assert!(done.status == 2 && done.stderr.contains(cause), "{cause}: {}", done.stderr);
