@@ -55,6 +55,7 @@ mod kafka;
 
 mod job;
 
+mod spare;
 mod state;
 
 mod discovery;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::cursor::{Cursor, write_index};
 use super::plan::MAX_DEPTH;
 use super::{Schema, Type, TypeId};
+use crate::spare;
 
 const MAX_ENTRIES: usize = 2048;
 
@@ -69,7 +70,7 @@ impl Schema {
         metadata_field: &str,
     ) -> Result<Datum<'a>, Misfit> {
         let mut cursor = Cursor { rest: datum };
-        let mut metadata = Vec::new();
+        let mut metadata = spare::take(&spare::MAP_ENTRIES);
         let mut lifted = None;
         if let Type::Record(fields) = &self.types[self.root] {
             for field in fields {
@@ -91,7 +92,8 @@ impl Schema {
             return Err(Misfit::LeftOver);
         }
         let payload = lifted.map_or(Cow::Borrowed(datum), |(kind, blank, before, after)| {
-            let mut payload = Vec::with_capacity(before.len() + 2 + after.len());
+            let mut payload = spare::take(&spare::BYTES);
+            payload.reserve(before.len() + 2 + after.len());
             payload.extend_from_slice(before);
             self.write_blank(blank, kind, &mut payload);
             payload.extend_from_slice(after);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use libdeflater::CompressionLvl;
 use lz4::liblz4::BlockChecksum;
 use lz4::{BlockMode, BlockSize, ContentChecksum};
 
@@ -13,12 +14,13 @@ const SNAPPY_BLOCK_BYTES: usize = 64 << 10;
 pub(crate) struct Compressor {
     /// On the scale of whichever codec is used. `None` is each codec's default.
     level: Option<u32>,
+    gzip: Option<libdeflater::Compressor>,
     zstd: Option<zstd::bulk::Compressor<'static>>,
 }
 
 impl Compressor {
     pub fn new(level: Option<u32>) -> Self {
-        Self { level, zstd: None }
+        Self { level, ..Self::default() }
     }
 
     pub(super) fn compress(&mut self, codec: Codec, records: Vec<u8>) -> Vec<u8> {
@@ -36,11 +38,16 @@ impl Compressor {
         if is_nearly_full { compressed } else { compressed.as_slice().to_vec() }
     }
 
-    fn gzip(&self, records: &[u8]) -> io::Result<Vec<u8>> {
-        let level = self.level.map(|level| flate2::Compression::new(level.min(9)));
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
-        encoder.write_all(records)?;
-        encoder.finish()
+    /// libdeflate is twice as fast as zlib-rs, but it cannot inflate a part at a time.
+    fn gzip(&mut self, records: &[u8]) -> io::Result<Vec<u8>> {
+        let compressor = self.gzip.get_or_insert_with(|| {
+            let level = self.level.and_then(|level| CompressionLvl::new(level.min(9) as i32).ok());
+            libdeflater::Compressor::new(level.unwrap_or_default())
+        });
+        let mut compressed = vec![0; compressor.gzip_compress_bound(records.len())];
+        let size = compressor.gzip_compress(records, &mut compressed).map_err(io::Error::other)?;
+        compressed.truncate(size);
+        Ok(compressed)
     }
 
     /// The Java client cannot read linked blocks. The batch has a checksum of its own.

@@ -101,7 +101,8 @@ impl Assignment {
         }
     }
 
-    /// A group does not take a partition back when its topic is created again with fewer.
+    /// A group does not take a partition back when its topic is created again with fewer, and a mirror
+    /// may have more than its source.
     pub fn is_gone(&self, partition: &Partition) -> bool {
         let source =
             self.view.topics.get(&partition.topic).and_then(|topic| topic.source.described());
@@ -109,12 +110,8 @@ impl Assignment {
     }
 
     /// Where the group shares out mirror partitions, a source partition that lacks one is nobody's. So
-    /// every worker reports it, and none reports a mirror partition that has no source.
-    pub fn match_sources(&self, statuses: &mut Vec<PartitionStatus>) {
-        statuses.retain(|status| {
-            let topic = self.view.topics.get(&status.partition.topic);
-            topic.is_none_or(|topic| status.partition.number < topic.source.partition_count())
-        });
+    /// every worker reports it.
+    pub fn add_unassignable(&self, statuses: &mut Vec<PartitionStatus>) {
         for topic in self.view.topics.values() {
             for number in topic.mirror_partition_count()..topic.source.partition_count() {
                 let partition = topic.partition(number);

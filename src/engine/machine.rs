@@ -183,7 +183,7 @@ impl Engine {
         let existing = self.tasks.all().filter(|task| !self.assignment.is_gone(task.partition()));
         let mut statuses = existing.map(|task| task.status(&self.context, &health)).collect();
         if self.context.tuning.mode.keeps_positions_on_target() {
-            self.assignment.match_sources(&mut statuses);
+            self.assignment.add_unassignable(&mut statuses);
         }
         statuses
     }

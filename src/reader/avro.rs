@@ -9,6 +9,7 @@ use super::{
 };
 use crate::avro::{Datum, KnownSchemas, Misfit, Schema, Search, Wanted, split_prefix};
 use crate::record::{Defect, Header, Reason, Record};
+use crate::spare;
 
 const NAMED: &str = "Avro, schema in a header";
 const NAMED_WITH_PREFIX: &str = "Avro, schema in a header and a prefix";
@@ -255,7 +256,7 @@ impl Reader {
         let mut content = Content::in_body(fit.form);
         content.schema = Some(fit.schema);
         content.payload = Some(fit.datum.payload);
-        for (key, value) in fit.datum.metadata {
+        for &(key, value) in &fit.datum.metadata {
             if key == self.options.id_key.as_bytes() {
                 content.set_id(value)?;
             } else if key == self.options.timestamp_key.as_bytes() {
@@ -267,6 +268,7 @@ impl Reader {
                 })?;
             }
         }
+        spare::keep(&spare::MAP_ENTRIES, fit.datum.metadata);
         Ok(content)
     }
 }

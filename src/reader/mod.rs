@@ -35,6 +35,7 @@ pub use self::pointer::JsonPointerReader;
 pub use self::time::TimeUnit;
 use crate::avro::{BlankMetadata, Subject};
 use crate::record::{Defect, Header, Record};
+use crate::spare;
 
 /// The most extras that one record may have.
 pub(crate) const MAX_EXTRAS: usize = 1024;
@@ -169,6 +170,9 @@ impl<'a> Content<'a> {
     pub fn add_extra(&mut self, extra: Header<'a>) -> Result<(), Defect> {
         if self.extras.len() >= MAX_EXTRAS {
             return Err(bad_metadata(format_args!("more than {MAX_EXTRAS} extras")));
+        }
+        if self.extras.capacity() == 0 {
+            self.extras = spare::take(&spare::HEADERS);
         }
         self.extras.push(extra);
         Ok(())

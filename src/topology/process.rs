@@ -17,12 +17,26 @@ use crate::record::{
     DERIVED_HEADER, Defect, Header, OTHER_ID_HEADER, Provenance, REPLAY_HEADER, Reason, Record,
     SOURCE_HEADER,
 };
+use crate::spare;
 
 #[derive(Debug)]
 pub(crate) enum Outcome<'a> {
     Mirror(Record<'a>, Facts),
     Filtered(Facts),
     DeadLetter(Defect),
+}
+
+impl Outcome<'_> {
+    /// Drops it, and keeps its lists for the next record.
+    #[inline]
+    pub fn recycle(self) {
+        if let Self::Mirror(Record { headers, value, .. }, _) = self {
+            spare::keep(&spare::HEADERS, headers);
+            if let Some(Cow::Owned(bytes)) = value {
+                spare::keep(&spare::BYTES, bytes);
+            }
+        }
+    }
 }
 
 /// What the readers found out about a record.
@@ -135,28 +149,29 @@ impl Processor {
     /// The outcome depends on the record and the schemas alone, so a retry writes the same bytes.
     /// `None` if a reader is waiting for something, and the record must be offered again.
     pub fn process<'a>(&'a mut self, record: &'a Record<'a>) -> Option<Outcome<'a>> {
-        let read = guarded("a reader", || self.read(record)).inspect_err(|_| self.readers.clear());
-        match read.flatten() {
-            Ok(found) => Some(self.emit(record, found?).unwrap_or_else(Outcome::DeadLetter)),
+        let mut found = Found {
+            kept: spare::take(&spare::HEADERS),
+            // Hermes never writes two ids, so a header that differs from the body is someone else's.
+            prefers_body_id: !self.route.stream.lists_readers()
+                && self.topic.rules == Rules::Current,
+            ..Found::default()
+        };
+        let read = guarded("a reader", || self.read(record, &mut found));
+        match read.inspect_err(|_| self.readers.clear()).flatten() {
+            Ok(true) => Some(self.emit(record, found).unwrap_or_else(Outcome::DeadLetter)),
+            Ok(false) => None,
             Err(defect) => Some(Outcome::DeadLetter(defect)),
         }
     }
 
-    /// `None` if a reader is not ready.
-    fn read<'a>(&mut self, record: &'a Record<'a>) -> Result<Option<Found<'a>>, Defect> {
+    /// Returns false if a reader is not ready.
+    fn read<'a>(&mut self, record: &'a Record<'a>, found: &mut Found<'a>) -> Result<bool, Defect> {
         if self.readers.is_empty() {
             let factories = self.route.stream.readers();
             self.readers =
                 factories.iter().map(|(_, factory)| factory.provide(&self.topic)).collect();
         }
         let names = &self.topic.header_names;
-        let mut found = Found {
-            kept: Vec::with_capacity(record.headers.len() + 6),
-            // Hermes never writes two ids, so a header that differs from the body is someone else's.
-            prefers_body_id: !self.route.stream.lists_readers()
-                && self.topic.rules == Rules::Current,
-            ..Found::default()
-        };
         let is_foreign =
             |header: &&Header| !names.is_field(&header.name) && names.extra(header).is_none();
         found.kept.extend(record.headers.iter().filter(is_foreign).map(Header::borrowed));
@@ -167,7 +182,7 @@ impl Processor {
                     found.merge(content);
                 }
                 Reading::NotMine => {}
-                Reading::NotReady => return Ok(None),
+                Reading::NotReady => return Ok(false),
             }
         }
         // Prefixed headers are extras even without the header reader: they must not be lost, nor
@@ -183,7 +198,7 @@ impl Processor {
                 ));
             }
         }
-        Ok(Some(found))
+        Ok(true)
     }
 
     fn emit<'a>(
@@ -232,7 +247,8 @@ impl Processor {
                 return Ok(Outcome::Filtered(facts));
             }
         }
-        let Message { mut value, mut headers, .. } = message;
+        let Message { mut value, mut headers, extras, .. } = message;
+        spare::keep(&spare::HEADERS, extras);
         if stream.output.value == ValueStyle::Confluent && facts.is_avro {
             value = value.map(|datum| framed(datum, schema)).transpose()?;
             // A deserializer that finds the header takes the prefix for the start of the datum.
@@ -283,7 +299,7 @@ struct Found<'a> {
 }
 
 impl<'a> Found<'a> {
-    fn merge(&mut self, content: Content<'a>) {
+    fn merge(&mut self, mut content: Content<'a>) {
         let facts = &mut self.facts;
         let form = if content.in_body { &mut facts.body_form } else { &mut facts.header_form };
         form.get_or_insert(content.form);
@@ -326,7 +342,10 @@ impl<'a> Found<'a> {
             self.extras = content.extras;
             return;
         }
-        for extra in content.extras {
+        if self.extras.capacity() == 0 && !content.extras.is_empty() {
+            self.extras = spare::take(&spare::HEADERS);
+        }
+        for extra in content.extras.drain(..) {
             match self.extras.iter().position(|known| known.name == extra.name) {
                 Some(index) if index < earlier => {
                     disagreements[Field::Extras as usize] |=
@@ -336,6 +355,7 @@ impl<'a> Found<'a> {
                 None => self.extras.push(extra),
             }
         }
+        spare::keep(&spare::HEADERS, content.extras);
     }
 }
 

@@ -61,3 +61,31 @@ fn disagreements_are_reported_and_the_schema_that_fits_wins() {
     assert!(facts.disagreements[Field::Schema as usize]);
     assert_eq!(mirrored.header("sid"), Some(&40i32.to_be_bytes()[..]));
 }
+
+#[test]
+fn what_hermes_writes_costs_no_allocation() {
+    let mut builder = Topology::builder();
+    builder.stream(["t"]);
+    let schema = r#"{"type":"record","name":"r","fields":[{"name":"n","type":"int"},
+        {"name":"__metadata","type":["null",{"type":"map","values":"string"}]}]}"#;
+    let schema = crate::avro::Schema::parse(schema, &[]).unwrap().registered(Some(40), Some(4));
+    let schemas = SchemaList(vec![("t".into(), schema.into())]);
+    let mut processor = Processor::new(&builder.build().unwrap().route("t").unwrap(), &schemas);
+
+    let metadata = r#"{"timestamp":5,"id":"a","externalMetadata":{"k":"1","l":"2"}}"#;
+    let json = Record::new("t", format!(r#"{{"_w":true,"metadata":{metadata},"message":1}}"#));
+    let avro = Record::new("t", *b"\x02\x02\x04\x12messageId\x02a\x02k\x021\x00");
+    let in_headers = Record::new("t", "{}").with_header("id", "a").with_header("h-k", "1");
+    let records =
+        [json.clone(), json.with_header("h-k", "1"), avro.with_header("sv", "4"), in_headers];
+    let mut process_all = || {
+        for record in &records {
+            let outcome = processor.process(record).unwrap();
+            assert!(matches!(&outcome, Outcome::Mirror(copy, _) if copy.header("h-k").is_some()));
+            outcome.recycle();
+        }
+    };
+    // The lists take turns, so each needs a few records to reach its size.
+    (0..10).for_each(|_| process_all());
+    assert_eq!(allocation_counter::measure(process_all).count_total, 0);
+}

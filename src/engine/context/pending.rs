@@ -133,6 +133,10 @@ impl Requests {
         of_writes.map(|(_, until)| *until).max().unwrap_or_default()
     }
 
+    pub fn are_writes_throttled(&self, clock: &Clock) -> bool {
+        self.writes_throttled_until() > clock.elapsed()
+    }
+
     /// `None` for a request that has been given up.
     pub fn finish(&mut self, clock: &Clock, id: RequestId) -> Option<Purpose> {
         let pending = self.pending.remove(&id)?;

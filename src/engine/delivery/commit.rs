@@ -7,31 +7,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::clock::Backoff;
+use super::parts::CommitParts;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::events::Event;
 use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::task::{Task, Tasks};
-use crate::protocol::{Answers, Checkpoint, KafkaError, OffsetCommit, answer_for, commit_parts};
+use crate::protocol::{Answers, KafkaError, OffsetCommit, commit_parts};
 use crate::record::Partition;
 
 const MAX_LEASE: Duration = Duration::from_secs(10);
 
-struct Sent {
-    at: Duration,
-    checkpoints: BTreeMap<Partition, Checkpoint>,
-}
-
 #[derive(Default)]
 pub struct Committer {
-    /// The parts of one commit that are not answered yet.
-    sent: BTreeMap<RequestId, Sent>,
-    /// The error of a part that is answered.
-    failure: Option<KafkaError>,
+    parts: CommitParts,
+    sent_at: Duration,
     due_at: Duration,
     lease_until: Duration,
-    backoff: Backoff,
-    last_error: Option<KafkaError>,
 }
 
 impl Committer {
@@ -40,14 +31,12 @@ impl Committer {
     }
 
     pub fn last_error(&self) -> Option<&KafkaError> {
-        self.last_error.as_ref()
+        self.parts.last_error()
     }
 
     /// An answer that is still on its way must neither renew the lease nor count for a later owner.
     pub fn forget(&mut self, partition: &Partition) {
-        for sent in self.sent.values_mut() {
-            sent.checkpoints.remove(partition);
-        }
+        self.parts.forget(partition);
     }
 
     pub fn end_lease(&mut self) {
@@ -55,7 +44,7 @@ impl Committer {
     }
 
     pub fn commit(&mut self, context: &mut Context, tasks: &Tasks, is_urgent: bool) {
-        if !self.sent.is_empty() || context.membership.is_none() {
+        if self.parts.is_in_flight() || context.membership.is_none() {
             return;
         }
         // A broker takes no offset for a topic that it lacks.
@@ -68,7 +57,7 @@ impl Committer {
         let renew_at = self.lease_until.saturating_sub(lease(context) / 2);
         let needs_lease =
             tasks.awake().any(Task::is_busy) && context.clock.is_past_or_wake(renew_at);
-        if !(is_due || needs_lease) || !self.backoff.is_over_or_wake(&mut context.clock) {
+        if !(is_due || needs_lease) || !self.parts.backoff().is_over_or_wake(&mut context.clock) {
             return;
         }
         let Some(endpoint) = context.find_coordinator(CoordinatorRole::SourceGroup) else { return };
@@ -87,16 +76,15 @@ impl Committer {
         if is_due {
             self.due_at = context.clock.elapsed() + context.tuning.commit_interval;
         }
-        let (group, at) =
-            (context.group_name(CoordinatorRole::SourceGroup), context.clock.elapsed());
+        self.sent_at = context.clock.elapsed();
+        let group = context.group_name(CoordinatorRole::SourceGroup);
         for checkpoints in commit_parts(&group, checkpoints) {
             let request = OffsetCommit {
                 group: Arc::clone(&group),
                 membership: context.membership.clone(),
                 checkpoints: checkpoints.clone(),
             };
-            self.sent
-                .insert(context.send(Purpose::Commit, endpoint, request), Sent { at, checkpoints });
+            self.parts.add(context.send(Purpose::Commit, endpoint, request), checkpoints);
         }
     }
 
@@ -107,30 +95,17 @@ impl Committer {
         id: RequestId,
         answers: &Result<Answers<()>, KafkaError>,
     ) {
-        let Some(Sent { at, checkpoints }) = self.sent.remove(&id) else { return };
-        for (partition, checkpoint) in checkpoints {
-            match (answer_for(answers, &partition), tasks.wake(&partition)) {
-                (Ok(()), Some(task)) => {
-                    task.on_committed(context, checkpoint);
-                    self.lease_until = at + lease(context);
-                }
-                (Ok(()), None) => {}
-                (Err(error), _) => self.failure = Some(error),
+        for (partition, checkpoint) in self.parts.on_answer(context, id, answers) {
+            if let Some(task) = tasks.wake(&partition) {
+                task.on_committed(context, checkpoint);
+                self.lease_until = self.sent_at + lease(context);
             }
         }
-        if !self.sent.is_empty() {
-            return;
-        }
-        self.last_error = self.failure.take();
-        match &self.last_error {
-            None => {
-                context.observer.event(Event::Committed);
-                self.backoff.reset();
-            }
+        match self.parts.last_error() {
+            _ if self.parts.is_in_flight() => {}
+            None => context.observer.event(Event::Committed),
             Some(error) => {
                 context.observer.event(Event::CommitFailed(error));
-                context.note_coordinator_error(CoordinatorRole::SourceGroup, error);
-                self.backoff.fail(&context.clock);
                 self.due_at = context.clock.elapsed();
             }
         }

@@ -1,18 +1,15 @@
 //! Under exactly-once across clusters, copies committed positions to the source's group, where lag
 //! tools and KEDA look for them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::clock::Backoff;
+use super::parts::CommitParts;
 use crate::engine::context::{Context, Purpose};
 use crate::engine::events::Event;
 use crate::engine::io::{CoordinatorRole, RequestId};
 use crate::engine::task::Tasks;
-use crate::protocol::{
-    Answers, Checkpoint, Code, KafkaError, OffsetCommit, answer_for, commit_parts,
-};
+use crate::protocol::{Answers, Code, KafkaError, OffsetCommit, commit_parts};
 use crate::record::Partition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -22,31 +19,24 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Copier {
-    /// The parts of one commit that are not answered yet.
-    sent: BTreeMap<RequestId, BTreeMap<Partition, Checkpoint>>,
-    /// The error of a part that is answered.
-    failure: Option<KafkaError>,
+    parts: CommitParts,
     due_at: Duration,
     refresh_at: Duration,
-    backoff: Backoff,
-    last_error: Option<KafkaError>,
 }
 
 impl Copier {
     pub fn last_error(&self) -> Option<&KafkaError> {
-        self.last_error.as_ref()
+        self.parts.last_error()
     }
 
     pub fn forget(&mut self, partition: &Partition) {
-        for sent in self.sent.values_mut() {
-            sent.remove(partition);
-        }
+        self.parts.forget(partition);
     }
 
     pub fn copy(&mut self, context: &mut Context, tasks: &Tasks, mut is_urgent: bool) {
-        if !self.sent.is_empty()
+        if self.parts.is_in_flight()
             || context.membership.is_none()
-            || !self.backoff.is_over_or_wake(&mut context.clock)
+            || !self.parts.backoff().is_over_or_wake(&mut context.clock)
         {
             return;
         }
@@ -69,7 +59,7 @@ impl Copier {
             let mut checkpoints = part.clone();
             checkpoints.values_mut().for_each(|checkpoint| checkpoint.is_copy = true);
             let request = OffsetCommit { group: Arc::clone(&group), membership: None, checkpoints };
-            self.sent.insert(context.send(Purpose::Copy, endpoint, request), part);
+            self.parts.add(context.send(Purpose::Copy, endpoint, request), part);
         }
         self.due_at = context.clock.elapsed() + INTERVAL;
         if refreshes {
@@ -84,20 +74,14 @@ impl Copier {
         id: RequestId,
         answers: &Result<Answers<()>, KafkaError>,
     ) {
-        for (partition, checkpoint) in self.sent.remove(&id).unwrap_or_default() {
-            match (answer_for(answers, &partition), tasks.wake(&partition)) {
-                (Ok(()), Some(task)) => task.on_copied(checkpoint),
-                (Ok(()), None) => {}
-                (Err(error), _) => self.failure = Some(error),
+        for (partition, checkpoint) in self.parts.on_answer(context, id, answers) {
+            if let Some(task) = tasks.wake(&partition) {
+                task.on_copied(checkpoint);
             }
         }
-        if !self.sent.is_empty() {
+        let Some(error) = self.parts.last_error().filter(|_| !self.parts.is_in_flight()) else {
             return;
-        }
-        self.last_error = self.failure.take();
-        let Some(error) = &self.last_error else { return self.backoff.reset() };
-        context.note_coordinator_error(CoordinatorRole::SourceGroup, error);
-        self.backoff.fail(&context.clock);
+        };
         if matches!(
             error.code(),
             Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress)
@@ -105,7 +89,7 @@ impl Copier {
             for task in tasks.all_mut() {
                 task.yield_to_other_guarantee(context);
             }
-        } else if !error.is_retriable() || self.backoff.is_lasting() {
+        } else if !error.is_retriable() || self.parts.backoff().is_lasting() {
             context
                 .observer
                 .event(Event::Retrying("copy the positions to the source's group", error));

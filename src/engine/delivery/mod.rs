@@ -2,6 +2,7 @@
 
 mod commit;
 mod copy;
+mod parts;
 mod transaction;
 
 use std::fmt::Display;

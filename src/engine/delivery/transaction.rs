@@ -343,7 +343,7 @@ impl Transaction {
     fn give_up_waiting(&self, context: &mut Context, producer: &mut Producer) {
         if self.phase == Phase::Draining {
             // Under a quota, each try with batches that are still too large would cost another long throttle.
-            if context.requests.writes_throttled_until() > context.clock.elapsed() {
+            if context.requests.are_writes_throttled(&context.clock) {
                 context.memory.narrow_window_fully();
             } else {
                 context.memory.narrow_window();

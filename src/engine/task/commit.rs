@@ -113,7 +113,7 @@ impl Task {
     ) {
         // Batches that were built before a quota showed are too large, and each would cost an abort.
         let has_large_batches = aborted_while == AbortedWhile::DrainingTooLong
-            && context.requests.writes_throttled_until() > context.clock.elapsed()
+            && context.requests.are_writes_throttled(&context.clock)
             && self.is_busy();
         if !self.has_begun_segment() && !self.positions.is_ahead_of_group() && !has_large_batches {
             if let Some(pipe) = self.state.pipe_mut() {

@@ -151,7 +151,7 @@ impl Task {
                 None => Condition::paused(Group, "waiting for the group to confirm this member"),
             };
         }
-        if awaits_writes && context.requests.writes_throttled_until() > clock.elapsed() {
+        if awaits_writes && context.requests.are_writes_throttled(clock) {
             return Condition::paused(Target, "a broker throttles our writes under a quota");
         }
         if awaits_writes {

@@ -184,6 +184,9 @@ impl<'a> SegmentBuilder<'a> {
                 self.interrupt(Interruption::ReaderNotReady(record.clone().into_owned(), storage))
             }
         };
+        if let Some(outcome) = outcome {
+            outcome.recycle();
+        }
         if visit == Visit::Taken {
             self.taken += 1;
             self.counts.bytes_in += record.size() as u64;
