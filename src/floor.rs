@@ -18,7 +18,7 @@ use crate::protocol::{
     Destination, Fetch, FetchAnswer, FetchPartition, InitProducerId, Produce, Request, Response,
 };
 use crate::record::{Partition, Position};
-use crate::runtime::keep_freed_memory;
+use crate::spare::keep_freed_memory;
 
 /// These are what `run` has by default.
 const FETCH_BYTES: usize = 2 << 20;

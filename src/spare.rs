@@ -1,4 +1,4 @@
-//! Lists that have served one record and are kept for the next, so that a record costs no allocation.
+//! Memory that has served one record or batch and is kept for the next.
 //!
 //! Readers return plain `Vec`s that borrow from their record, so no reader or processor can own them.
 
@@ -35,4 +35,10 @@ pub(crate) fn keep<T, Borrowing>(spares: &'static LocalKey<Spares<T>>, mut list:
         let empty = list.into_iter().map(|_| unreachable!("the list is empty")).collect();
         spares.with_borrow_mut(|kept| kept.extend((kept.len() < MAX_LISTS).then_some(empty)));
     }
+}
+
+/// glibc gives large blocks back to the kernel, and faulting them in again took a tenth of the CPU.
+/// It stops doing so below the size of any block, up to 32 MiB, that it has once seen freed.
+pub(crate) fn keep_freed_memory(bytes: usize) {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(bytes.min(30 << 20))));
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::schema::ResolvedSchema;
 use apache_avro::types::Value;
 use serde_json::{Value as Json, json};
 
@@ -16,8 +17,19 @@ const MAX_RECURSION: usize = 200;
 /// Decodes the datums of one schema.
 pub(crate) struct Decoder {
     schema: Schema,
-    library_schema: apache_avro::Schema,
+    fields: FieldReaders,
 }
+
+type Readers<'schema> = Vec<GenericDatumReader<'schema>>;
+
+self_cell::self_cell!(
+    /// A reader for each top-level field of the schema, or one for a schema that is no record.
+    struct FieldReaders {
+        owner: apache_avro::Schema,
+        #[not_covariant]
+        dependent: Readers,
+    }
+);
 
 impl Decoder {
     pub fn new(schema: &Schema) -> Result<Self, String> {
@@ -26,16 +38,38 @@ impl Decoder {
         apache_avro::util::max_decode_recursion_depth(MAX_RECURSION);
         let plain = plain_json(schema, schema.root, &mut HashSet::new());
         let library_schema = apache_avro::Schema::parse(plain).map_err(|e| e.to_string())?;
-        Ok(Self { schema: schema.clone(), library_schema })
+        let fields =
+            FieldReaders::try_new(library_schema, field_readers).map_err(|e| e.to_string())?;
+        Ok(Self { schema: schema.clone(), fields })
     }
 
     pub fn decode(&self, mut datum: &[u8]) -> Result<Json, String> {
-        let reader = GenericDatumReader::builder(&self.library_schema).build();
+        let reader = GenericDatumReader::builder(self.fields.borrow_owner()).build();
         let value = reader.and_then(|r| r.read_value(&mut datum)).map_err(|e| e.to_string())?;
         if !datum.is_empty() {
             return Err("bytes are left over".into());
         }
         Ok(self.to_json(self.schema.root, value))
+    }
+
+    /// Whether two datums have the same bytes, except in at most one top-level field: a map that has
+    /// become null or empty, or a null that has become an empty map. `None` if `before` cannot be decoded.
+    pub fn is_same_but_metadata(&self, mut before: &[u8], after: &[u8]) -> Option<bool> {
+        let (mut after, mut may_differ) =
+            (Some(after), matches!(self.schema.types[self.schema.root], Type::Record(_)));
+        self.fields.with_dependent(|_, readers| {
+            for reader in readers {
+                let start = before;
+                let old = reader.read_value(&mut before).ok()?;
+                let Some(mut rest) = after else { continue };
+                // No value's bytes are the start of another's, so the same bytes are the same value.
+                after = rest.strip_prefix(&start[..start.len() - before.len()]).or_else(|| {
+                    let new = reader.read_value(&mut rest).ok()?;
+                    (std::mem::take(&mut may_differ) && is_blanked(&old, &new)).then_some(rest)
+                });
+            }
+            before.is_empty().then_some(after.is_some_and(<[u8]>::is_empty))
+        })
     }
 
     /// Converts a value, giving fields and symbols their real names back.
@@ -64,6 +98,30 @@ impl Decoder {
             (_, Value::Float(number)) if !number.is_finite() => json!(number.to_string()),
             (_, other) => Json::try_from(other).unwrap_or_default(),
         }
+    }
+}
+
+fn field_readers(schema: &apache_avro::Schema) -> apache_avro::AvroResult<Readers<'_>> {
+    let fields = match schema {
+        apache_avro::Schema::Record(record) => {
+            record.fields.iter().map(|field| &field.schema).collect()
+        }
+        other => vec![other],
+    };
+    let reader = |field| {
+        GenericDatumReader::builder(field)
+            .resolved_writer_schemata(ResolvedSchema::try_from(schema)?)
+            .build()
+    };
+    fields.into_iter().map(reader).collect()
+}
+
+fn is_blanked(old: &Value, new: &Value) -> bool {
+    match (old, new) {
+        (Value::Union(_, old), Value::Union(_, new)) => is_blanked(old, new),
+        (Value::Map(_) | Value::Null, Value::Map(entries)) => entries.is_empty(),
+        (Value::Map(_), Value::Null) => true,
+        _ => false,
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::output::{self, Bar, count, describe_record};
 use super::record_file::RecordFile;
+use super::scope::note;
 use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
 use crate::migrate::dead_letters::{
@@ -15,8 +16,6 @@ use crate::migrate::dead_letters::{
 use crate::migrate::{Migration, Sources};
 use crate::record::file::Line;
 use crate::record::{Reason, Record};
-
-const MAX_NOTE_BYTES: usize = 4096;
 
 #[derive(clap::Subcommand)]
 pub(super) enum DeadLetters {
@@ -81,13 +80,6 @@ pub(super) struct Chosen {
     /// Only this source offset; may be repeated
     #[arg(long = "offset", value_name = "N")]
     offsets: Vec<i64>,
-}
-
-fn note(text: &str) -> Result<String, String> {
-    if text.trim().is_empty() || text.len() > MAX_NOTE_BYTES {
-        return Err(format!("say why, in up to {MAX_NOTE_BYTES} bytes"));
-    }
-    Ok(text.to_owned())
 }
 
 impl DeadLetters {

@@ -4,12 +4,17 @@ mod check;
 mod dead_letters;
 mod demo;
 mod export_schemas;
+mod find;
 mod inspect;
 mod offsets;
 mod output;
+mod positions;
 mod preview;
 mod promote;
+mod rebuild;
+mod recheck;
 mod record_file;
+mod repair;
 mod run;
 mod scope;
 mod status;
@@ -75,6 +80,12 @@ enum Command {
     Status(status::Status),
     /// Audit the mirror against its source
     Verify(verify::Verify),
+    /// Mend what an audit finds, or accept it
+    Repair(repair::Repair),
+    /// Fill a mirror anew, and carry its groups along
+    Rebuild(rebuild::Rebuild),
+    /// Say where a message is, by its id
+    Find(find::Find),
     /// Move consumer groups to the mirrors, or back
     Offsets(offsets::Offsets),
     /// Hand mirrors over to their own producers
@@ -212,6 +223,9 @@ impl App {
             Command::Preview(preview) => preview.execute(loader),
             Command::Inspect(inspect) => inspect.execute(),
             Command::Verify(verify) => verify.execute(loader),
+            Command::Repair(repair) => repair.execute(loader),
+            Command::Rebuild(rebuild) => rebuild.execute(loader),
+            Command::Find(find) => find.execute(loader),
             Command::Offsets(offsets) => offsets.execute(loader),
             Command::Status(status) => status.execute(loader),
             Command::Promote(promote) => promote.execute(loader),

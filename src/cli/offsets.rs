@@ -1,12 +1,13 @@
 //! `metamirror offsets`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 
 use super::output::{self, Bar, count, foreign_text};
 use super::scope::duration;
-use super::{Scope, Verdict, WrongCall};
+use super::{Scope, Verdict, WrongCall, positions};
 use crate::config::Loader;
 use crate::migrate::Sources;
 use crate::migrate::offsets::{self, GroupChoice, GroupState, MoveOptions, Plan};
@@ -17,7 +18,7 @@ use crate::state::Side;
 const MAX_SETTLED_ROWS: usize = 50;
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("which").required(true).args(["names", "pattern", "all"])))]
+#[command(group(clap::ArgGroup::new("which").required(true).args(["names", "pattern", "all", "positions"])))]
 pub(super) struct Offsets {
     #[command(flatten)]
     scope: Scope,
@@ -30,6 +31,9 @@ pub(super) struct Offsets {
     /// Move every group that reads these topics
     #[arg(long)]
     all: bool,
+    /// Translate the positions in this file, which a program keeps for itself, and commit nothing; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["exclude", "to_group", "wait", "apply", "overwrite", "accept_existing", "leave_behind"])]
+    positions: Option<PathBuf>,
     /// Leave out the groups whose whole name matches; may be repeated
     #[arg(long, value_name = "REGEX", value_parser = NamePattern::new)]
     exclude: Vec<NamePattern>,
@@ -71,6 +75,9 @@ impl Offsets {
             apply: self.apply,
         };
         let migration = self.scope.open(loader, Sources::Required)?;
+        if let Some(path) = &self.positions {
+            return positions::execute(&migration, &options, path);
+        }
         if let Some(own) =
             self.names.iter().chain(&self.to_group).find(|name| migration.job().owns_group(name))
         {
@@ -80,7 +87,7 @@ impl Offsets {
             .into());
         }
         let mut moves =
-            Bar::during("topics", |progress| offsets::run(&migration, &options, progress))?;
+            Bar::during("offsets", |progress| offsets::run(&migration, &options, progress))?;
         match (&moves.groups[..], self.names.len() == 1, self.scope.json) {
             ([plan], true, false) => print_one(plan)?,
             (_, _, true) => output::json(&moves)?,

@@ -1,6 +1,5 @@
 //! Tables, JSON and progress, the same for every command.
 
-use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
@@ -10,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use comfy_table::presets::NOTHING;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 use super::WrongCall;
 use crate::migrate::OnProgress;
@@ -57,6 +57,12 @@ pub(super) fn span_of_time(seconds: u64) -> String {
         3600..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
         _ => format!("{} days", seconds / 86_400),
     }
+}
+
+/// In UTC, to the millisecond.
+pub(super) fn time(epoch_ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(epoch_ms)
+        .map_or(epoch_ms.to_string(), |time| format!("{time:.3}"))
 }
 
 /// Text from Kafka, such as a group's name, made safe for a terminal.
@@ -130,7 +136,7 @@ pub(super) fn describe_record(record: &Record, decoded: Option<&serde_json::Valu
 pub(super) struct Bar {
     bar: ProgressBar,
     /// When the last line was logged or the first figure came, and how much was done then.
-    logged: Cell<Option<(Instant, u64)>>,
+    logged: Mutex<Option<(Instant, u64)>>,
 }
 
 impl Bar {
@@ -141,7 +147,7 @@ impl Bar {
         let bar = ProgressBar::no_length()
             .with_message(what)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { bar: BARS.add(bar), logged: Cell::new(None) }
+        Self { bar: BARS.add(bar), logged: Mutex::new(None) }
     }
 
     /// Shows the progress that `work` reports, and clears the bar before anything is printed.
@@ -151,12 +157,17 @@ impl Bar {
     }
 
     pub fn show(&self, done: u64, total: u64) {
-        self.bar.set_length(total);
+        let mut logged = self.logged.lock();
+        // Each step of a command starts from nothing.
+        if self.bar.length() != Some(total) || done < self.bar.position() / 2 {
+            self.bar.set_length(total);
+            self.bar.reset_eta();
+            logged.take_if(|(_, done_then)| *done_then > done);
+        }
         self.bar.set_position(done);
-        let (at, done_then) = self.logged.get().unwrap_or((Instant::now(), done));
-        self.logged.set(Some((at, done_then)));
+        let (at, done_then) = *logged.get_or_insert((Instant::now(), done));
         if at.elapsed() >= LOG_INTERVAL && !std::io::stderr().is_terminal() {
-            self.logged.set(Some((Instant::now(), done)));
+            *logged = Some((Instant::now(), done));
             let rate = done.saturating_sub(done_then) as f64 / at.elapsed().as_secs_f64();
             let left =
                 (rate > 0.0).then(|| (total.saturating_sub(done) as f64 / rate).ceil() as u64);

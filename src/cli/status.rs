@@ -113,6 +113,11 @@ impl Status {
                     format!("{moved} of {all}")
                 }),
                 known(topic.open_dead_letters, count),
+                known(topic.audit, |audit| match (audit.at_ms, (audit.sound * 100.0).floor()) {
+                    (Some(at_ms), percent) => format!("{percent}%, {}", ago(at_ms)),
+                    (None, 0.0 | 100.0) => "no".into(),
+                    (None, percent) => format!("{percent}%"),
+                }),
                 topic.next.clone(),
             ]
         });
@@ -127,6 +132,7 @@ impl Status {
                 "LAST WRITE",
                 "GROUPS MOVED",
                 "OPEN DEAD LETTERS",
+                "AUDITED",
                 "NEXT",
             ],
             rows,

@@ -1,14 +1,17 @@
 //! `metamirror verify`
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use super::output::{self, Bar, count, foreign_text};
-use super::{Scope, Verdict, WrongCall};
-use crate::clock::now_ms;
-use crate::config::{Loader, parse_time};
+use super::scope::time_or_age;
+use super::{Scope, Verdict, WrongCall, recheck};
+use crate::config::Loader;
 use crate::migrate::Sources;
-use crate::migrate::verify::{self, Handover, Shortcoming, Verification, VerifyOptions};
+use crate::migrate::verify::{
+    self, Depth, Handover, Shard, Shortcoming, Verification, VerifyOptions,
+};
 use crate::mirror::{AuditReport, Counts, Kind};
 
 #[derive(clap::Args)]
@@ -24,7 +27,19 @@ pub(super) struct Verify {
     /// Also fail unless the mirrors are proved to have and keep all that the sources have
     #[arg(long, conflicts_with_all = ["since", "until"])]
     complete: bool,
-    /// Also write a report to hand over, with a digest of each mirror partition
+    /// Audit only what is new since the last audit, or since one was interrupted
+    #[arg(long, conflicts_with_all = ["since", "until"])]
+    resume: bool,
+    /// Audit only this share of the partitions, such as 0/4; shards count from 0
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// How many partitions to audit at a time [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Show from the mirrors alone that they still hold what this report describes
+    #[arg(long, value_name = "REPORT", conflicts_with_all = ["since", "until", "complete", "resume", "shard", "report"])]
+    recheck: Option<PathBuf>,
+    /// Also write a report to hand over, with a digest of each mirror partition; - is standard output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "until"])]
     report: Option<PathBuf>,
     /// Replace the report's file if it exists
@@ -35,39 +50,52 @@ pub(super) struct Verify {
     max_findings: u64,
 }
 
-fn time_or_age(text: &str) -> Result<i64, String> {
-    let ago = |age: std::time::Duration| Some(now_ms() - i64::try_from(age.as_millis()).ok()?);
-    parse_time(text).or_else(|why| {
-        humantime::parse_duration(text).ok().and_then(ago).ok_or(why + ", or an age such as `2h`")
-    })
-}
-
 impl Verify {
     pub fn execute(self, loader: &Loader) -> anyhow::Result<Verdict> {
+        if let Some(report) = &self.recheck {
+            return recheck::execute(&self.scope, loader, report, self.threads);
+        }
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(WrongCall("--since must be earlier than --until".into()).into());
         }
-        if let Some(path) = self.report.as_ref().filter(|path| path.exists() && !self.overwrite) {
+        if let Some(path) =
+            self.report.as_ref().filter(|path| !is_stdout(path) && path.exists() && !self.overwrite)
+        {
             return Err(WrongCall(format!(
                 "{} exists; name another file, or add --overwrite",
                 path.display()
             ))
             .into());
         }
+        let depth = match (self.complete, self.resume) {
+            (true, resume) => {
+                if resume {
+                    tracing::info!("--complete reads everything, so --resume has no effect");
+                }
+                Depth::Complete
+            }
+            (false, true) => Depth::Resumed,
+            (false, false) => Depth::Whole,
+        };
         let options = VerifyOptions {
             since: self.since,
             until: self.until,
             max_named: self.max_findings,
             with_digests: self.report.is_some(),
-            as_promoted: false,
+            depth,
+            shard: self.shard,
+            threads: self.threads,
+            ..VerifyOptions::default()
         };
         let migration = self.scope.open(loader, Sources::Required)?;
-        let audit = || {
-            Bar::during("verify", |progress| {
-                verify::run(&migration, options, self.complete, progress)
-            })
-        };
+        let audit =
+            || Bar::during("verify", |progress| verify::run(&migration, &options, progress));
         let report = match &self.report {
+            Some(path) if is_stdout(path) => {
+                let report = audit()?;
+                output::json(&Handover::new(&migration, &report, self.complete)?)?;
+                return Ok(Verdict::findings_if(!report.ok));
+            }
             // The file is opened first, so that a wrong path shows before the audit.
             Some(path) => output::replace_file(path, output::Audience::Anyone, |file| {
                 let report = audit()?;
@@ -83,6 +111,10 @@ impl Verify {
         if self.scope.json { output::json(&report) } else { print(&report) }?;
         Ok(Verdict::findings_if(!report.ok))
     }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 /// How many topics a note names.
@@ -112,6 +144,8 @@ fn print(verification: &Verification) -> anyhow::Result<()> {
             "record(s) were written by the rules of an earlier release, and would differ today",
         ),
         (Kind::Mended, "record(s) were replayed with edits, and differ from their sources"),
+        (Kind::Repaired, "record(s) were appended by `repair`"),
+        (Kind::Accepted, "finding(s) were accepted with a note"),
         (Kind::Dismissed, "dead letter(s) were dismissed"),
         (Kind::RepeatedIds, "source record(s) repeat the message id of a recent one"),
     ];
@@ -120,6 +154,7 @@ fn print(verification: &Verification) -> anyhow::Result<()> {
             output::line(format_args!("{} {note}.", count(report.totals.get(kind))))?;
         }
     }
+    print_depth(verification)?;
     let lists = [
         (&report.left_out, "Left out by a pattern, as the output of a metamirror"),
         (
@@ -134,8 +169,59 @@ fn print(verification: &Verification) -> anyhow::Result<()> {
             output::line(format_args!("{label}: {listed}{more}"))?;
         }
     }
+    print_remedies(report)?;
     print_incomplete(&verification.incomplete)?;
     output::line(verdict(verification))
+}
+
+/// What this audit has not done itself.
+fn print_depth(verification: &Verification) -> anyhow::Result<()> {
+    let (report, mut earlier, mut all) = (&verification.report, 0, 0);
+    for partition in &report.partitions {
+        earlier += partition.resumed_from.map_or(0, |at| partition.from.distance_to(at));
+        all += partition.from.distance_to(partition.to);
+    }
+    if earlier > 0 {
+        output::line(format_args!(
+            "{} of {} offset(s) are counted as earlier audits found them, and were not read again.",
+            count(earlier),
+            count(all)
+        ))?;
+    }
+    let once = report.totals.get(Kind::CheckedOnce);
+    let copies = [Kind::Mirrored, Kind::Replayed, Kind::Repaired, Kind::Duplicated]
+        .iter()
+        .map(|kind| report.totals.get(*kind))
+        .sum::<u64>()
+        .max(once);
+    if once > 0 {
+        // Rounded down, so that 100% would mean all.
+        let percent = ((copies - once) as f64 / copies as f64 * 1000.0).floor() / 10.0;
+        output::line(format_args!(
+            "Every copy was compared byte for byte, and a second parser checked the payloads of {percent}%."
+        ))?;
+    }
+    if let Some(shard) = &verification.shard {
+        output::line(format_args!(
+            "Shard {shard} has {} partition(s). Nothing here is about the others.",
+            report.partitions.len()
+        ))?;
+    }
+    Ok(())
+}
+
+fn print_remedies(report: &AuditReport) -> anyhow::Result<()> {
+    let mut kinds = BTreeMap::<&str, BTreeSet<Kind>>::new();
+    for range in &report.ranges {
+        kinds.entry(&range.first.remedy).or_default().insert(range.first.kind);
+    }
+    let mut remedies = Vec::from_iter(kinds);
+    remedies.sort_by(|a, b| a.1.cmp(&b.1));
+    for (remedy, kinds) in remedies {
+        let kinds = Vec::from_iter(kinds.iter().map(Kind::into_str));
+        output::line(format_args!("For {}: {remedy}", kinds.join(", ")))?;
+    }
+    Ok(())
 }
 
 fn print_topics(report: &AuditReport) -> anyhow::Result<()> {

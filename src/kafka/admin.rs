@@ -1,5 +1,5 @@
-//! The only changes that we make to a cluster's topics: more of them, more partitions, and settings
-//! that keep more.
+//! The only changes that we make to a cluster's topics: more of them, more partitions, other settings,
+//! and the trimming of a mirror that has been rebuilt.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::wire::{
-    ByName, CreatePartitions, CreateTopics, IncrementalAlterConfigs, NewTopic, Settings, Wire,
+    ByName, CreatePartitions, CreateTopics, DeleteRecords, IncrementalAlterConfigs, NewTopic,
+    Settings, Wire,
 };
 use crate::protocol::{Code, Destination, KafkaError};
+use crate::record::{Partition, Position};
 
 /// Creating topics with many partitions takes the controller a while.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -61,6 +63,20 @@ impl Cluster {
             validates_only: change == Change::ValidateOnly,
         };
         self.in_requests(topics, |_| 0, None, request)
+    }
+
+    /// Removes the records before a position for good. Brokers refuse it on a topic that only compacts.
+    pub fn delete_records(
+        &self,
+        partition: &Partition,
+        before: Position,
+    ) -> Result<(), KafkaError> {
+        self.client().retry(CHANGE_TIMEOUT, |attempt| {
+            let leader = Destination::Broker(attempt.leaders(&[partition])?[0].broker);
+            let request =
+                DeleteRecords { partition: partition.clone(), before, timeout: CHANGE_TIMEOUT };
+            attempt.call_slowly(leader, request, CHANGE_TIMEOUT)
+        })
     }
 
     /// Sends changes to topics in requests that are small enough for a controller.

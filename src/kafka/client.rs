@@ -10,7 +10,7 @@ use super::network::Network;
 use super::outbox::Report;
 use super::pool::Pool;
 use super::wire::Wire;
-use crate::background::runtime;
+use crate::background;
 use crate::clock::{Instant, sleep};
 use crate::protocol::{
     ClusterMetadata, Destination, KafkaError, Leader, Metadata, TopicInfo, Transit,
@@ -42,7 +42,7 @@ impl Client {
     pub fn new(network: &Arc<Network>) -> Self {
         Self {
             network: Arc::clone(network),
-            pool: Mutex::new(Pool::new(runtime().handle(), network)),
+            pool: Mutex::new(Pool::new(&background::for_connections(), network)),
             topics: Mutex::default(),
         }
     }

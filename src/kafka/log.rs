@@ -8,9 +8,10 @@ use anyhow::Result;
 
 use super::cluster::Cluster;
 use super::scanner::Scanner;
+use crate::batch::{Codec, Storage};
 use crate::mirror::{Described, Log, Logs, SourceTopic};
 use crate::protocol::{Lookup, Span};
-use crate::record::{Partition, Position, Record};
+use crate::record::{Bookmark, Partition, Position, Record};
 
 /// Outputs end after their open transactions. A scan waits for those, and then has seen everything
 /// that was written for the committed positions.
@@ -24,7 +25,8 @@ pub(crate) struct KafkaLog {
     end: Lookup,
     span: Span,
     exists: bool,
-    peeked: Option<Record<'static>>,
+    peeked: Option<(Record<'static>, Storage)>,
+    last_read: Option<(Position, Storage)>,
 }
 
 impl KafkaLog {
@@ -56,6 +58,21 @@ impl KafkaLog {
         self.seek(Range::default())
     }
 
+    /// Takes the partition to start here, until it is turned to another.
+    pub fn hide_before(&mut self, position: Position) {
+        self.span.from = self.span.from.max(position).min(self.span.to);
+    }
+
+    /// Of the batch that held the last record that was read.
+    pub fn last_codec(&self) -> Codec {
+        self.last_read.map(|(_, storage)| storage.codec).unwrap_or_default()
+    }
+
+    /// Where reading went on, if retention has overtaken it since the last seek.
+    pub fn overtaken_to(&self) -> Option<Position> {
+        self.scanner.overtaken_to()
+    }
+
     fn new(cluster: &Arc<Cluster>, end: Lookup) -> Self {
         Self {
             cluster: Arc::clone(cluster),
@@ -64,6 +81,7 @@ impl KafkaLog {
             span: empty_span(Partition::new("", 0)),
             exists: false,
             peeked: None,
+            last_read: None,
         }
     }
 }
@@ -88,26 +106,41 @@ fn empty_span(partition: Partition) -> Span {
 }
 
 impl Log for KafkaLog {
+    const NEAR: u64 = 1000;
+
     fn bounds(&self) -> Range<Position> {
         self.span.from..self.span.to
     }
 
     fn seek(&mut self, range: Range<Position>) -> Result<()> {
-        self.peeked = None;
+        (self.peeked, self.last_read) = (None, None);
         let (from, to) = (range.start.max(self.span.from), range.end.min(self.span.to));
         self.scanner.open(&[Span { partition: self.span.partition.clone(), from, to }]);
         Ok(())
     }
 
     fn read(&mut self) -> Result<Option<Record<'static>>> {
-        Ok(self.peeked.take().map_or_else(|| self.scanner.read(), |record| Ok(Some(record)))?)
+        let next =
+            self.peeked.take().map_or_else(|| self.scanner.read_stored(), |next| Ok(Some(next)))?;
+        let Some((record, storage)) = next else { return Ok(None) };
+        self.last_read = Some((Position::after(record.offset), storage));
+        Ok(Some(record))
     }
 
     fn peek(&mut self) -> Result<Option<&Record<'static>>> {
         if self.peeked.is_none() {
-            self.peeked = self.scanner.read()?;
+            self.peeked = self.scanner.read_stored()?;
         }
-        Ok(self.peeked.as_ref())
+        Ok(self.peeked.as_ref().map(|(record, _)| record))
+    }
+
+    fn last_read(&self) -> Option<Bookmark> {
+        self.last_read
+            .map(|(position, storage)| Bookmark { position, leader_epoch: storage.leader_epoch })
+    }
+
+    fn recycle(&mut self, record: Record<'static>) {
+        self.scanner.recycle(record);
     }
 
     fn position_at(&self, millis: i64) -> Result<Position> {

@@ -19,8 +19,12 @@ const PARTITIONS_PER_FETCH: usize = 500;
 const BYTES_PER_RECORD: u64 = 4096;
 /// Records are copied out of their batches in steps that grow, since many callers want only one.
 const FIRST_STEP_BYTES: usize = 16 << 10;
-const MAX_STEP_BYTES: usize = 2 << 20;
+/// The records of one step stay in the processor's cache until they are read.
+const MAX_STEP_BYTES: usize = 64 << 10;
 const RECORD_OVERHEAD: usize = 512;
+/// Fetches grow likewise.
+const MIN_FETCH_BYTES: usize = 64 << 10;
+const MAX_RECYCLED: usize = MAX_STEP_BYTES / RECORD_OVERHEAD;
 
 struct OpenSpan {
     partition: Partition,
@@ -37,7 +41,10 @@ pub(crate) struct Scanner {
     reader: BatchReader,
     spans: VecDeque<OpenSpan>,
     ready: VecDeque<(Record<'static>, Storage)>,
+    recycled: Vec<Record<'static>>,
     step_bytes: usize,
+    fetch_bytes: usize,
+    overtaken_to: Option<Position>,
     silence_timeout: Duration,
 }
 
@@ -49,7 +56,10 @@ impl Scanner {
                 .accepting(&cluster.settings().accept_gaps),
             spans: VecDeque::new(),
             ready: VecDeque::new(),
+            recycled: Vec::new(),
             step_bytes: FIRST_STEP_BYTES,
+            fetch_bytes: MIN_FETCH_BYTES,
+            overtaken_to: None,
             silence_timeout: SILENCE_TIMEOUT,
         }
     }
@@ -63,6 +73,7 @@ impl Scanner {
     /// No partition may be given twice.
     pub fn open(&mut self, spans: &[Span]) {
         self.ready.clear();
+        (self.fetch_bytes, self.overtaken_to) = (MIN_FETCH_BYTES, None);
         self.spans.clear();
         self.step_bytes = FIRST_STEP_BYTES;
         for span in spans.iter().filter(|span| span.from < span.to) {
@@ -83,6 +94,9 @@ impl Scanner {
 
     /// As `read`, with how the record's batch is stored.
     pub fn read_stored(&mut self) -> Result<Option<(Record<'static>, Storage)>, KafkaError> {
+        if !self.ready.is_empty() {
+            return Ok(self.ready.pop_front());
+        }
         let mut heard_at = Instant::now();
         while self.ready.is_empty() {
             self.spans.retain(|span| span.bookmark.position < span.end);
@@ -98,6 +112,18 @@ impl Scanner {
             }
         }
         Ok(self.ready.pop_front())
+    }
+
+    /// Takes back a record that it has given, so that the next needs no allocation.
+    pub fn recycle(&mut self, record: Record<'static>) {
+        if self.recycled.len() < MAX_RECYCLED && record.size() < MAX_STEP_BYTES {
+            self.recycled.push(record);
+        }
+    }
+
+    /// Where a span went on, if retention has overtaken it since `open`.
+    pub fn overtaken_to(&self) -> Option<Position> {
+        self.overtaken_to
     }
 
     /// The record at `offset`, if the log still holds it.
@@ -168,7 +194,9 @@ impl Scanner {
                 return Visit::Left;
             }
             bytes += record.size() + RECORD_OVERHEAD;
-            ready.push_back((record.clone().into_owned(), storage));
+            let mut copy = self.recycled.pop().unwrap_or_default();
+            copy.copy_from(record);
+            ready.push_back((copy, storage));
             Visit::Taken
         });
         self.step_bytes = MAX_STEP_BYTES.min(self.step_bytes * 4);
@@ -202,7 +230,9 @@ impl Scanner {
             let broker = leaders[0].broker;
             let led = spans.iter().zip(&leaders).filter(|(_, leader)| leader.broker == broker);
             let request = Fetch {
-                partitions: led.map(|(span, leader)| span.to_fetch(leader.epoch)).collect(),
+                partitions: led
+                    .map(|(span, leader)| span.to_fetch(leader.epoch, self.fetch_bytes))
+                    .collect(),
                 max_wait: MAX_WAIT,
                 min_bytes: 1,
                 max_bytes: FETCH_BYTES,
@@ -229,6 +259,8 @@ impl Scanner {
                     let start = self.cluster.position(&span.partition, Lookup::Start)?;
                     if start <= span.bookmark.position {
                         sleep(MAX_WAIT);
+                    } else {
+                        self.overtaken_to = Some(start);
                     }
                     span.bookmark.position = span.bookmark.position.max(start);
                 }
@@ -237,6 +269,7 @@ impl Scanner {
             }
         }
         self.spans.rotate_left(1);
+        self.fetch_bytes = FETCH_BYTES.min(self.fetch_bytes * 8);
         Ok(())
     }
 
@@ -249,14 +282,14 @@ impl Scanner {
 }
 
 impl OpenSpan {
-    fn to_fetch(&self, leader_epoch: Option<i32>) -> FetchPartition {
+    fn to_fetch(&self, leader_epoch: Option<i32>, max_bytes: usize) -> FetchPartition {
         let guess = self.bookmark.position.distance_to(self.end).saturating_mul(BYTES_PER_RECORD);
         FetchPartition {
             partition: self.partition.clone(),
             topic_id: None,
             leader_epoch,
             position: self.bookmark.position,
-            max_bytes: guess.clamp(64 << 10, FETCH_BYTES as u64) as usize,
+            max_bytes: guess.clamp(MIN_FETCH_BYTES as u64, max_bytes as u64) as usize,
         }
     }
 }

@@ -4,22 +4,23 @@ use std::any::Any;
 use std::collections::BTreeMap;
 
 use super::wire::{
-    AllOffsets, ByName, ConfigResource, CreateTopics, DescribeAcls, DescribeConfigs,
-    DescribeGroups, IncrementalAlterConfigs, Members, NewTopic, Settings, Wire,
+    AllOffsets, ByName, ConfigResource, CreateTopics, DeleteRecords, DescribeAcls, DescribeConfigs,
+    DescribeGroups, IncrementalAlterConfigs, Members, NewTopic, Wire,
 };
 use crate::protocol::{
     Call, Checkpoint, Fetch, FindCoordinator, InitProducerId, KafkaError, ListGroups, ListOffsets,
     Metadata, OffsetCommit, OffsetFetch, OffsetForLeaderEpoch, Produce, Request, Response,
     TopicConfig,
 };
-use crate::record::Partition;
+use crate::record::{Partition, Position};
 
 pub(crate) trait StandIn: Send + Sync {
     /// For the requests that the engine makes too.
     fn answer(&self, request: Request) -> Result<Response, KafkaError>;
     fn config_of(&self, topic: &str) -> Result<TopicConfig, KafkaError>;
     fn create(&self, topic: &NewTopic) -> Result<(), KafkaError>;
-    fn alter(&self, topic: &str, settings: &Settings) -> Result<(), KafkaError>;
+    fn alter(&self, topic: &str, settings: &[(&'static str, String)]) -> Result<(), KafkaError>;
+    fn delete_records(&self, partition: &Partition, before: Position) -> Result<(), KafkaError>;
     fn describe_acls(&self) -> Result<(), KafkaError>;
     fn members_of(&self, group: &str) -> Members;
     fn offsets_of(&self, group: &str) -> BTreeMap<Partition, Checkpoint>;
@@ -50,12 +51,16 @@ fn answer(cluster: &dyn StandIn, request: &dyn Any) -> Result<Option<Box<dyn Any
         let created: ByName<()> =
             topics.iter().map(|topic| (topic.name.to_string(), cluster.create(topic))).collect();
         Ok(Some(Box::new(created)))
-    } else if let Some(IncrementalAlterConfigs { topics, validates_only: false }) =
-        request.downcast_ref()
+    } else if let Some(IncrementalAlterConfigs { topics, validates_only }) = request.downcast_ref()
     {
         let altered: ByName<()> = topics
             .iter()
-            .map(|(name, settings)| (name.to_string(), cluster.alter(name, settings)))
+            .map(|(name, settings)| {
+                (
+                    name.to_string(),
+                    cluster.alter(name, if *validates_only { &[] } else { settings }),
+                )
+            })
             .collect();
         Ok(Some(Box::new(altered)))
     } else if let Some(DescribeGroups { groups }) = request.downcast_ref() {
@@ -63,6 +68,9 @@ fn answer(cluster: &dyn StandIn, request: &dyn Any) -> Result<Option<Box<dyn Any
     } else if let Some(AllOffsets { groups }) = request.downcast_ref() {
         let offsets: ByName<_> = by_name(groups, |name| Ok(cluster.offsets_of(name)));
         Ok(Some(Box::new(offsets)))
+    } else if let Some(DeleteRecords { partition, before, .. }) = request.downcast_ref() {
+        cluster.delete_records(partition, *before)?;
+        Ok(Some(Box::new(())))
     } else if request.is::<DescribeAcls>() {
         cluster.describe_acls()?;
         Ok(Some(Box::new(())))

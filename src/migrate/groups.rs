@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -16,6 +17,11 @@ use crate::pattern::unfill;
 use crate::protocol::{Checkpoint, GroupProtocol, KafkaError, SyncMark};
 use crate::record::Position;
 use crate::state::{Decisions, GroupMove, Side};
+use crate::topology::Route;
+
+/// How long the offsets of a group without members must stand still. It is longer than the default of
+/// `auto.commit.interval.ms`.
+pub(super) const STILL_FOR: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -76,7 +82,7 @@ pub(super) struct GroupOnTopic {
 }
 
 /// What a group has on one side.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct GroupOffsets {
     pub positions: BTreeMap<i32, Position>,
     /// What its consumers have stored with those. Kafka Streams keeps its stream time there.
@@ -142,6 +148,19 @@ impl GroupOnTopic {
 }
 
 impl ConsumerGroup {
+    /// Stands for a program that keeps its positions for itself.
+    pub fn outside_kafka() -> Self {
+        Self {
+            name: String::new(),
+            mirror_name: String::new(),
+            kind: GroupKind::Memberless,
+            is_live: false,
+            members: None,
+            topics: BTreeMap::new(),
+            other_topics: Default::default(),
+        }
+    }
+
     /// Stands for its offsets on the sources and for the topology. A refusal lapses when either changes.
     pub fn digest(&self, job: &Job) -> String {
         let mut positions = self.positions(Side::Source);
@@ -210,6 +229,23 @@ impl GroupListing {
     pub fn is_topology_running(&self, job: &Job) -> Option<bool> {
         let all = self.source.iter().chain(self.on_target());
         all.filter(|(name, _)| job.owns_group(name)).map(|(_, group)| group.is_live).max()
+    }
+
+    /// Whether a replica may be writing to this mirror. Its group goes by the source or by the mirror.
+    pub fn is_mirroring(&self, job: &Job, route: &Route) -> bool {
+        let mut own = self
+            .source
+            .iter()
+            .chain(self.on_target())
+            .filter(|(name, group)| job.owns_group(name) && group.is_live);
+        // While a group rebalances, its members show no topics.
+        own.any(|(_, group)| {
+            group.members.as_ref().is_none_or(|members| {
+                members.topics.is_empty()
+                    || members.topics.contains(&route.source)
+                    || members.topics.contains(&route.mirror)
+            })
+        })
     }
 
     /// Why there may be a group that reads on one side unseen. `is_list_whole` is what that

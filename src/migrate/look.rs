@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::absent_sources;
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
+use super::{absent_sources, remembered};
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
 use crate::mirror::ClusterView;
@@ -87,6 +87,8 @@ fn look(
         bail!("{}", ClusterView::why_left_out(name));
     }
     topics.extend(view.topics.into_values().filter(|topic| choice.holds(&topic.route.source)));
+
+    state_topic.take_back(remembered::lapses(&clusters, &topics, state_topic.decisions())?);
 
     let mut left_out = view.left_out;
     left_out.retain(|name| choice.holds(name));

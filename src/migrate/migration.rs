@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::remembered;
 use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
-use crate::mirror::SourceTopic;
 use crate::mirror::proofs::Invocation;
+use crate::mirror::{Boundary, SoundPoint, SourceTopic};
 use crate::protocol::Checkpoint;
 use crate::record::{Partition, Position};
 use crate::state::Decisions;
@@ -92,6 +93,18 @@ impl Migration {
 
     pub(super) fn checkpoint(&self, partition: &Partition) -> Option<&Checkpoint> {
         self.committed.get(partition)
+    }
+
+    /// How far earlier audits have found a partition sound, if that still holds.
+    pub(super) fn sound_point(&self, topic: &SourceTopic, number: i32) -> Option<&SoundPoint> {
+        let checkpoint = self.checkpoint(&topic.partition(number));
+        remembered::sound_point(&self.job, &self.decisions, topic, number, checkpoint)
+    }
+
+    /// Of the promotion, or of the last one that was taken back.
+    pub(super) fn boundary(&self, topic: &SourceTopic, number: i32) -> Option<Boundary> {
+        let undone = self.decisions.undone_promotion(topic).map(|undone| &undone.promotion);
+        Some(self.decisions.promotion(topic).or(undone)?.boundary(number))
     }
 
     /// How far the topology has got in a source partition.

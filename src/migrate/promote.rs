@@ -9,15 +9,15 @@ use serde::Serialize;
 
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
-use super::verify::{self, VerifyOptions};
+use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
 use super::{OnProgress, look, status};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::OUTPUT_END;
-use crate::mirror::proofs::Gate;
+use crate::mirror::proofs::{AuditedBy, Gate};
 use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
-use crate::state::{Entry, Lock, Promotion, Retirable, StateTopic, stored_id};
+use crate::state::{Entry, Lock, Promotion, Retirable, StateTopic, UndonePromotion, stored_id};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -185,9 +185,22 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
         let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
         state_topic.prepare_to_write(migration.topics())?;
         let _lock = Lock::acquire(&mut state_topic)?;
+        state_topic.write(undone_promotions(migration)?)?;
         state_topic.remove(keys)?;
     }
     Ok(outcomes)
+}
+
+fn undone_promotions(migration: &Migration) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for topic in migration.topics() {
+        let Some(promotion) = migration.decisions().promotion(topic).cloned() else { continue };
+        let mirrors = topic.mirror_partitions();
+        let ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
+        let mirror_ends = mirrors.iter().map(|at| ends[at]).collect();
+        entries.push(Entry::Undone(UndonePromotion { at_ms: now_ms(), promotion, mirror_ends }));
+    }
+    Ok(entries)
 }
 
 /// The topics are described anew, since a new partition is a change too.
@@ -237,14 +250,15 @@ fn audit_and_record(
     let mirrors: Vec<_> =
         audited.topics().iter().flat_map(SourceTopic::mirror_partitions).collect();
     let mirror_ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
-    let as_promoted = VerifyOptions { as_promoted: true, ..VerifyOptions::default() };
-    let (report, audits) = verify::audit_topics(&audited, as_promoted, progress)?;
+    let as_promoted =
+        VerifyOptions { depth: Depth::Resumed, by: AuditedBy::Promote, ..VerifyOptions::default() };
+    let recorder = if options.apply { Recorder::new(&audited) } else { Recorder::none(&audited) };
+    let AuditResult { report, audits, .. } =
+        verify::audit_topics(&audited, &as_promoted, &recorder, progress)?;
+    recorder.finish()?;
     let mut native = HashMap::<&str, u64>::new();
     for partition in &report.partitions {
         *native.entry(&partition.topic).or_default() += partition.counts.get(Kind::Native);
-    }
-    if options.apply {
-        state_topic.write(audits.iter().cloned().map(Entry::Audit).collect())?;
     }
     let assessments = status::assess(&audited, audits)?.into_assessments();
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::topics::SourceTopic;
 use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span};
-use crate::record::Position;
+use crate::record::{Bookmark, Position};
 
 #[derive(Debug)]
 pub(crate) enum Continuity {
@@ -65,19 +65,31 @@ impl Continuity {
         if topic.is_recreated_since(checkpoint) {
             return Self::Broken(Break::source_recreated(topic, source, accept_gaps));
         }
-        // The log may have grown past the position again, with other records than were read.
-        if let Some(EpochEnd { epoch, end }) = bounds.epoch_end {
-            // Compaction can remove all of an epoch's records, and a new replica then never learns of it.
-            let has_lost_epoch = Some(epoch) < checkpoint.leader_epoch && !topic.may_have_holes();
-            if end < position || has_lost_epoch {
-                return Self::Broken(Break::truncated(source, position, end, accept_gaps));
-            }
-        }
-        if position > source.to {
-            return Self::Broken(Break::truncated(source, position, source.to, accept_gaps));
+        if let Some(end) =
+            cut_back_to(checkpoint.bookmark(), source.to, bounds.epoch_end, topic.may_have_holes())
+        {
+            return Self::Broken(Break::truncated(source, position, end, accept_gaps));
         }
         Break::expired(source, position, accept_gaps).map_or(Self::Continues, Self::Broken)
     }
+}
+
+/// How far a log that ends at `log_end` still has what was read, if that is less than all before `read`.
+pub(crate) fn cut_back_to(
+    read: Bookmark,
+    log_end: Position,
+    epoch_end: Option<EpochEnd>,
+    may_have_holes: bool,
+) -> Option<Position> {
+    // The log may have grown past the position again, with other records than were read.
+    if let Some(EpochEnd { epoch, end }) = epoch_end {
+        // Compaction can remove all of an epoch's records, and a new replica then never learns of it.
+        let has_lost_epoch = Some(epoch) < read.leader_epoch && !may_have_holes;
+        if end < read.position || has_lost_epoch {
+            return Some(end);
+        }
+    }
+    (read.position > log_end).then_some(log_end)
 }
 
 impl Break {

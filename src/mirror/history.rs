@@ -150,7 +150,7 @@ impl Tail {
             } else {
                 Claim::Contradicted
             };
-            if !origin.is_replay() {
+            if !origin.is_out_of_turn() {
                 tail.add(claim, offset, mirrored.offset);
             } else if matches!(claim, Claim::Confirmed) {
                 // Copies of later records may lie before it, so it does not end the search.

@@ -26,7 +26,7 @@ impl Fingerprint {
         };
         add(record.key.as_deref());
         add(record.value.as_deref());
-        for header in record.headers.iter().filter(|header| !header.is_added_by_replay()) {
+        for header in record.headers.iter().filter(|header| !header.is_added_out_of_turn()) {
             add(Some(&header.name));
             add(header.value.as_deref());
         }

@@ -7,16 +7,23 @@ use rangemap::RangeSet;
 
 use super::origin::Origin;
 use super::topics::SourceTopic;
-use crate::record::{Partition, Position, Record};
+use crate::record::{Bookmark, Partition, Position, Record};
 
 /// The committed records of a partition, between bounds that change only when it is asked to.
 pub(crate) trait Log {
+    /// Reading on through this many offsets is cheaper than a seek.
+    const NEAR: u64;
+
     fn bounds(&self) -> Range<Position>;
     /// Makes `read` go through this part of the log.
     fn seek(&mut self, range: Range<Position>) -> Result<()>;
     fn read(&mut self) -> Result<Option<Record<'static>>>;
     /// The record that `read` will give.
     fn peek(&mut self) -> Result<Option<&Record<'static>>>;
+    /// After the last record that `read` has given since the last seek.
+    fn last_read(&self) -> Option<Bookmark>;
+    /// Takes back a record that `read` has given, so that its memory serves another.
+    fn recycle(&mut self, record: Record<'static>);
     /// Before the first record with this timestamp or a later one.
     fn position_at(&self, millis: i64) -> Result<Position>;
     /// Moves the end to where it is now, and makes `read` go through what is new. Returns whether
@@ -39,7 +46,9 @@ pub(crate) trait Log {
 
     /// Passes over the records before `offset`, and takes the one at it if there is one.
     fn read_at(&mut self, offset: i64) -> Result<Option<Record<'static>>> {
-        while self.read_before(Position::before(offset))?.is_some() {}
+        while let Some(earlier) = self.read_before(Position::before(offset))? {
+            self.recycle(earlier);
+        }
         self.read_before(Position::after(offset))
     }
 
@@ -61,23 +70,20 @@ pub(crate) trait Log {
 
 /// Looks up records whose offsets mostly rise, with as few seeks as it can.
 #[derive(Default)]
-pub(super) struct Lookups {
+pub(crate) struct Lookups {
     reached: Option<Position>,
 }
 
 impl Lookups {
-    /// Reading on through this many offsets is cheaper than a seek.
-    const NEAR: u64 = 2000;
-
     /// Nothing else may read `log` between two calls.
-    pub fn record_at(
+    pub fn record_at<L: Log>(
         &mut self,
-        log: &mut impl Log,
+        log: &mut L,
         offset: i64,
     ) -> Result<Option<Record<'static>>> {
         let here = Position::before(offset);
         let last = self.reached.replace(Position::after(offset));
-        if last.is_none_or(|last| last > here || last.distance_to(here) > Self::NEAR) {
+        if last.is_none_or(|last| last > here || last.distance_to(here) > L::NEAR) {
             log.seek(here..log.bounds().end)?;
         }
         log.read_at(offset)

@@ -15,19 +15,19 @@ use crate::topology::{Facts, ValueStyle};
 pub(crate) struct Decoders(HashMap<(Option<i32>, Option<i32>), Option<Decoder>>);
 
 impl Decoders {
-    /// A value can begin like a prefix by itself, so there may be two ways to decode it.
     pub fn decode(&mut self, known: &KnownSchemas, schema: SchemaRef, value: &[u8]) -> Vec<Value> {
+        let Some(decoder) = self.decoder(known, schema) else { return Vec::new() };
+        datums(value).filter_map(|datum| decoder.decode(datum).ok()).collect()
+    }
+
+    fn decoder(&mut self, known: &KnownSchemas, schema: SchemaRef) -> Option<&Decoder> {
         let create = || {
             let named = || {
                 schema.version.and_then(|v| known.by_version(v)).or_else(|| known.by_id(schema.id?))
             };
             Decoder::new(known.sole().or_else(named)?).ok()
         };
-        let Some(decoder) = self.0.entry((schema.version, schema.id)).or_insert_with(create) else {
-            return Vec::new();
-        };
-        let datums = split_prefix(value).map(|(_, datum)| datum).into_iter().chain([value]);
-        datums.filter_map(|datum| decoder.decode(datum).ok()).collect()
+        self.0.entry((schema.version, schema.id)).or_insert_with(create).as_ref()
     }
 
     /// `None` where there is no way to tell: a user's own reader or step made the value, or
@@ -43,20 +43,28 @@ impl Decoders {
         match (style?, facts.body_form, facts.schema) {
             (ValueStyle::Original, ..) | (_, None, _) => Some(source == mirrored),
             (_, Some(form), _) if crate::reader::JSON_FORMS.contains(&form) => {
-                Some(is_member(source, mirrored) || is_tail(source, mirrored))
+                Some(is_tail(source, mirrored) || is_member(source, mirrored))
             }
             (_, Some(_), _) if !facts.is_avro => None,
             (_, Some(_), schema) => {
-                let (before, after) =
-                    (self.decode(known, schema?, source), self.decode(known, schema?, mirrored));
-                (!before.is_empty()).then(|| {
-                    before
-                        .iter()
-                        .any(|before| after.iter().any(|after| is_same_but_metadata(before, after)))
-                })
+                let (decoder, mut survived) = (self.decoder(known, schema?)?, None);
+                for before in datums(source) {
+                    for after in datums(mirrored) {
+                        survived = survived.max(decoder.is_same_but_metadata(before, after));
+                        if survived == Some(true) {
+                            return survived;
+                        }
+                    }
+                }
+                survived
             }
         }
     }
+}
+
+/// A value can begin like a prefix by itself, so there may be two ways to decode it.
+fn datums(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split_prefix(value).map(|(_, datum)| datum).into_iter().chain([value])
 }
 
 fn is_member(envelope: &[u8], payload: &[u8]) -> bool {
@@ -77,23 +85,8 @@ fn is_tail(envelope: &[u8], payload: &[u8]) -> bool {
     head.is_some_and(|head| head.ends_with(b"\":"))
 }
 
-/// At most one top-level field may differ: a map or a null that has become null or an empty map.
-fn is_same_but_metadata(before: &Value, after: &Value) -> bool {
-    let (Some(before), Some(after)) = (before.as_object(), after.as_object()) else {
-        return before == after;
-    };
-    let mut changed = before.values().zip(after.values()).filter(|(before, after)| before != after);
-    let is_blanked = |(before, after): (&Value, &Value)| {
-        (before.is_object() && after.is_null())
-            || ((before.is_object() || before.is_null()) && *after == serde_json::json!({}))
-    };
-    changed.next().is_none_or(is_blanked) && changed.next().is_none()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -103,15 +96,34 @@ mod tests {
         for changed in [&br#"{"n":1.1}"#[..], br#""n":1.10}"#, b""] {
             assert!(!is_member(envelope, changed) && !is_tail(envelope, changed));
         }
-        let before = json!({"n": 1, "tags": {"a": "b"}, "__metadata": {"messageId": "a"}});
-        assert!(is_same_but_metadata(
-            &before,
-            &json!({"n": 1, "tags": {"a": "b"}, "__metadata": null})
-        ));
-        assert!(!is_same_but_metadata(
-            &before,
-            &json!({"n": 2, "tags": {"a": "b"}, "__metadata": null})
-        ));
-        assert!(!is_same_but_metadata(&before, &json!({"n": 1, "tags": {}, "__metadata": null})));
+    }
+
+    #[test]
+    fn only_one_map_of_an_avro_record_may_be_blanked() {
+        let map = r#"{"type":"map","values":"string"}"#;
+        let schema = format!(
+            r#"{{"type":"record","name":"r","fields":[{{"name":"n","type":"int"}},
+            {{"name":"tags","type":{map}}},{{"name":"__metadata","type":["null",{map}]}}]}}"#
+        );
+        let decoder = Decoder::new(&crate::avro::Schema::parse(&schema, &[]).unwrap()).unwrap();
+        let tags = &b"\x02\x02a\x02b\x00"[..];
+        let before = [&[2], tags, &[2], tags].concat();
+        let cases: [(&[&[u8]], bool); 7] = [
+            (&[&before], true),
+            (&[&[2], tags, &[0]], true),
+            (&[&[2], tags, &[2, 0]], true),
+            (&[&[4], tags, &[0]], false),
+            (&[&[2], &[0], &[0]], false),
+            (&[&[2], tags, &[0, 0]], false),
+            (&[&[2], tags], false),
+        ];
+        for (after, is_same) in cases {
+            assert_eq!(
+                decoder.is_same_but_metadata(&before, &after.concat()),
+                Some(is_same),
+                "{after:?}"
+            );
+        }
+        assert_eq!(decoder.is_same_but_metadata(&before[..4], &before), None);
     }
 }

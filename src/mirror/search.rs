@@ -19,7 +19,7 @@ impl<L: Log> Logs<L> {
     /// that copy's source is before `position`, so are those of all records before it. The first
     /// copy might have expired, though, which the mirror's oldest record rules out if its source is
     /// older still.
-    pub(super) fn scan_start(&mut self, position: Position) -> Result<Position> {
+    pub fn scan_start(&mut self, position: Position) -> Result<Position> {
         let start = self.mirror.bounds().start;
         let Some(oldest) = self.plain_origin_from(start)?.filter(|_| self.is_searchable()) else {
             return Ok(start);
@@ -42,7 +42,7 @@ impl<L: Log> Logs<L> {
     /// The source offset of the first record from here on, unless it is foreign or a replay.
     pub(super) fn plain_origin_from(&mut self, from: Position) -> Result<Option<i64>> {
         let origin = self.mirror.first_from(from)?.and_then(|record| self.origin(&record));
-        Ok(origin.filter(|origin| !origin.is_replay()).map(|origin| origin.offset()))
+        Ok(origin.filter(|origin| !origin.is_out_of_turn()).map(|origin| origin.offset()))
     }
 }
 

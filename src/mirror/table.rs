@@ -107,7 +107,9 @@ impl TableQuestion {
                 continue;
             }
             origin.take_if(|claim| {
-                promotion.is_some_and(|at| at.rules_out_copy(mirrored.offset, claim.offset()))
+                claim.repair().is_none()
+                    && promotion
+                        .is_some_and(|at| at.rules_out_copy(mirrored.offset, claim.offset()))
             });
             if let Some(claim) = origin.filter(|claim| self.position.has_passed(claim.offset())) {
                 let source = lookups.record_at(&mut logs.source, claim.offset())?;

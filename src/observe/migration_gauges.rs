@@ -27,6 +27,16 @@ impl Watched {
         )?;
         let eta =
             gauge("eta_seconds", "How long a topic that is behind needs to catch up.", &["topic"])?;
+        let audited_at = gauge(
+            "audit_timestamp_seconds",
+            "When the partition that was audited longest ago was audited.",
+            &["topic"],
+        )?;
+        let unaudited = gauge(
+            "unaudited_records",
+            "Offsets of a source that no audit has found sound.",
+            &["topic"],
+        )?;
         let groups = gauge("groups", "Consumer groups, by where they read.", &["place"])?;
         let proofs = gauge(
             "proofs",
@@ -55,6 +65,11 @@ impl Watched {
                     (&open, status.open_dead_letters),
                     (&late, status.late_records),
                     (&eta, eta_seconds),
+                    (
+                        &audited_at,
+                        status.audit.and_then(|audit| u64::try_from(audit.at_ms? / 1000).ok()),
+                    ),
+                    (&unaudited, status.audit.map(|audit| audit.unaudited)),
                 ] {
                     if let Some(value) = value {
                         family.with_label_values(&[topic]).set(value as f64);

@@ -73,6 +73,28 @@ pub(crate) struct TopicStamp {
     pub dead_letters_id: Option<Arc<str>>,
     /// Where `start_at: latest` began, which nothing else would tell an audit.
     pub began_at: Option<Position>,
+    pub written_by: WrittenBy,
+}
+
+/// Which definitions of its stream have written to a mirror.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum WrittenBy {
+    #[default]
+    Unknown,
+    /// With its fingerprint.
+    One(u64),
+    Several,
+}
+
+impl WrittenBy {
+    /// Whether another definition than this one is known to have written.
+    pub fn has_other_than(self, fingerprint: u64) -> bool {
+        self != Self::Unknown && self != Self::One(fingerprint)
+    }
+
+    pub fn and(self, fingerprint: u64) -> Self {
+        if self.has_other_than(fingerprint) { Self::Several } else { Self::One(fingerprint) }
+    }
 }
 
 /// Whether the mirror partition has been written to, and so whether its deletion loses records.
@@ -125,6 +147,10 @@ impl Checkpoint {
                 Some(("dlq-id", id)) => checkpoint.topics.dead_letters_id = Some(id.into()),
                 Some(("mirror", "used")) => checkpoint.topics.mirror_use = MirrorUse::Used,
                 Some(("mirror", "unknown")) => checkpoint.topics.mirror_use = MirrorUse::Unknown,
+                Some(("stream", hash)) => {
+                    checkpoint.topics.written_by =
+                        u64::from_str_radix(hash, 16).map_or(WrittenBy::Several, WrittenBy::One);
+                }
                 Some(("began", offset)) => checkpoint.topics.began_at = parse(offset),
                 Some(("offset", offset)) => written_for = parse(offset),
                 Some(("floor", offset)) => checkpoint.floors.mirror = parse(offset),
@@ -169,6 +195,11 @@ impl Checkpoint {
             MirrorUse::Unused => {}
             MirrorUse::Used => add("mirror", Some(&"used")),
             MirrorUse::Unknown => add("mirror", Some(&"unknown")),
+        }
+        match self.topics.written_by {
+            WrittenBy::Unknown => {}
+            WrittenBy::One(hash) => add("stream", Some(&format_args!("{hash:x}"))),
+            WrittenBy::Several => add("stream", Some(&"several")),
         }
         add("dlq-id", self.topics.dead_letters_id.as_ref().map(|id| id as _));
         add("began", self.topics.began_at.as_ref().map(|position| position as _));
@@ -236,6 +267,11 @@ mod tests {
                 dead_letters_id: id,
                 mirror_use,
                 began_at: Some(Position::before(2)),
+                written_by: if mirror_use == MirrorUse::Used {
+                    WrittenBy::One(u64::MAX)
+                } else {
+                    WrittenBy::Several
+                },
             },
             floors: Floors { mirror: Some(Position::before(5)), dead_letters: None },
             is_copy: true,

@@ -11,7 +11,9 @@ mod session_model;
 mod topic;
 mod topic_config;
 
-pub(crate) use self::checkpoint::{Checkpoint, Floors, MirrorUse, SyncMark, TopicStamp, Witness};
+pub(crate) use self::checkpoint::{
+    Checkpoint, Floors, MirrorUse, SyncMark, TopicStamp, Witness, WrittenBy,
+};
 pub(crate) use self::error::{Code, ErrorKind, KafkaError};
 pub(crate) use self::requests::*;
 #[cfg(test)]

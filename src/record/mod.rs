@@ -19,6 +19,8 @@ pub(crate) const OTHER_ID_HEADER: &str = "metamirror.other-id";
 pub(crate) const REPLAY_HEADER: &str = "metamirror.replay";
 /// Marks a replayed record that a person edited, and that so differs from its source.
 pub(crate) const MENDED_HEADER: &str = "metamirror.mended";
+/// Marks a mirror record that `repair` wrote, and names the finding that it mends.
+pub(crate) const REPAIR_HEADER: &str = "metamirror.repair";
 /// What Kafka stores for a record without a timestamp.
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 
@@ -42,9 +44,9 @@ impl<'a> Header<'a> {
         is_same_name(&self.name, name.as_bytes())
     }
 
-    /// A source record may carry these too, passed on from some mirror. A replay sets them anew.
-    pub(crate) fn is_added_by_replay(&self) -> bool {
-        self.is(REPLAY_HEADER) || self.is(MENDED_HEADER)
+    /// A source record may carry these too, passed on from some mirror. A replay or a repair sets them anew.
+    pub(crate) fn is_added_out_of_turn(&self) -> bool {
+        self.is(REPLAY_HEADER) || self.is(MENDED_HEADER) || self.is(REPAIR_HEADER)
     }
 
     pub(crate) fn named(name: &'a str, value: impl Into<Cow<'a, [u8]>>) -> Self {
@@ -94,6 +96,24 @@ impl Record<'static> {
             topic: Cow::Owned(topic.into()),
             value: Some(Cow::Owned(value.into())),
             ..Self::default()
+        }
+    }
+}
+
+impl Record<'static> {
+    /// Becomes a copy of `other`, in the memory that it has already.
+    pub(crate) fn copy_from(&mut self, other: &Record) {
+        if self.topic != other.topic {
+            self.topic = Cow::Owned(other.topic.to_string());
+        }
+        (self.partition, self.offset, self.timestamp) =
+            (other.partition, other.offset, other.timestamp);
+        copy_nullable(&mut self.key, other.key.as_deref());
+        copy_nullable(&mut self.value, other.value.as_deref());
+        self.headers.resize(other.headers.len(), Header { name: Cow::default(), value: None });
+        for (own, other) in self.headers.iter_mut().zip(&other.headers) {
+            other.name.as_ref().clone_into(own.name.to_mut());
+            copy_nullable(&mut own.value, other.value.as_deref());
         }
     }
 }
@@ -190,6 +210,13 @@ pub(crate) fn excerpt(bytes: &[u8], limit: usize) -> String {
         text.push('…');
     }
     text
+}
+
+fn copy_nullable(own: &mut Option<Cow<[u8]>>, other: Option<&[u8]>) {
+    match other {
+        Some(bytes) => bytes.clone_into(own.get_or_insert_default().to_mut()),
+        None => *own = None,
+    }
 }
 
 fn own(bytes: Cow<[u8]>) -> Cow<'static, [u8]> {

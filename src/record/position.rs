@@ -70,7 +70,7 @@ impl fmt::Display for Position {
 }
 
 /// A position, with what it takes to tell whether a new leader's log still leads up to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
     pub position: Position,
     /// Of the last batch that was read, if one was and its format has epochs.

@@ -14,6 +14,7 @@ use crate::engine::{
 use crate::job::{Clusters, Job};
 use crate::kafka::{GroupEvent, GroupMember, Pool, Report};
 use crate::mirror::Inquiry;
+use crate::spare;
 
 /// A report costs a turn and something for each partition, so long ones are made less often.
 const STATUS_INTERVAL_PER_PARTITION: Duration = Duration::from_micros(500);
@@ -74,7 +75,7 @@ impl Worker {
 
     /// Runs until [`Input::Shutdown`], and leaves the group. The inner error is why a last commit failed.
     pub fn run(self, tuning: Tuning, observer: Box<dyn Observer>) -> Result<Result<(), Rewind>> {
-        keep_freed_memory(tuning.memory_budget / 2);
+        spare::keep_freed_memory(tuning.memory_budget / 2);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build_local(tokio::runtime::LocalOptions::default())?;
@@ -96,12 +97,6 @@ impl Worker {
         member.leave();
         outcome
     }
-}
-
-/// glibc gives large blocks back to the kernel, and faulting them in again took a tenth of the CPU.
-/// It stops doing so below the size of any block, up to 32 MiB, that it has once seen freed.
-pub(crate) fn keep_freed_memory(bytes: usize) {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(bytes.min(30 << 20))));
 }
 
 struct Driver {

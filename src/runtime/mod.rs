@@ -6,7 +6,6 @@ mod inquirer;
 mod status;
 mod supervisor;
 
-pub(crate) use self::driver::keep_freed_memory;
 #[cfg(test)]
 pub(crate) use self::inquirer::Inquirer;
 pub(crate) use self::status::Status;

@@ -43,6 +43,10 @@ impl Log {
         self.epoch += 1;
     }
 
+    pub fn batches_from(&self, offset: i64) -> usize {
+        self.batches.iter().filter(|stored| stored.base >= offset).count()
+    }
+
     /// As an unclean election does.
     pub fn truncate(&mut self, batches: usize) {
         self.batches.truncate(self.batches.len().saturating_sub(batches));

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::audits::{Acceptance, Audit, Rebuild, Verdict};
 use super::entries::{
-    Audit, Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, Vanished,
+    Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, UndonePromotion, Vanished,
 };
 use crate::job::Job;
 use crate::mirror::proofs::{Retirement, TombstoneDoubt};
-use crate::mirror::{Endings, Kind, SourceTopic, is_same_topic};
+use crate::mirror::{Damage, Endings, Kind, SourceTopic, is_same_topic};
 use crate::protocol::Checkpoint;
 use crate::record::{Partition, Position};
 
@@ -41,6 +42,11 @@ impl Decisions {
         &self.locks
     }
 
+    /// Lets an entry count that may not be in the topic.
+    pub fn suppose(&mut self, entry: Entry) {
+        self.set(entry.new_key(), Some(entry), 0);
+    }
+
     pub fn refusal(&self) -> Option<&str> {
         self.refusal.as_deref()
     }
@@ -51,9 +57,27 @@ impl Decisions {
         else {
             return None;
         };
-        let is_same_mirror = promotion.mirror == *topic.route.mirror
-            && topic.is_mirror(promotion.mirror_id.as_deref());
-        is_same_mirror.then_some(promotion)
+        promotion.is_about(topic).then_some(promotion)
+    }
+
+    /// The last that was taken back, of today's mirror.
+    pub fn undone_promotion(&self, topic: &SourceTopic) -> Option<&UndonePromotion> {
+        match self.entries.get(&format!("undone/{}", topic.route.source))? {
+            Entry::Undone(undone) if undone.promotion.is_about(topic) => Some(undone),
+            _ => None,
+        }
+    }
+
+    /// In a mirror partition, up to where producers had a right to write.
+    pub fn promoted_until(&self, topic: &SourceTopic, number: i32) -> Position {
+        if self.promotion(topic).is_some() {
+            return Position::MAX;
+        }
+        let ends = self.undone_promotion(topic).map_or(&[][..], |undone| &undone.mirror_ends);
+        usize::try_from(number)
+            .ok()
+            .and_then(|number| ends.get(number).copied())
+            .unwrap_or_default()
     }
 
     pub fn retirement(&self, topic: &SourceTopic) -> Retirement {
@@ -69,12 +93,75 @@ impl Decisions {
         matches!(entry, Some(Entry::Retirable(retirable)) if retirable.scope)
     }
 
-    /// An audit lapses with the source, the mirror and the output that it was about.
-    pub fn audit(&self, topic: &SourceTopic, job: &Job) -> Option<&Audit> {
+    /// Whatever is stored for a partition, even about other topics of these names.
+    pub fn any_audit(&self, source: &str, number: i32) -> Option<&Audit> {
+        match self.entries.get(&Audit::key(source, number))? {
+            Entry::Audit(audit) => Some(audit),
+            _ => None,
+        }
+    }
+
+    pub fn has_audits(&self, topic: &SourceTopic) -> bool {
+        self.under(format!("audit/{}/", topic.route.source)).next().is_some()
+    }
+
+    /// An audit lapses with the source and the mirror that it was about.
+    pub fn audit_of_todays_topics(&self, topic: &SourceTopic, number: i32) -> Option<&Audit> {
+        self.any_audit(&topic.route.source, number).filter(|audit| {
+            is_same_topic(audit.source_id.as_deref(), topic.source.id())
+                && audit.mirror == *topic.route.mirror
+                && topic.is_mirror(audit.mirror_id.as_deref())
+        })
+    }
+
+    /// It lapses with the output too.
+    pub fn audit(&self, topic: &SourceTopic, number: i32, job: &Job) -> Option<&Audit> {
         let is_current = |audit: &&Audit| {
             !topic.source.is_present() || audit.output == job.output_hash(&topic.route)
         };
-        self.audit_of_todays_topics(topic).filter(is_current)
+        self.audit_of_todays_topics(topic, number).filter(is_current)
+    }
+
+    pub fn verdict(&self, topic: &SourceTopic, number: i32, job: &Job) -> Option<&Verdict> {
+        self.audit(topic, number, job)?.verdict.as_ref()
+    }
+
+    /// Those about today's source and mirror.
+    pub fn acceptances(&self, topic: &SourceTopic) -> impl Iterator<Item = &Acceptance> {
+        self.under(format!("accepted/{}/", topic.route.source)).filter_map(|entry| match entry {
+            Entry::Acceptance(accepted)
+                if is_same_topic(accepted.source_id.as_deref(), topic.source.id())
+                    && topic.is_mirror(accepted.mirror_id.as_deref()) =>
+            {
+                Some(accepted)
+            }
+            _ => None,
+        })
+    }
+
+    pub fn accepted(&self, topic: &SourceTopic, number: i32) -> Damage {
+        let mut damage = Damage::new();
+        for accepted in self.acceptances(topic).filter(|accepted| accepted.partition == number) {
+            if let Ok(kind) = accepted.finding.parse() {
+                accepted.add_to(damage.entry(kind).or_default());
+            }
+        }
+        damage
+    }
+
+    /// After a promotion none can go on.
+    pub fn is_rebuilding(&self, topic: &SourceTopic) -> bool {
+        self.rebuild(topic).next().is_some() && self.promotion(topic).is_none()
+    }
+
+    /// The partitions of a rebuild that has not ended.
+    pub fn rebuild(&self, topic: &SourceTopic) -> impl Iterator<Item = &Rebuild> {
+        self.under(format!("rebuild/{}/", topic.route.source)).filter_map(|entry| match entry {
+            Entry::Rebuild(rebuild) if topic.is_mirror(rebuild.mirror_id.as_deref()) => {
+                Some(rebuild)
+            }
+            _ => None,
+        })
     }
 
     /// A checkpoint keeps its doubt for good. An audit that reaches it, and finds no key stale, clears it.
@@ -83,17 +170,19 @@ impl Decisions {
         topic: &SourceTopic,
         checkpoints: &HashMap<Partition, Checkpoint>,
     ) -> Option<TombstoneDoubt> {
-        let audit = self.audit_of_todays_topics(topic);
         let mut found = None;
-        for (number, partition) in topic.partitions().iter().enumerate() {
+        for partition in &topic.partitions() {
             let Some(doubt) = checkpoints.get(partition).and_then(|at| at.tombstones.doubt_before)
             else {
                 continue;
             };
-            let reaching = audit.filter(|audit| audit.source_ends.get(number) >= Some(&doubt));
+            let audit = self.audit_of_todays_topics(topic, partition.number);
+            let reaching = audit
+                .and_then(|audit| audit.verdict.as_ref())
+                .filter(|verdict| verdict.source_end >= doubt);
             found = found.max(match reaching {
                 None => Some(TombstoneDoubt::Unaudited),
-                Some(audit) => audit
+                Some(verdict) => verdict
                     .findings
                     .contains_key(Kind::Stale.into_str())
                     .then_some(TombstoneDoubt::KeysAreStale),
@@ -127,27 +216,40 @@ impl Decisions {
         checkpoints: &HashMap<Partition, Checkpoint>,
     ) -> bool {
         let is_past_settled =
-            self.vanished(topic).is_some() || !self.dead_letter_ends(topic).is_empty();
+            self.vanished(topic).is_some() || self.dead_letter_ends(topic).is_some();
         (!is_past_settled && topic.had_other_dead_letters(checkpoints))
             || self.has_unknown_start(topic, starts)
     }
 
     /// Whether retention has passed letters that were neither seen ended nor given up.
     fn has_unknown_start(&self, topic: &SourceTopic, starts: &[Position]) -> bool {
-        let ends = self.dead_letter_ends(topic);
+        let ends = self.dead_letter_ends(topic).unwrap_or_default();
         let given_up = self.vanished(topic).map_or(&[][..], |vanished| &vanished.starts);
         let known_to =
             |number| ends.get(number).max(given_up.get(number)).copied().unwrap_or_default();
         starts.iter().enumerate().any(|(number, start)| *start > known_to(number))
     }
 
-    /// How far audits have seen all letters ended, in each partition of today's dead-letter topic.
-    pub fn dead_letter_ends(&self, topic: &SourceTopic) -> &[Position] {
-        let id = topic.dead_letters_id();
-        let audit = self
-            .any_audit(topic)
-            .filter(|audit| is_same_topic(audit.dead_letters_id.as_deref(), id));
-        audit.map_or(&[], |audit| &audit.dead_letter_ends)
+    /// For each partition of today's dead-letter topic, how far audits have seen all letters ended. `None`
+    /// unless every partition has had an audit that saw none open.
+    fn dead_letter_ends(&self, topic: &SourceTopic) -> Option<Vec<Position>> {
+        let mut ends = vec![Position::MAX; topic.dead_letter_partitions().len()];
+        for number in 0..topic.max_partition_count().max(1) {
+            let seen = BTreeMap::from_iter(self.ended_letters(topic, number)?.iter().copied());
+            for (number, end) in (0..).zip(&mut ends) {
+                *end = seen.get(&number).copied().unwrap_or_default().min(*end);
+            }
+        }
+        Some(ends)
+    }
+
+    /// What one partition's audits say about today's dead-letter topic.
+    pub fn ended_letters(&self, topic: &SourceTopic, number: i32) -> Option<&Vec<(i32, Position)>> {
+        let audit = self.any_audit(&topic.route.source, number)?;
+        audit
+            .dead_letter_ends
+            .as_ref()
+            .filter(|_| is_same_topic(audit.dead_letters_id.as_deref(), topic.dead_letters_id()))
     }
 
     /// The last one through today's output.
@@ -159,7 +261,10 @@ impl Decisions {
     }
 
     pub fn promoted_topics(&self) -> impl Iterator<Item = &str> {
-        self.under("promotion/".into()).map(Entry::topic)
+        self.under("promotion/".into()).filter_map(|entry| match entry {
+            Entry::Promotion(promotion) => Some(&*promotion.topic),
+            _ => None,
+        })
     }
 
     pub fn moves(&self) -> impl Iterator<Item = &GroupMove> {
@@ -179,8 +284,9 @@ impl Decisions {
 
     /// Whether today's mirror was promoted or audited as that of an earlier source of the same name.
     pub fn knows_earlier_source(&self, topic: &SourceTopic) -> bool {
-        let audit =
-            self.any_audit(topic).filter(|audit| topic.is_mirror(audit.mirror_id.as_deref()));
+        let mut audits = (0..topic.max_partition_count())
+            .filter_map(|number| self.any_audit(&topic.route.source, number));
+        let audit = audits.find(|audit| topic.is_mirror(audit.mirror_id.as_deref()));
         let stored = audit
             .map(|audit| &audit.source_id)
             .or(self.promotion(topic).map(|promotion| &promotion.source_id));
@@ -224,27 +330,14 @@ impl Decisions {
                 by_partition.entry(number).or_default().audited_to = *end;
             }
         }
-        if let Some(audit) = self.audit(topic, job).filter(|audit| audit.open_dead_letters == 0) {
-            for (number, end) in (0..).zip(&audit.source_ends) {
-                by_partition.entry(number).or_default().audited_to = *end;
+        for number in 0..topic.max_partition_count() {
+            if let Some(verdict) = self.verdict(topic, number, job).filter(|verdict| {
+                verdict.open_dead_letters == 0 && verdict.source_end > Position::default()
+            }) {
+                by_partition.entry(number).or_default().audited_to = verdict.source_end;
             }
         }
         by_partition
-    }
-
-    fn audit_of_todays_topics(&self, topic: &SourceTopic) -> Option<&Audit> {
-        self.any_audit(topic).filter(|audit| {
-            is_same_topic(audit.source_id.as_deref(), topic.source.id())
-                && audit.mirror == *topic.route.mirror
-                && topic.is_mirror(audit.mirror_id.as_deref())
-        })
-    }
-
-    fn any_audit(&self, topic: &SourceTopic) -> Option<&Audit> {
-        match self.entries.get(&format!("audit/{}", topic.route.source))? {
-            Entry::Audit(audit) => Some(audit),
-            _ => None,
-        }
     }
 
     fn under(&self, prefix: String) -> impl Iterator<Item = &Entry> {

@@ -1,10 +1,8 @@
 //! The records of the state topic.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
+use super::audits::{Acceptance, Audit, Rebuild};
 use crate::clock::now_ms;
 use crate::mirror::{Boundary, Described, LetterRun, SourceTopic, is_same_topic};
 use crate::record::Position;
@@ -12,7 +10,7 @@ use crate::record::Position;
 /// It rises only for a change that an older reader would misread. New fields and kinds need none.
 const FORMAT: u32 = 1;
 /// Keeps a record far below a broker's size limit.
-const RUNS_PER_ENDING: usize = 5000;
+pub(crate) const RUNS_PER_ENTRY: usize = 5000;
 
 /// Pairs of a partition's number and a position in it.
 pub(crate) type PartitionPositions = Vec<(i32, Position)>;
@@ -24,7 +22,10 @@ pub(crate) enum Entry {
     Move(GroupMove),
     Refusal(MoveRefusal),
     Ending(Ending),
-    Audit(Audit),
+    Audit(Box<Audit>),
+    Acceptance(Acceptance),
+    Rebuild(Rebuild),
+    Undone(UndonePromotion),
     Replay(Replay),
     Retirable(Retirable),
     Vanished(Vanished),
@@ -52,28 +53,13 @@ pub(crate) struct Promotion {
     pub output: Option<String>,
 }
 
-/// The last audit of a whole topic.
+/// A promotion that was taken back. What its producers wrote meanwhile stays explained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Audit {
-    pub topic: String,
+pub(crate) struct UndonePromotion {
     pub at_ms: i64,
-    pub source_id: Option<String>,
-    pub mirror: String,
-    pub mirror_id: Option<String>,
-    /// The hash of the stream's output.
-    pub output: String,
-    /// How far it went in each partition.
-    pub source_ends: Vec<Position>,
-    /// Where each partition of the mirror started then.
-    pub mirror_starts: Vec<Position>,
-    /// How many there were of each kind that fails an audit.
-    pub findings: BTreeMap<String, u64>,
-    pub open_dead_letters: u64,
-    /// How many entries about ended dead letters it knew of.
-    pub endings: usize,
-    pub dead_letters_id: Option<String>,
-    /// For each partition of that topic. This audit or an earlier one saw all letters before it ended.
-    pub dead_letter_ends: Vec<Position>,
+    pub promotion: Promotion,
+    /// Where each partition of the mirror ended then.
+    pub mirror_ends: Vec<Position>,
 }
 
 /// The last replay of all of a topic's dead letters.
@@ -184,31 +170,23 @@ impl Entry {
         serde_json::to_vec(&Versioned { format: FORMAT, entry: self }).expect("it is plain data")
     }
 
-    /// Endings and locks get a new key each time, so that none can overwrite another.
+    /// Endings, acceptances and locks get a new key each time, so that none can overwrite another.
     pub(super) fn new_key(&self) -> String {
         match self {
             Self::Promotion(promotion) => Promotion::key(&promotion.topic),
             Self::Move(moved) => format!("move/{}/{}", moved.topic, moved.group),
             Self::Refusal(refusal) => format!("refusal/{}", refusal.group),
             Self::Ending(ending) => format!("ending/{}/{}", ending.topic, uuid::Uuid::new_v4()),
-            Self::Audit(audit) => format!("audit/{}", audit.topic),
+            Self::Audit(audit) => Audit::key(&audit.topic, audit.partition),
+            Self::Acceptance(accepted) => {
+                format!("accepted/{}/{}", accepted.topic, uuid::Uuid::new_v4())
+            }
+            Self::Rebuild(rebuild) => Rebuild::key(&rebuild.topic, rebuild.partition),
+            Self::Undone(undone) => format!("undone/{}", undone.promotion.topic),
             Self::Replay(replay) => format!("replay/{}", replay.topic),
             Self::Retirable(retirable) => Retirable::key(&retirable.topic),
             Self::Vanished(vanished) => format!("vanished/{}", vanished.topic),
             Self::Lock | Self::Unknown => format!("lock/{}", uuid::Uuid::new_v4()),
-        }
-    }
-
-    pub(super) fn topic(&self) -> &str {
-        match self {
-            Self::Promotion(Promotion { topic, .. })
-            | Self::Move(GroupMove { topic, .. })
-            | Self::Ending(Ending { topic, .. })
-            | Self::Audit(Audit { topic, .. })
-            | Self::Replay(Replay { topic, .. })
-            | Self::Vanished(Vanished { topic, .. })
-            | Self::Retirable(Retirable { topic, .. }) => topic,
-            Self::Refusal(_) | Self::Lock | Self::Unknown => "",
         }
     }
 
@@ -227,7 +205,7 @@ impl Entry {
             timestamps: runs.iter().map(|run| run.timestamps.clone().into_inner()).collect(),
             end: end.clone(),
         };
-        runs.chunks(RUNS_PER_ENDING).map(ending).map(Self::Ending).collect()
+        runs.chunks(RUNS_PER_ENTRY).map(ending).map(Self::Ending).collect()
     }
 }
 
@@ -251,22 +229,13 @@ impl Retirable {
     }
 }
 
-impl Audit {
-    /// How many offsets the source has past it. A log that was cut back counts whole.
-    pub fn unaudited(&self, source: &[Range<Position>]) -> u64 {
-        let mut unaudited = 0;
-        for (number, log) in source.iter().enumerate() {
-            let audited_to = self.source_ends.get(number).filter(|at| **at <= log.end);
-            unaudited +=
-                audited_to.copied().unwrap_or_default().max(log.start).distance_to(log.end);
-        }
-        unaudited
-    }
-}
-
 impl Promotion {
     pub fn key(topic: &str) -> String {
         format!("promotion/{topic}")
+    }
+
+    pub(super) fn is_about(&self, topic: &SourceTopic) -> bool {
+        self.mirror == *topic.route.mirror && topic.is_mirror(self.mirror_id.as_deref())
     }
 
     /// A partition that was added since has nothing before it.

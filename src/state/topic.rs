@@ -133,7 +133,19 @@ impl StateTopic {
 
     /// Lets an entry count that may not be in the topic.
     pub fn suppose(&mut self, entry: Entry) {
-        self.decisions.set(entry.new_key(), Some(entry), 0);
+        self.decisions.suppose(entry);
+    }
+
+    /// Lets bad news count at once, and records it where that is allowed.
+    pub fn take_back(&mut self, entries: Vec<Entry>) {
+        if let Err(error) = self.record(entries.clone()) {
+            warn_throttled!(
+                "state",
+                "lapse",
+                "an audit has lapsed, and that cannot be recorded: {error:#}"
+            );
+        }
+        entries.into_iter().for_each(|entry| self.suppose(entry));
     }
 
     pub fn remove(&self, keys: Vec<String>) -> Result<()> {

@@ -14,8 +14,8 @@ use crate::reader::{
     Content, MAX_EXTRAS, MessageContentReader, Reading, Rules, SCHEMA_ID_HEADER, SchemaRef, Topic,
 };
 use crate::record::{
-    DERIVED_HEADER, Defect, Header, OTHER_ID_HEADER, Provenance, REPLAY_HEADER, Reason, Record,
-    SOURCE_HEADER,
+    DERIVED_HEADER, Defect, Header, OTHER_ID_HEADER, Provenance, REPAIR_HEADER, REPLAY_HEADER,
+    Reason, Record, SOURCE_HEADER,
 };
 use crate::spare;
 
@@ -254,7 +254,9 @@ impl Processor {
             // A deserializer that finds the header takes the prefix for the start of the datum.
             headers.retain(|header| !header.is(SCHEMA_ID_HEADER));
         }
-        headers.retain(|header| !header.is(SOURCE_HEADER) && !header.is(REPLAY_HEADER));
+        headers.retain(|header| {
+            ![SOURCE_HEADER, REPLAY_HEADER, REPAIR_HEADER].iter().any(|own| header.is(own))
+        });
         headers.push(Header::named(SOURCE_HEADER, provenance));
         let mirrored = Record {
             topic: Cow::Borrowed(&self.route.mirror),

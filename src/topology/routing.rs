@@ -50,6 +50,12 @@ impl Route {
         &self.stream.definition
     }
 
+    /// A hash of the definition, and of the version that a program has given its code.
+    pub fn fingerprint(&self) -> u64 {
+        let version = self.code_version(String::new).unwrap_or_default();
+        xxhash_rust::xxh3::xxh3_64(format!("{} {version}", self.definition()).as_bytes())
+    }
+
     /// `None` for a stream without code of the user's. `unversioned` stands in for a missing version.
     pub fn code_version(&self, unversioned: impl FnOnce() -> String) -> Option<String> {
         match &self.stream.code {

@@ -1,4 +1,4 @@
-//! The requests that read and change a topic's settings, and that create topics and partitions.
+//! The requests that read and change a topic's settings, that create topics and partitions, and that trim a log.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -6,19 +6,24 @@ use std::time::Duration;
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
     ApiKey, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
-    CreateTopicsResponse, DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest,
-    DescribeConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
+    CreateTopicsResponse, DeleteRecordsRequest, DeleteRecordsResponse, DescribeAclsRequest,
+    DescribeAclsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
 };
 
 use super::frame::Frame;
 use super::message::{Api, Body, Wire, capped, text, topic_name};
 use crate::protocol::{KafkaError, TopicConfig};
+use crate::record::{Partition, Position};
 
 /// The source of a setting that is made on the topic itself.
 const SET_ON_TOPIC: i8 = 1;
@@ -209,6 +214,41 @@ impl Wire for IncrementalAlterConfigs {
             results.push((topic.resource_name.to_string(), checked));
         }
         Ok(results)
+    }
+}
+
+/// Moves a partition's start. It goes to the leader.
+pub(crate) struct DeleteRecords {
+    pub partition: Partition,
+    pub before: Position,
+    pub timeout: Duration,
+}
+
+impl Wire for DeleteRecords {
+    type Output = ();
+
+    fn api(&self) -> (Api, RangeInclusive<i16>) {
+        (ApiKey::DeleteRecords.into(), 0..=2)
+    }
+
+    fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
+        let partition = DeleteRecordsPartition::default()
+            .with_partition_index(self.partition.number)
+            .with_offset(self.before.next_offset());
+        let topic = DeleteRecordsTopic::default()
+            .with_name(topic_name(&self.partition.topic))
+            .with_partitions(vec![partition]);
+        frame.put(
+            &DeleteRecordsRequest::default()
+                .with_topics(vec![topic])
+                .with_timeout_ms(capped(self.timeout.as_millis())),
+        )
+    }
+
+    fn decode(&self, mut body: Body) -> Result<(), KafkaError> {
+        let response: DeleteRecordsResponse = body.parse()?;
+        let answer = response.topics.first().and_then(|topic| topic.partitions.first());
+        body.check(answer.ok_or_else(|| KafkaError::left_out(&self.partition))?.error_code)
     }
 }
 

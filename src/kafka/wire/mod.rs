@@ -17,8 +17,8 @@ mod transactions;
 use std::ops::RangeInclusive;
 
 pub(super) use self::admin::{
-    ByName, ConfigResource, CreatePartitions, CreateTopics, DescribeAcls, DescribeConfigs,
-    IncrementalAlterConfigs,
+    ByName, ConfigResource, CreatePartitions, CreateTopics, DeleteRecords, DescribeAcls,
+    DescribeConfigs, IncrementalAlterConfigs,
 };
 pub(crate) use self::admin::{NewTopic, Settings};
 pub(super) use self::frame::{Frame, read_frame};

@@ -1,4 +1,4 @@
-//! Foresees whether `run` will work, and changes nothing.
+//! Foresees whether `run` will work, and changes no topic or offset.
 
 mod checklist;
 mod rehearsal;
@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use self::checklist::Checklist;
 use self::rehearsal::Sampled;
-use super::absent_sources;
 use super::blind_spots::blind_patterns;
+use super::{absent_sources, other_output, remembered};
 use crate::discovery::{Forecast, Provisioner, findings, mirror_limits, to_text};
 use crate::job::{Clusters, Job};
 use crate::kafka::{GroupMember, has_no_effect};
 use crate::mirror::proofs::{Fleet, Invocation, ProofName, replica_shortfall, scope, settle};
-use crate::mirror::{ClusterView, Guarantee, SourceTopic};
+use crate::mirror::{ClusterView, Guarantee, Logs, SourceTopic};
 use crate::record::Partition;
 use crate::state::StateTopic;
 use crate::topology::Route;
@@ -68,6 +68,10 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
     let routes = || view.topics.values().map(|topic| &topic.route);
     if !check_registry(job, routes().next(), checklist) {
         return;
+    }
+    if let Err(error) = check_outputs(job, &clusters, &view, checklist) {
+        checklist
+            .warn(format_args!("cannot hold the mirrors against the streams' outputs: {error:#}"));
     }
     let sampled =
         rehearsal::rehearse(job, &clusters, &view, &forecast, checklist).unwrap_or_else(|error| {
@@ -146,6 +150,39 @@ fn check_clusters(
         }
     }
     Ok((clusters, view, forecast))
+}
+
+fn check_outputs(
+    job: &Arc<Job>,
+    clusters: &Clusters,
+    view: &ClusterView,
+    checklist: &mut Checklist,
+) -> anyhow::Result<()> {
+    // A failure to read the offsets is on the list already.
+    let Ok(checkpoints) = job.checkpoints(clusters, &view.partitions()) else { return Ok(()) };
+    let mut state_topic = StateTopic::new(job, &clusters.target);
+    state_topic.refresh()?;
+    state_topic.take_back(remembered::lapses(
+        clusters,
+        view.topics.values(),
+        state_topic.decisions(),
+    )?);
+    let (decisions, mut logs) =
+        (state_topic.decisions(), Logs::connect(&clusters.source, &clusters.target));
+    for (name, topic) in &view.topics {
+        let is_known = (0..topic.max_partition_count()).any(|number| {
+            decisions.verdict(topic, number, job).is_some_and(|verdict| verdict.has_other_output)
+        });
+        let why = other_output::find(job, &mut logs, topic, &checkpoints, decisions)?;
+        if let Some(why) = why.or(is_known
+            .then(|| "an audit found that the stream's output no longer matches its mirror".into()))
+        {
+            checklist.warn(format_args!(
+                "`{name}`: {why}. Change it back, or fill the mirror anew with `metamirror rebuild`"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// What the guarantee needs beyond the topics.

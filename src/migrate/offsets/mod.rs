@@ -5,6 +5,8 @@ mod choice;
 mod options;
 mod plan;
 mod planner;
+pub(crate) mod positions;
+mod read_ahead;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -17,10 +19,11 @@ pub(crate) use self::choice::GroupChoice;
 pub(crate) use self::options::MoveOptions;
 pub(crate) use self::plan::{GroupState, Plan};
 use self::planner::plan_moves;
-use super::OnProgress;
-use super::groups::{ConsumerGroup, GroupKind, GroupListing};
+use self::read_ahead::ReadAhead;
+use super::groups::{ConsumerGroup, GroupKind, GroupListing, STILL_FOR};
 use super::look::fetch_checkpoints;
 use super::migration::Migration;
+use super::{OnProgress, remembered};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::Checkpoints;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
@@ -28,8 +31,6 @@ use crate::record::Partition;
 use crate::state::{Entry, GroupMove, MoveRefusal, Side, StateTopic};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Longer than the default of `auto.commit.interval.ms`.
-const STILL_FOR: Duration = Duration::from_secs(6);
 /// The moves of this many groups are committed, and then recorded, together.
 const GROUPS_PER_STEP: usize = 250;
 
@@ -60,11 +61,17 @@ pub(crate) fn run(
     let mut ended = BTreeMap::<String, Plan>::new();
     let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
     let mut subscriptions = Subscriptions::new();
+    let mut read_ahead = ReadAhead::default();
     let hidden = loop {
         let is_last_round = began.elapsed() >= options.wait;
         let listing = GroupListing::list(migration.job(), migration.clusters())?;
         let listed_at = Instant::now();
         state_topic.refresh()?;
+        state_topic.take_back(remembered::lapses(
+            migration.clusters(),
+            migration.topics(),
+            state_topic.decisions(),
+        )?);
         let checkpoints = fetch_checkpoints(migration, &migration.source_partitions())?;
         let migration = &migration
             .clone()
@@ -73,11 +80,13 @@ pub(crate) fn run(
         let mut candidates = find_candidates(migration, &listing, options, &mut subscriptions);
         seen.extend(candidates.iter().map(|(consumer, _)| consumer.name.clone()));
         candidates.retain(|(consumer, _)| !ended.contains_key(&consumer.name));
-        let mut is_waiting = false;
+        let (mut is_waiting, mut awaited_topics) = (false, BTreeSet::new());
         // Reading the mirrors is the costly part, so a live group is planned only once.
         candidates.retain(|(consumer, plan)| {
             let waits = !is_last_round && consumer.is_live && plan.state == GroupState::Planned;
             is_waiting |= waits;
+            awaited_topics
+                .extend(consumer.topics.keys().filter(|_| waits).map(ToString::to_string));
             !waits
         });
         plan_moves(migration, options, &mut candidates, progress)?;
@@ -100,7 +109,9 @@ pub(crate) fn run(
                 .hidden(migration.job(), options.from(), is_list_whole)
                 .filter(|_| !is_by_name);
         }
-        sleep(POLL_INTERVAL);
+        if !read_ahead.read_if_due(migration, awaited_topics, &mut state_topic, progress) {
+            sleep(POLL_INTERVAL);
+        }
     };
     for name in seen {
         ended.entry(name).or_insert_with_key(|name| Plan::without_offsets(name, options.from()));

@@ -62,8 +62,10 @@ pub(super) fn plan_moves(
     let truncations = truncations(migration, |topic| by_topic.contains_key(&topic.route.source))?;
     let target_brokers = migration.clusters().target.broker_count()?;
     let mut changes = vec![0; open.len()];
-    for (done, (name, indices)) in by_topic.iter().enumerate() {
-        progress(done as u64, by_topic.len() as u64);
+    let topics = by_topic.keys().filter_map(|name| migration.topic(name));
+    let (mut done, total) =
+        (0, topics.map(|topic| u64::from(topic.max_partition_count().unsigned_abs())).sum());
+    for (name, indices) in &by_topic {
         let topic = migration.topic(name).expect("groups are found by these topics");
         let mut movers = Vec::new();
         for (index, ((consumer, plan), changes)) in open.iter_mut().zip(&mut changes).enumerate() {
@@ -110,6 +112,8 @@ pub(super) fn plan_moves(
             }
         }
         for number in 0..topic.max_partition_count() {
+            progress(done, total);
+            done += 1;
             let dead_letters = letters.remove(&topic.partition(number)).unwrap_or_default();
             planner.plan_partition(topic, number, &dead_letters, &mut movers)?;
         }
@@ -268,8 +272,12 @@ impl Planner<'_> {
         dead_letters: &RangeSet<i64>,
     ) -> Result<(Vec<Option<Translated>>, bool)> {
         let processor = WaitingProcessor::new(&topic.route, &self.migration.job().schemas);
+        let audited = self.migration.sound_point(topic, self.logs.partition().number);
         let mut translator =
             Translator::new(&mut self.logs, topic, processor, committed, dead_letters);
+        if let Some(audited) = audited {
+            translator.rely_on(audited)?;
+        }
         let mut answers = Vec::new();
         if self.options.to == Side::Mirror {
             let mut positions: Vec<_> =

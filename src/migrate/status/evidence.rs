@@ -6,13 +6,13 @@ use std::ops::Range;
 use strum::VariantArray;
 
 use super::letter_index::LetterIndex;
-use super::model::{Stage, TopicStatus};
+use super::model::{AuditStatus, Stage, TopicStatus};
 use super::movement::{Movement, Snapshot};
 use super::readers::Readers;
 use crate::job::Job;
 use crate::mirror::proofs::{
-    Assessment, Copying, Fleet, Gate, Invocation, LastAudit, MirrorStart, Observed, OpenLetters,
-    Promoted,
+    Assessment, AuditedBy, Copying, Fleet, Gate, Invocation, LastAudit, MirrorOutput, MirrorStart,
+    Observed, OpenLetters, Promoted,
 };
 use crate::mirror::{Break, SourceTopic};
 use crate::protocol::Span;
@@ -40,6 +40,7 @@ impl Evidence<'_> {
         topic: &SourceTopic,
         readers: Readers,
         mirror_start: MirrorStart,
+        output: MirrorOutput,
     ) -> TopicStatus {
         let movement = self.movement.filter(|_| topic.source.is_present());
         let logs = movement.and_then(|movement| movement.logs_of(topic));
@@ -54,6 +55,7 @@ impl Evidence<'_> {
                 self.decisions.tombstone_doubt(topic, &movement.last.committed)
             }),
             mirror_start,
+            output,
             letters: open_dead_letters.map(|count| self.open_letters(topic, count)),
             audit: self.last_audit(topic, logs.as_deref()),
             unmoved_groups: readers.unmoved,
@@ -68,6 +70,10 @@ impl Evidence<'_> {
             open_dead_letters: observed.open_letters(),
             open_dead_letters_by_reason: by_reason.unwrap_or_default(),
             late_records: observed.promotion.and_then(|promoted| promoted.late_records),
+            audit: logs
+                .as_deref()
+                .filter(|_| self.fleet.hidden_decisions.is_none())
+                .map(|logs| self.audit_status(topic, logs, observed.audit.as_ref())),
             holding: stages(&observed, &assessment),
             ..TopicStatus::new(topic.route.source.clone(), assessment, self.invocation)
         };
@@ -191,17 +197,58 @@ impl Evidence<'_> {
         topic: &SourceTopic,
         logs: Option<&[Range<Position>]>,
     ) -> Option<LastAudit> {
-        let audit = self.decisions.audit(topic, self.job)?;
         // Without the source's ends, nothing shows that the audit reaches them.
         if topic.source.is_present() && logs.is_none() {
             return None;
         }
-        Some(LastAudit {
-            findings: audit.findings.clone(),
-            open_letters: audit.open_dead_letters,
-            has_later_endings: self.decisions.ending_entries(topic).count() > audit.endings,
-            unaudited: audit.unaudited(logs.unwrap_or_default()),
-        })
+        let endings = self.decisions.ending_entries(topic).count();
+        let mut last = LastAudit { at_ms: i64::MAX, ..LastAudit::default() };
+        let mut with_findings = Vec::new();
+        for (index, number) in (0..topic.max_partition_count()).enumerate() {
+            let Some(verdict) = self.decisions.verdict(topic, number, self.job) else {
+                last.unaudited_partitions += 1;
+                continue;
+            };
+            for (kind, count) in &verdict.findings {
+                *last.findings.entry(kind.clone()).or_default() += count;
+                with_findings.push(verdict.by);
+            }
+            last.at_ms = last.at_ms.min(verdict.at_ms);
+            last.open_letters += verdict.open_dead_letters;
+            last.has_later_endings |= verdict.open_dead_letters > 0 && endings > verdict.endings;
+            last.has_other_output |= verdict.has_other_output;
+            last.unaudited +=
+                logs.and_then(|logs| logs.get(index)).map_or(0, |log| verdict.unaudited(log));
+        }
+        with_findings.dedup();
+        last.by = if let [by] = with_findings[..] { by } else { AuditedBy::Verify };
+        (last.at_ms < i64::MAX).then_some(last)
+    }
+
+    fn audit_status(
+        &self,
+        topic: &SourceTopic,
+        logs: &[Range<Position>],
+        last: Option<&LastAudit>,
+    ) -> AuditStatus {
+        let (mut size, mut unaudited) = (0, 0);
+        for (number, log) in (0..).zip(logs) {
+            let audit = self.decisions.audit(topic, number, self.job);
+            let passed = audit
+                .and_then(|audit| audit.verdict.as_ref())
+                .filter(|verdict| verdict.findings.is_empty());
+            let point =
+                audit.and_then(|audit| audit.sound.as_ref()).map(|point| point.source.position);
+            let sound_to =
+                passed.map(|verdict| verdict.source_end).max(point).filter(|to| *to <= log.end);
+            size += log.start.distance_to(log.end);
+            unaudited += sound_to.unwrap_or_default().max(log.start).distance_to(log.end);
+        }
+        AuditStatus {
+            at_ms: last.filter(|last| last.unaudited_partitions == 0).map(|last| last.at_ms),
+            sound: if size == 0 { 1.0 } else { 1.0 - unaudited as f64 / size as f64 },
+            unaudited,
+        }
     }
 
     fn promotion(&self, topic: &SourceTopic, logs: Option<&[Range<Position>]>) -> Option<Promoted> {

@@ -10,12 +10,15 @@ use super::movement::Movement;
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::Scanner;
+use crate::migrate::remembered;
 use crate::mirror::proofs::{MirrorStart, first_lost};
-use crate::mirror::{Logs, Origin, SourceTopic, StartAt, accepted_breaks, is_same_topic, only};
+use crate::mirror::{
+    Kind, Logs, Origin, SourceTopic, StartAt, accepted_breaks, is_same_topic, only,
+};
 use crate::protocol::{Lookup, Span};
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Partition, Position};
-use crate::state::{Audit, Decisions};
+use crate::state::{Decisions, Verdict};
 use crate::topology::WaitingProcessor;
 
 /// Brokers remove records by their own clocks, which are not ours.
@@ -48,11 +51,34 @@ impl Cut<'_> {
             || !accepted_breaks(job.accept_gaps(), &self.source.topic).is_empty()
     }
 
-    fn is_later_than(&self, audit: &Audit) -> bool {
-        let audited = usize::try_from(self.source.number)
-            .ok()
-            .and_then(|number| audit.mirror_starts.get(number));
-        audited.is_none_or(|start| *start < self.mirror.from)
+    fn is_later_than(&self, verdict: &Verdict) -> bool {
+        verdict.mirror_start < self.mirror.from
+    }
+
+    /// What it means that the mirror's start has passed an owed record. A repair may have appended that
+    /// record, and only an audit reads so far.
+    fn judge_passed(
+        &self,
+        offset: i64,
+        job: &Job,
+        movement: &Movement,
+        decisions: &Decisions,
+    ) -> MirrorStart {
+        let terms = remembered::terms(job, self.topic, movement.last.committed.get(&self.source));
+        let audit = decisions.audit(self.topic, self.source.number, job);
+        let verdict = audit.and_then(|audit| audit.verdict.as_ref());
+        match verdict.filter(|verdict| {
+            verdict.settled > 0 && !verdict.findings.contains_key(Kind::Lost.into_str())
+        }) {
+            None => MirrorStart::Passed(self.source.clone(), offset),
+            Some(verdict)
+                if self.is_later_than(verdict)
+                    || audit.is_some_and(|audit| audit.terms != terms) =>
+            {
+                MirrorStart::Unaudited
+            }
+            Some(_) => MirrorStart::InTime,
+        }
     }
 
     fn key(&self) -> (Partition, i64, Option<i64>) {
@@ -76,7 +102,10 @@ impl MirrorStarts {
         for cut in find_cuts(clusters, topics, movement)? {
             let name = &cut.topic.route.source;
             if cut.needs_audit(job) {
-                if decisions.audit(cut.topic, job).is_some_and(|audit| cut.is_later_than(audit)) {
+                if decisions
+                    .verdict(cut.topic, cut.source.number, job)
+                    .is_some_and(|verdict| cut.is_later_than(verdict))
+                {
                     found.entry(Arc::clone(name)).or_insert(MirrorStart::Unaudited);
                 }
             } else if was_in_time.contains(&cut.key()) {
@@ -105,7 +134,11 @@ impl MirrorStarts {
             let name = Arc::clone(&cut.source.topic);
             match lost {
                 Ok(None) => _ = self.in_time.insert(cut.key()),
-                Ok(Some(offset)) => _ = found.insert(name, MirrorStart::Passed(cut.source, offset)),
+                Ok(Some(offset)) => match cut.judge_passed(offset, job, movement, decisions) {
+                    MirrorStart::InTime => {}
+                    passed @ MirrorStart::Passed(..) => _ = found.insert(name, passed),
+                    other => _ = found.entry(name).or_insert(other),
+                },
                 Err(error) => {
                     _ = found.entry(name).or_insert(MirrorStart::Unreadable(format!("{error:#}")))
                 }
@@ -181,7 +214,7 @@ fn first_origins(clusters: &Clusters, cuts: &[Cut]) -> Result<HashMap<Partition,
     Scanner::new(&clusters.target).first_records(&spans, |record| {
         let mirror = Partition::new(&*record.topic, record.partition);
         if let Some(origin) =
-            Origin::of(record, sources[&mirror]).filter(|origin| !origin.is_replay())
+            Origin::of(record, sources[&mirror]).filter(|origin| !origin.is_out_of_turn())
         {
             origins.insert(mirror, Position::before(origin.offset()));
         }

@@ -7,6 +7,7 @@ mod letter_index;
 mod mirror_starts;
 mod model;
 mod movement;
+mod outputs;
 mod readers;
 
 use std::cmp::Reverse;
@@ -21,11 +22,12 @@ use self::letter_index::LetterIndex;
 use self::mirror_starts::MirrorStarts;
 pub(crate) use self::model::{GroupStatus, MigrationStatus, MigrationSummary, Stage, TopicStatus};
 use self::movement::{Movement, Snapshot};
-use super::absent_sources;
+use self::outputs::Outputs;
 use super::blind_spots::blind_patterns;
 use super::groups::GroupListing;
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
+use super::{absent_sources, remembered};
 use crate::clock::{Instant, now_ms};
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
@@ -52,9 +54,10 @@ pub(crate) struct StatusReader {
     state_topic: StateTopic,
     letters: LetterIndex,
     mirror_starts: MirrorStarts,
+    outputs: Outputs,
     baseline: Option<Snapshot>,
     sight: Option<Sight>,
-    /// Where the last `read` contradicts what is recorded about an audit, or a source being retirable.
+    /// Where the last `read` contradicts what is recorded about a source being retirable.
     unrecorded: Vec<Entry>,
 }
 
@@ -100,6 +103,7 @@ impl StatusReader {
             state_topic: StateTopic::new(job, &clusters.target),
             letters: LetterIndex::default(),
             mirror_starts: MirrorStarts::default(),
+            outputs: Outputs::default(),
             baseline: None,
             sight: None,
             unrecorded: Vec::new(),
@@ -140,6 +144,15 @@ impl StatusReader {
             Err(error) => return Err(error.clone().into()),
         };
         self.refresh_knowledge(view.is_some())?;
+        let seen = view
+            .iter()
+            .flat_map(|view| view.topics.values())
+            .filter(|topic| self.choice.holds(&topic.route.source));
+        self.state_topic.take_back(remembered::lapses(
+            &self.clusters,
+            seen,
+            self.state_topic.decisions(),
+        )?);
         let (job, clusters, decisions) = (&*self.job, &self.clusters, self.state_topic.decisions());
         let absent = absent_sources::find(job, clusters, view, decisions, &self.choice)?;
         let mut topics: Vec<_> = view.iter().flat_map(|view| view.topics.values()).collect();
@@ -203,12 +216,16 @@ impl StatusReader {
                 Ok(starts) => starts.remove(name).unwrap_or_default(),
                 Err(error) => MirrorStart::Unreadable(format!("{error:#}")),
             };
-            let mut status =
-                evidence.judge(topic, readers.remove(name).unwrap_or_default(), mirror_start);
+            let output = self.outputs.look(job, clusters, topic, movement.as_ref(), decisions);
+            let mut status = evidence.judge(
+                topic,
+                readers.remove(name).unwrap_or_default(),
+                mirror_start,
+                output,
+            );
             status.last_source_write_ms =
                 last_writes.as_ref().and_then(|writes| writes.get(name).copied());
             unrecorded.extend(change_of_retirement(topic, &status, decisions, sees_whole_scope));
-            unrecorded.extend(lapse_of_audit(topic, job, decisions));
             statuses.push(status);
         }
         statuses.extend(self.unseen_topics(view, &topics, &absent.hidden));
@@ -239,7 +256,7 @@ impl StatusReader {
     fn refresh_knowledge(&mut self, has_source: bool) -> Result<(), KafkaError> {
         self.state_topic.refresh()?;
         for audit in &self.own_audits {
-            self.state_topic.suppose(Entry::Audit(audit.clone()));
+            self.state_topic.suppose(Entry::Audit(audit.clone().into()));
         }
         if has_source
             && self.sight.as_ref().is_none_or(|sight| sight.asked_at.elapsed() > ACL_LIFETIME)
@@ -352,14 +369,6 @@ fn change_of_retirement(
         holds,
         scope,
     }))
-}
-
-/// Compaction leaves no trace once it is switched off again, so an audit must not outlast it.
-fn lapse_of_audit(topic: &SourceTopic, job: &Job, decisions: &Decisions) -> Option<Entry> {
-    let audit = decisions.audit(topic, job).filter(|audit| audit.findings.is_empty())?;
-    let is_compacted_by_mistake = topic.is_table() && !topic.may_drop_old_values();
-    // No output has the empty hash. What the audit says about dead letters stays on record.
-    is_compacted_by_mistake.then(|| Entry::Audit(Audit { output: String::new(), ..audit.clone() }))
 }
 
 /// One report serves all topics if all are ready. Otherwise each gets a file of its own.

@@ -94,6 +94,7 @@ pub(crate) struct TopicStatus {
     pub open_dead_letters_by_reason: BTreeMap<&'static str, u64>,
     /// Offsets that a promoted source has gained since.
     pub late_records: Option<u64>,
+    pub audit: Option<AuditStatus>,
     pub trouble: Option<String>,
     /// What a person must decide about, if that is the next step.
     pub to_decide: Option<String>,
@@ -105,6 +106,17 @@ pub(crate) struct TopicStatus {
     /// Its source has gone after it was retirable.
     #[serde(skip)]
     pub is_retired: bool,
+}
+
+/// How far and how lately a topic was audited.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct AuditStatus {
+    /// Of the partition whose last audit is the oldest; `None` while one has had none.
+    pub at_ms: Option<i64>,
+    /// From 0 to 1, of the offsets that the source holds, those that audits have found sound.
+    pub sound: f64,
+    /// How many the others are.
+    pub unaudited: u64,
 }
 
 #[derive(Serialize)]
@@ -129,8 +141,7 @@ impl TopicStatus {
     /// With no stage and no figures.
     pub(super) fn new(topic: Arc<str>, assessment: Assessment, invocation: &Invocation) -> Self {
         let next = assessment.next_step(Gate::Retirable).cloned();
-        let to_decide =
-            next.as_ref().filter(|obstacle| matches!(obstacle.remedy, Remedy::Decide(_)));
+        let to_decide = next.as_ref().filter(|obstacle| obstacle.remedy.needs_a_person());
         let to_decide = to_decide.map(|obstacle| crate::secret::scrub(&obstacle.why));
         let trouble =
             assessment.troubles().next().map(|(_, trouble)| crate::secret::scrub(&trouble.why));
@@ -149,6 +160,7 @@ impl TopicStatus {
             open_dead_letters: None,
             open_dead_letters_by_reason: BTreeMap::new(),
             late_records: None,
+            audit: None,
             trouble,
             next: next.map_or(Remedy::Done, |obstacle| obstacle.remedy).line(invocation),
             proofs: assessment.to_text(invocation),

@@ -9,7 +9,7 @@ use super::Verification;
 use crate::migrate::migration::Migration;
 use crate::mirror::proofs::ProofName;
 use crate::pattern::NamePattern;
-use crate::state::{Ending, EndingKind, Promotion, Vanished};
+use crate::state::{Acceptance, Ending, EndingKind, Promotion, UndonePromotion, Vanished};
 
 #[derive(Serialize)]
 pub(crate) struct Handover<'a> {
@@ -25,7 +25,11 @@ pub(crate) struct Handover<'a> {
     /// Whether `ok` also says that the proofs of `verify --complete` hold.
     complete: bool,
     promotions: Vec<&'a Promotion>,
+    /// Those that were taken back. What producers wrote meanwhile counts as native.
+    undone_promotions: Vec<&'a UndonePromotion>,
     dismissals: Vec<&'a Ending>,
+    /// The findings that an operator has accepted.
+    acceptances: Vec<&'a Acceptance>,
     /// Dead letters that were given up after retention had removed them.
     vanished: Vec<&'a Vanished>,
     /// What the topology leaves out or takes on trust.
@@ -60,6 +64,16 @@ impl<'a> Handover<'a> {
                 .topics()
                 .iter()
                 .filter_map(|topic| decisions.promotion(topic))
+                .collect(),
+            undone_promotions: migration
+                .topics()
+                .iter()
+                .filter_map(|topic| decisions.undone_promotion(topic))
+                .collect(),
+            acceptances: migration
+                .topics()
+                .iter()
+                .flat_map(|topic| decisions.acceptances(topic))
                 .collect(),
             dismissals: endings
                 .filter(|ending| matches!(ending.end, EndingKind::Dismissed { .. }))

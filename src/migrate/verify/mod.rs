@@ -1,47 +1,28 @@
-//! Audits every partition of a migration, up to the topology's committed positions.
+//! Audits a migration, and records how far each partition is sound.
 
 mod handover;
-mod summary;
+mod options;
+mod partitions;
+pub(crate) mod recheck;
+mod recorder;
+mod windows;
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
-use std::slice;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
 
 pub(crate) use self::handover::Handover;
-use self::summary::{DeadLetterLogs, summarize};
-use super::letter_scan::load_letters;
+pub(crate) use self::options::{Depth, Shard, VerifyOptions};
+pub(super) use self::partitions::{AuditResult, audit_topics};
+pub(super) use self::recorder::Recorder;
+pub(super) use self::windows::first_positions;
 use super::migration::Migration;
-use super::{OnProgress, look, status};
-use crate::clock::now_ms;
-use crate::kafka::KafkaLog;
-use crate::mirror::proofs::{Gate, ProofName, ProofText};
-use crate::mirror::{
-    AuditOptions, AuditReport, AuditedPartition, Boundary, Endings, Letters, Log, Logs, RecentIds,
-    StartAt, audit,
-};
-use crate::protocol::Lookup;
-use crate::record::{Partition, Position};
-use crate::state::{Audit, Entry, StateTopic};
-use crate::topology::WaitingProcessor;
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct VerifyOptions {
-    /// A window, in epoch milliseconds of the source records' timestamps.
-    pub since: Option<i64>,
-    pub until: Option<i64>,
-    /// How many records of each kind are named. All are counted.
-    pub max_named: u64,
-    /// Only without a window.
-    pub with_digests: bool,
-    /// Judge every mirror as if it were promoted.
-    pub as_promoted: bool,
-}
-
-type ByPartition = HashMap<Partition, Position>;
+use super::{OnProgress, status};
+use crate::mirror::proofs::{Gate, ProofName, ProofText, Remedy};
+use crate::mirror::{AuditReport, Kind};
+use crate::state::{Audit, StateTopic};
 
 #[derive(Serialize)]
 pub(crate) struct Verification {
@@ -49,6 +30,9 @@ pub(crate) struct Verification {
     pub ok: bool,
     /// No record is wrong, whatever is still pending.
     pub sound: bool,
+    /// If set, all of this is about that shard's partitions alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     #[serde(flatten)]
     pub report: AuditReport,
     /// By source topic, where the mirrors were to be complete.
@@ -65,189 +49,70 @@ pub(crate) struct Shortcoming {
     pub next: String,
 }
 
-/// With `must_be_complete`, it passes only on the proofs of that gate.
 pub(crate) fn run(
     migration: &Migration,
-    options: VerifyOptions,
-    must_be_complete: bool,
+    options: &VerifyOptions,
     progress: OnProgress,
 ) -> Result<Verification> {
-    let (report, audits) = audit_topics(migration, options, progress)?;
     let state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
-    let prepared =
-        if must_be_complete { state_topic.prepare_to_write(migration.topics()) } else { Ok(()) };
-    let entries = audits.iter().cloned().map(Entry::Audit).collect();
-    if let Err(error) = prepared.and_then(|()| state_topic.record(entries)) {
-        tracing::warn!("the audit is not recorded, so `status` will not know of it: {error:#}");
+    // A window leaves nothing to go on from, so it is no reason to create the topic.
+    let has_audits =
+        || migration.topics().iter().any(|topic| migration.decisions().has_audits(topic));
+    let prepared = (!options.has_window() || has_audits())
+        .then(|| state_topic.prepare_to_write(migration.topics()));
+    let recorder = if matches!(prepared, Some(Ok(()))) {
+        Recorder::new(migration)
+    } else {
+        Recorder::none(migration)
+    };
+    let audited = audit_topics(migration, options, &recorder, progress);
+    if let Err(error) = prepared.unwrap_or(Ok(())).and_then(|()| recorder.finish()) {
+        tracing::warn!(
+            "the audit is not recorded, so `status` and `--resume` will not know of it: {error:#}"
+        );
     }
+    let AuditResult { report, audits, .. } = audited?;
     let sound = report.totals.wrong(migration.job().guarantee()).is_empty();
-    let (mut proofs, mut incomplete) = (BTreeMap::new(), Vec::new());
-    if must_be_complete {
-        for status in status::assess(migration, audits)?.topics {
-            let assessment = &status.assessment;
-            if let Some((why, step)) =
-                assessment.why_not(Gate::Complete).zip(assessment.next_step(Gate::Complete))
-            {
-                incomplete.push(Shortcoming {
-                    topic: Arc::clone(&status.topic),
-                    why,
-                    next: step.remedy.line(migration.invocation()),
-                });
-            }
-            proofs.insert(status.topic, status.proofs);
-        }
-    }
-    Ok(Verification { ok: sound && incomplete.is_empty(), sound, report, proofs, incomplete })
-}
-
-/// Returns what to remember of each topic too, unless a window leaves records out.
-pub(super) fn audit_topics(
-    migration: &Migration,
-    options: VerifyOptions,
-    progress: OnProgress,
-) -> Result<(AuditReport, Vec<Audit>)> {
-    let before = DeadLetterLogs::fetch(migration)?;
-    let (job, clusters) = (migration.job(), migration.clusters());
-    let firsts = first_positions(migration)?;
-    let windows = windows(migration, &firsts, options)?;
-    let length = |window: &Range<Position>| window.start.distance_to(window.end);
-    let (mut done, total) = (0, windows.values().map(length).sum());
-    let audit_options = AuditOptions {
-        guarantee: job.guarantee(),
-        accept_gaps: job.accept_gaps(),
-        has_since: options.since.is_some(),
-        has_until: options.until.is_some(),
-        max_named: options.max_named,
-        with_digests: options.with_digests,
+    let shard = options.shard.map(|shard| shard.to_string());
+    let mut verification = Verification {
+        ok: sound,
+        sound,
+        shard,
+        report,
+        proofs: BTreeMap::new(),
+        incomplete: Vec::new(),
     };
-
-    let mut letters = load_letters(migration, |_| true)?;
-    let mut logs = Logs::connect(&clusters.source, &clusters.target);
-    let mut source_lookup = KafkaLog::for_sources(&clusters.source);
-    let mut dead_letters = KafkaLog::for_outputs(&clusters.target);
-    let left_out = migration.left_out().iter().map(ToString::to_string).collect();
-    let mut report = AuditReport { left_out, ..AuditReport::default() };
-    for topic in migration.topics() {
-        if !topic.are_settings_known() {
-            report.unknown_settings.push(topic.route.source.to_string());
-        }
-        let mut recent_ids = RecentIds::default();
-        for number in 0..topic.max_partition_count() {
-            let partition = topic.partition(number);
-            let window = windows.get(&partition).cloned().unwrap_or_default();
-            let show = |reached: Position| {
-                progress(done + window.start.distance_to(reached.min(window.end)), total)
-            };
-            show(window.start);
-            logs.turn_to(topic, number)?;
-            source_lookup.turn_to_source(topic, number)?;
-            dead_letters
-                .turn_to(topic.dead_letter_partition(number), topic.dead_letters.as_ref())?;
-            let no_letters = || Letters::new(topic, Endings::default());
-            let checkpoint = migration.checkpoint(&partition);
-            let audited = AuditedPartition {
-                topic,
-                window: window.clone(),
-                first: firsts.get(&partition).copied().unwrap_or_default(),
-                committed: migration.position(&partition),
-                committed_by_now: committed_by_now(
-                    migration,
-                    &partition,
-                    logs.source.bounds().start,
-                )?,
-                letters: letters.remove(&partition).unwrap_or_else(no_letters),
-                are_dead_letters_cut: dead_letters.bounds().start > Position::default()
-                    || topic.had_other_dead_letters(migration.checkpoints()),
-                are_vanished_given_up: migration
-                    .decisions()
-                    .has_given_up_vanished(topic, &before.starts(topic)),
-                promoted: match migration.decisions().promotion(topic) {
-                    Some(promotion) => Some(promotion.boundary(number)),
-                    None => options.as_promoted.then_some(Boundary::TO_COME),
-                },
-                current_rules_from: checkpoint
-                    .and_then(|found| found.current_rules_from)
-                    .unwrap_or(Position::MAX),
-                doubt_before: checkpoint
-                    .and_then(|found| found.tombstones.doubt_before)
-                    .unwrap_or_default(),
-                processor: WaitingProcessor::new(&topic.route, &job.schemas),
-                logs: &mut logs,
-                source_lookup: &mut source_lookup,
-                recent_ids: &mut recent_ids,
-                now_ms: now_ms(),
-            };
-            audit(audited, audit_options, &mut report, &show)?;
-            done += length(&window);
-        }
+    if options.depth == Depth::Complete {
+        add_proofs(migration, audits, &mut verification)?;
     }
-    count_pending(migration, &firsts, &mut report)?;
-    let is_whole = options.since.is_none() && options.until.is_none();
-    let audits = if is_whole { summarize(migration, &before, &report)? } else { Vec::new() };
-    Ok((report, audits))
+    Ok(verification)
 }
 
-/// Where the topology starts each partition when it has no offset.
-fn first_positions(migration: &Migration) -> Result<ByPartition> {
-    let job = migration.job();
-    let mut firsts = job.first_positions(migration.clusters(), &migration.source_partitions())?;
-    if job.settings.tuning.start_at == StartAt::Latest {
-        // Where no commit says what was left out, nothing counts as left out.
-        for (partition, first) in &mut firsts {
-            let began_at = migration.checkpoint(partition).and_then(|found| found.topics.began_at);
-            *first = began_at.unwrap_or_default();
-        }
-    }
-    Ok(firsts)
-}
-
-fn windows(
+fn add_proofs(
     migration: &Migration,
-    firsts: &ByPartition,
-    options: VerifyOptions,
-) -> Result<HashMap<Partition, Range<Position>>> {
-    let partitions = migration.source_partitions();
-    let at = |time: Option<i64>| match time {
-        Some(millis) => migration.clusters().source.positions(&partitions, Lookup::Time(millis)),
-        None => Ok(ByPartition::new()),
-    };
-    let (since, until) = (at(options.since)?, at(options.until)?);
-    let mut windows = HashMap::new();
-    for partition in partitions {
-        let from = firsts[&partition].max(since.get(&partition).copied().unwrap_or_default());
-        let committed = migration.position(&partition).unwrap_or(from);
-        let to = until.get(&partition).map_or(committed, |until| committed.min(*until));
-        windows.insert(partition, from..to.max(from));
-    }
-    Ok(windows)
-}
-
-/// Asks again where the source starts past the position, since a running topology may have gone on.
-fn committed_by_now(
-    migration: &Migration,
-    partition: &Partition,
-    source_start: Position,
-) -> Result<Option<Position>> {
-    if migration.position(partition).unwrap_or_default() >= source_start {
-        return Ok(None);
-    }
-    let checkpoints = look::fetch_checkpoints(migration, slice::from_ref(partition))?;
-    Ok(checkpoints.get(partition).map(|checkpoint| checkpoint.position))
-}
-
-/// Comes last, so that it includes what was written during the audit.
-fn count_pending(
-    migration: &Migration,
-    firsts: &ByPartition,
-    report: &mut AuditReport,
+    audits: Vec<Audit>,
+    verification: &mut Verification,
 ) -> Result<()> {
-    let (source, partitions) = (&migration.clusters().source, migration.source_partitions());
-    let starts = source.positions(&partitions, Lookup::Start)?;
-    let ends = source.positions(&partitions, Lookup::HighWatermark)?;
-    report.count_pending(|partition| {
-        let Some(end) = ends.get(partition) else { return 0 };
-        let reached = migration.position(partition).unwrap_or(firsts[partition]);
-        reached.max(starts[partition]).distance_to(*end)
-    });
+    for status in status::assess(migration, audits)?.topics {
+        let (topic, mut assessment) = (status.topic, status.assessment);
+        let mut shortcoming = None;
+        if verification.shard.is_some() {
+            assessment = assessment.without_other_audits();
+            let own =
+                verification.report.partitions.iter().filter(|partition| partition.topic == *topic);
+            let left: u64 =
+                own.map(|own| own.counts.get(Kind::Pending) + own.open_dead_letters).sum();
+            shortcoming = (left > 0).then(|| {
+                (format!("{left} record(s) are pending or open dead letters"), &Remedy::Audit)
+            });
+        }
+        let step = assessment.next_step(Gate::Complete).map(|step| &step.remedy);
+        if let Some((why, remedy)) = assessment.why_not(Gate::Complete).zip(step).or(shortcoming) {
+            let next = remedy.line(migration.invocation());
+            verification.incomplete.push(Shortcoming { topic: Arc::clone(&topic), why, next });
+            verification.ok = false;
+        }
+        verification.proofs.insert(topic, status.proofs);
+    }
     Ok(())
 }

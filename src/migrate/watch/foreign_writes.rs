@@ -58,6 +58,9 @@ impl ForeignWrites {
         let mut spans = Vec::new();
         for (partition, to) in target.positions(&mirrors, Lookup::StableEnd)? {
             let newest = Position::before(to.next_offset() - NEWEST_OFFSETS);
+            let source = sources[&partition];
+            let newest =
+                newest.max(decisions.promoted_until(&view.topics[&source.topic], source.number));
             let from = self.sampled.get(&partition).map_or(newest, |sampled| newest.max(*sampled));
             spans.push(Span { partition, from, to });
         }

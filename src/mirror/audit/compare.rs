@@ -7,9 +7,14 @@ use anyhow::Result;
 
 use crate::avro::{KnownSchemas, Schema};
 use crate::mirror::payload::Decoders;
-use crate::reader::Rules;
+use crate::reader::{Rules, SchemaRef};
 use crate::record::{Defect, Header, Reason, Record, is_same_timestamp};
 use crate::topology::{Facts, Outcome, ValueStyle, WaitingProcessor};
+
+/// A second parser finds faults in our readers, not damage to a mirror, and costs most of an audit. So it
+/// sees the first records of each form and schema, and one in this many of the rest.
+const SAMPLE_INTERVAL: u64 = 200;
+const FIRST_OF_EACH_FORM: u64 = 1000;
 
 pub(super) enum Verdict {
     Intact,
@@ -18,6 +23,8 @@ pub(super) enum Verdict {
     /// What earlier rules made of it, with why today's would set it aside, if they would.
     ByEarlierRules(Option<Defect>),
     Altered(String),
+    /// Today's topology would not mirror its source at all, so no copy can take its place.
+    Unwanted(String),
 }
 
 pub(super) struct Comparer<'a> {
@@ -26,6 +33,8 @@ pub(super) struct Comparer<'a> {
     past_processors: HashMap<(Rules, i32), WaitingProcessor<'a>>,
     known: Arc<KnownSchemas>,
     decoders: Decoders,
+    /// How many copies there have been of each form and schema. `None` if all get a second opinion.
+    sampled: Option<Vec<(Option<&'static str>, Option<SchemaRef>, u64)>>,
 }
 
 /// Why a mirror record is not what a processor makes of its source.
@@ -34,15 +43,17 @@ struct Mismatch {
     defect: Option<Defect>,
     /// A version that was registered since may fit too, and so have changed the outcome.
     is_guess: bool,
+    is_unwanted: bool,
 }
 
 impl<'a> Comparer<'a> {
-    pub fn new(processor: WaitingProcessor<'a>) -> Self {
+    pub fn new(processor: WaitingProcessor<'a>, checks_all_twice: bool) -> Self {
         Self {
             processor,
             past_processors: HashMap::new(),
             known: Arc::default(),
             decoders: Decoders::default(),
+            sampled: (!checks_all_twice).then(Vec::new),
         }
     }
 
@@ -76,7 +87,11 @@ impl<'a> Comparer<'a> {
         {
             return Ok(Verdict::ByEarlierRules(mismatch.defect));
         }
-        Ok(Verdict::Altered(mismatch.how))
+        Ok(if mismatch.is_unwanted {
+            Verdict::Unwanted(mismatch.how)
+        } else {
+            Verdict::Altered(mismatch.how)
+        })
     }
 
     /// Looks for a time, by the subject's newest version then, at which these rules made `mirrored`.
@@ -97,6 +112,19 @@ impl<'a> Comparer<'a> {
         Ok(None)
     }
 
+    fn is_due_for_second_opinion(&mut self, facts: &Facts) -> bool {
+        let Some(sampled) = &mut self.sampled else { return true };
+        let is_alike = |(form, schema, _): &&mut (_, _, u64)| {
+            (*form, *schema) == (facts.body_form, facts.schema)
+        };
+        let Some((.., count)) = sampled.iter_mut().find(is_alike) else {
+            sampled.push((facts.body_form, facts.schema, 1));
+            return true;
+        };
+        *count += 1;
+        *count <= FIRST_OF_EACH_FORM || count.is_multiple_of(SAMPLE_INTERVAL)
+    }
+
     fn second_opinion(
         &mut self,
         style: Option<ValueStyle>,
@@ -104,6 +132,9 @@ impl<'a> Comparer<'a> {
         source: &Record,
         mirrored: &Record,
     ) -> Verdict {
+        if !self.is_due_for_second_opinion(facts) {
+            return Verdict::CheckedOnce;
+        }
         let survived = match (source.value.as_deref(), mirrored.value.as_deref()) {
             (Some(before), Some(after)) => self.decoders.survived(
                 &self.processor.topic().schemas.known(),
@@ -127,24 +158,30 @@ fn hold_against(
     source: &Record,
     mirrored: &Record,
 ) -> Result<Result<Facts, Mismatch>> {
-    processor.process(source, |outcome| match outcome {
-        Outcome::Mirror(expected, facts) => match difference(&expected, mirrored) {
-            None => Ok(facts),
-            Some(how) => {
-                let is_guess = facts.schema.is_some_and(|schema| schema.guessed);
-                Err(Mismatch { how, defect: None, is_guess })
-            }
-        },
-        Outcome::DeadLetter(defect) => Err(Mismatch {
-            how: format!("the topology makes a dead letter of it ({defect})"),
-            is_guess: defect.reason() == Reason::AmbiguousSchema,
-            defect: Some(defect),
-        }),
-        Outcome::Filtered(_) => Err(Mismatch {
-            how: "the topology filters it out".into(),
-            defect: None,
-            is_guess: false,
-        }),
+    processor.process(source, |outcome| {
+        let held = match &outcome {
+            Outcome::Mirror(expected, facts) => match difference(expected, mirrored) {
+                None => Ok(*facts),
+                Some(how) => {
+                    let is_guess = facts.schema.is_some_and(|schema| schema.guessed);
+                    Err(Mismatch { how, defect: None, is_guess, is_unwanted: false })
+                }
+            },
+            Outcome::DeadLetter(defect) => Err(Mismatch {
+                how: format!("the topology makes a dead letter of it ({defect})"),
+                is_guess: defect.reason() == Reason::AmbiguousSchema,
+                defect: Some(defect.clone()),
+                is_unwanted: true,
+            }),
+            Outcome::Filtered(_) => Err(Mismatch {
+                how: "the topology filters it out".into(),
+                defect: None,
+                is_guess: false,
+                is_unwanted: true,
+            }),
+        };
+        outcome.recycle();
+        held
     })
 }
 
@@ -154,14 +191,15 @@ fn difference(expected: &Record, actual: &Record) -> Option<String> {
         let is_invented = **header == Header::named("content-type", &b"application/json"[..])
             && expected.header("ce_id").is_some()
             && expected.header("content-type").is_none();
-        !is_invented && !header.is_added_by_replay()
+        !is_invented && !header.is_added_out_of_turn()
     };
     let parts = [
         ("key", expected.key == actual.key),
         ("value", expected.value == actual.value),
         (
             "headers",
-            expected.headers.iter().filter(counts).eq(actual.headers.iter().filter(counts)),
+            expected.headers == actual.headers
+                || expected.headers.iter().filter(counts).eq(actual.headers.iter().filter(counts)),
         ),
         ("timestamp", is_same_timestamp(expected.timestamp, actual.timestamp)),
     ];

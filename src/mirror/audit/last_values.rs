@@ -12,7 +12,8 @@ use std::ops::Range;
 use anyhow::Result;
 use rangemap::RangeSet;
 
-use super::report::{Kind, Tally};
+use super::counts::Kind;
+use super::tally::Tally;
 use crate::mirror::identity::may_be_older;
 use crate::mirror::log::{Log, Logs};
 use crate::protocol::TopicConfig;
@@ -58,6 +59,9 @@ pub(super) struct LastValues<'a, 'p, L> {
     pub logs: &'a mut Logs<L>,
     pub processor: &'a mut WaitingProcessor<'p>,
     pub source_config: &'a TopicConfig,
+    /// An earlier audit has compared the keys as they were at these places.
+    pub source_from: Position,
+    pub mirror_from: Position,
     /// Later records are pending, and so no reason for a value to be stale.
     pub committed: Position,
     /// Source records that are accounted for in another way, as dead letters or findings.
@@ -119,7 +123,7 @@ impl<L: Log> LastValues<'_, '_, L> {
     }
 
     fn read_mirror(&mut self, table: &mut Table) -> Result<()> {
-        self.logs.mirror.seek(self.logs.mirror.bounds())?;
+        self.logs.mirror.seek(self.mirror_from..self.logs.mirror.bounds().end)?;
         let mut rounds = FOLLOW_ROUNDS;
         while let Some(record) = read_following(&mut self.logs.mirror, &mut rounds)? {
             let Some(key) = table.key_of(&record) else { continue };
@@ -128,7 +132,7 @@ impl<L: Log> LastValues<'_, '_, L> {
             let source_offset = origin.map_or(i64::MAX, |origin| origin.offset());
             let producers_time = match (origin, table.states.get(&key)) {
                 (None, _) => Some(record.timestamp),
-                (Some(origin), Some(KeyState::Unconfirmed(last))) if !origin.is_replay() => {
+                (Some(origin), Some(KeyState::Unconfirmed(last))) if !origin.is_out_of_turn() => {
                     last.producers_time.filter(|time| may_be_older(record.timestamp, *time))
                 }
                 (Some(_), _) => None,
@@ -146,7 +150,7 @@ impl<L: Log> LastValues<'_, '_, L> {
 
     fn read_source(&mut self, table: &mut Table) -> Result<()> {
         self.logs.source.follow()?;
-        self.logs.source.seek(self.logs.source.bounds())?;
+        self.logs.source.seek(self.source_from..self.logs.source.bounds().end)?;
         let mut rounds = FOLLOW_ROUNDS;
         while let Some(record) = read_following(&mut self.logs.source, &mut rounds)? {
             let Some(key) = table.key_of(&record) else { continue };

@@ -2,18 +2,33 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::mirror::log::Log;
 use crate::record::{Position, Record};
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct MirrorDigest {
-    topic: String,
-    from: Position,
-    to: Position,
-    records: u64,
+    pub topic: String,
+    pub from: Position,
+    pub to: Position,
+    pub records: u64,
     sha256: String,
+}
+
+impl MirrorDigest {
+    /// Of the same offsets, as `mirror` has them now. `progress` is told how far it has got.
+    pub fn compute_again(
+        &self,
+        mirror: &mut impl Log,
+        progress: impl FnMut(Position),
+    ) -> Result<Self> {
+        let mut hasher = MirrorHasher::new(self.from..self.to);
+        hasher.add_all(mirror, self.to, progress)?;
+        Ok(hasher.finish(&self.topic))
+    }
 }
 
 pub(super) struct MirrorHasher {
@@ -25,6 +40,24 @@ pub(super) struct MirrorHasher {
 impl MirrorHasher {
     pub fn new(bounds: Range<Position>) -> Self {
         Self { bounds, records: 0, digest: Digest::default() }
+    }
+
+    /// Adds the records from its start up to `end`.
+    pub fn add_all(
+        &mut self,
+        mirror: &mut impl Log,
+        end: Position,
+        mut progress: impl FnMut(Position),
+    ) -> Result<()> {
+        mirror.seek(self.bounds.start..end)?;
+        while let Some(record) = mirror.read()? {
+            self.add(&record);
+            if self.records.is_multiple_of(1024) {
+                progress(Position::after(record.offset));
+            }
+            mirror.recycle(record);
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, record: &Record) {

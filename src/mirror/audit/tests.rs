@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
-use super::report::{AuditReport, Kind};
-use super::walk::{AuditOptions, AuditedPartition, Boundary, audit};
+use super::{AuditReport, Kind, SoundPoint};
 use crate::mirror::log::Log;
 use crate::mirror::promise::Guarantee;
-use crate::mirror::recent_ids::RecentIds;
 use crate::mirror::testing::{
-    COMPACTED, NOW_MS, Topics, Untidiness, order, processor, untidy_topics,
+    Auditing, COMPACTED, NOW_MS, Topics, Untidiness, order, processor, untidy_topics,
 };
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Header, Position, Record};
@@ -20,7 +18,7 @@ use crate::topology::Outcome;
 const MIRRORS: u64 = seeds(10_000);
 
 #[derive(Clone, Copy, Debug, VariantArray)]
-enum Damage {
+pub enum Damage {
     None,
     LostRecord,
     LostLetter,
@@ -40,12 +38,24 @@ enum Damage {
 /// A finding, with its source offset.
 type Found = (Kind, Option<i64>);
 
-struct Case {
-    topics: Topics,
-    guarantee: Guarantee,
-    is_promoted: bool,
-    accept_gaps: Vec<String>,
+pub struct Case {
+    pub topics: Topics,
+    pub auditing: Auditing,
     random: fastrand::Rng,
+}
+
+/// One mirror after another, each with the next kind of damage and what must be found.
+pub fn damaged_mirrors(count: u64) -> impl Iterator<Item = (u64, Damage, Case, Vec<Found>)> {
+    let mut seed = 0;
+    Damage::VARIANTS.iter().copied().cycle().take(count as usize).map(move |damage| {
+        loop {
+            seed += 1;
+            let mut case = Case::sound(seed);
+            if let Some(expected) = case.plant(damage) {
+                break (seed, damage, case, expected);
+            }
+        }
+    })
 }
 
 impl Case {
@@ -81,13 +91,17 @@ impl Case {
             0 => topics.logs.source.expire_some(&mut random),
             _ => {}
         }
-        Self { topics, guarantee, is_promoted: natives, accept_gaps, random }
+        let auditing =
+            Auditing { guarantee, is_promoted: natives, accept_gaps, ..Auditing::default() };
+        Self { topics, auditing, random }
     }
 
     /// Returns what must be found, or `None` if this mirror has no place for the damage.
     fn plant(&mut self, damage: Damage) -> Option<Vec<Found>> {
         // There, a damaged copy is taken for an earlier source's, and its record is missing instead.
-        if !self.accept_gaps.is_empty() && !matches!(damage, Damage::None | Damage::OldValueBack) {
+        if !self.auditing.accept_gaps.is_empty()
+            && !matches!(damage, Damage::None | Damage::OldValueBack)
+        {
             return self.lose_last_record().filter(|_| matches!(damage, Damage::LostRecord));
         }
         let is_table = self.topics.topic.is_table();
@@ -115,13 +129,15 @@ impl Case {
                 (Kind::Altered, Some(offset))
             }
             Damage::Swap => self.swap()?,
-            Damage::Duplicate if self.guarantee == Guarantee::ExactlyOnce => {
+            Damage::Duplicate if self.auditing.guarantee == Guarantee::ExactlyOnce => {
                 let (index, offset) = self.pick_copy()?;
                 let mirror = &mut self.topics.logs.mirror;
                 mirror.append(mirror.records[index].clone());
                 (Kind::Duplicated, Some(offset))
             }
-            Damage::OldValueBack if is_table && self.guarantee == Guarantee::AtLeastOnce => {
+            Damage::OldValueBack
+                if is_table && self.auditing.guarantee == Guarantee::AtLeastOnce =>
+            {
                 let old = self.topics.mirror(order(-1).with_key("key").with_timestamp(9000));
                 let new = self.topics.mirror(order(-2).with_key("key").with_timestamp(9001));
                 self.topics.logs.mirror.append(old);
@@ -134,11 +150,11 @@ impl Case {
                 self.topics.logs.source.skip_offset();
                 (Kind::Stale, self.source_offset(&value))
             }
-            Damage::ForeignRecord if !self.is_promoted => {
+            Damage::ForeignRecord if !self.auditing.is_promoted => {
                 self.topics.logs.mirror.append(order(-1).with_key("key"));
                 (Kind::Foreign, None)
             }
-            Damage::WrappedRecord if self.is_promoted => {
+            Damage::WrappedRecord if self.auditing.is_promoted => {
                 self.topics.logs.mirror.append(order(-1).with_key("key"));
                 (Kind::Wrapped, None)
             }
@@ -167,7 +183,7 @@ impl Case {
 
     fn swap(&mut self) -> Option<Found> {
         // There, a late copy may be a duplicate for which compaction has removed the first one.
-        if self.topics.topic.is_table() && self.guarantee == Guarantee::AtLeastOnce {
+        if self.topics.topic.is_table() && self.auditing.guarantee == Guarantee::AtLeastOnce {
             return None;
         }
         let copies = self.copies();
@@ -202,7 +218,8 @@ impl Case {
     fn copies(&self) -> Vec<(usize, i64)> {
         let mut by_offset = BTreeMap::<i64, Vec<usize>>::new();
         for (index, mirrored) in self.topics.logs.mirror.records.iter().enumerate() {
-            if let Some(origin) = self.topics.logs.origin(mirrored).filter(|o| !o.is_replay()) {
+            if let Some(origin) = self.topics.logs.origin(mirrored).filter(|o| !o.is_out_of_turn())
+            {
                 by_offset.entry(origin.offset()).or_default().push(index);
             }
         }
@@ -233,57 +250,19 @@ impl Case {
         self.random.choice(candidates)
     }
 
-    fn audit(&mut self) -> AuditReport {
-        let topic = self.topics.topic.clone();
-        let source = self.topics.logs.source.bounds();
-        let partition = AuditedPartition {
-            topic: &topic,
-            window: source.clone(),
-            first: source.start,
-            committed: Some(source.end),
-            committed_by_now: None,
-            letters: self.topics.letters(&topic),
-            are_dead_letters_cut: false,
-            are_vanished_given_up: false,
-            promoted: self.is_promoted.then_some(Boundary::TO_COME),
-            current_rules_from: Position::default(),
-            doubt_before: Position::default(),
-            processor: processor(&topic),
-            source_lookup: &mut self.topics.logs.source.clone(),
-            logs: &mut self.topics.logs,
-            recent_ids: &mut RecentIds::default(),
-            now_ms: NOW_MS,
-        };
-        let options = AuditOptions {
-            guarantee: self.guarantee,
-            accept_gaps: &self.accept_gaps,
-            has_since: false,
-            has_until: false,
-            max_named: 1000,
-            with_digests: false,
-        };
-        let mut report = AuditReport::default();
-        audit(partition, options, &mut report, &|_| {}).unwrap();
-        report
+    pub fn wrong(&self, report: &AuditReport) -> Vec<Found> {
+        let wrong = report.totals.wrong(self.auditing.guarantee);
+        let findings = report.findings.iter().filter(|finding| wrong.contains(&finding.kind));
+        findings.map(|finding| (finding.kind, finding.offset)).collect()
     }
 }
 
 #[test]
 fn a_sound_mirror_passes_and_a_damaged_one_gets_exactly_that_finding() {
-    let mut seed = 0;
-    for damage in Damage::VARIANTS.iter().copied().cycle().take(MIRRORS as usize) {
-        let (mut case, expected) = loop {
-            seed += 1;
-            let mut case = Case::sound(seed);
-            if let Some(expected) = case.plant(damage) {
-                break (case, expected);
-            }
-        };
-        let report = case.audit();
-        let wrong = report.totals.wrong(case.guarantee);
-        let findings = report.findings.iter().filter(|finding| wrong.contains(&finding.kind));
-        let found: Vec<_> = findings.map(|finding| (finding.kind, finding.offset)).collect();
-        assert_eq!(found, expected, "seed {seed}, {damage:?}");
+    for (seed, damage, mut case, expected) in damaged_mirrors(MIRRORS) {
+        let report = case.auditing.whole(&mut case.topics).report;
+        assert_eq!(case.wrong(&report), expected, "seed {seed}, {damage:?}");
+        let wrong = report.totals.wrong(case.auditing.guarantee);
         let counted: u64 = wrong.iter().map(|kind| report.totals.get(*kind)).sum();
         assert_eq!(counted, expected.len() as u64, "seed {seed}, {damage:?}");
 
@@ -299,15 +278,111 @@ fn every_record_of_a_whole_source_is_counted_once() {
         let mut random = fastrand::Rng::with_seed(seed);
         untidy_topics(&mut topics, &mut random, 60, Untidiness { duplicates: true, natives: true });
         let records = topics.logs.source.records.len() as u64;
-        let mut case = Case {
-            topics,
-            guarantee: Guarantee::AtLeastOnce,
-            is_promoted: true,
-            accept_gaps: Vec::new(),
-            random,
-        };
-        let totals = case.audit().totals;
+        let totals =
+            Auditing { is_promoted: true, ..Auditing::default() }.whole(&mut topics).report.totals;
         let fates = [Kind::Mirrored, Kind::Filtered, Kind::DeadLettered, Kind::Replayed];
         assert_eq!(fates.map(|kind| totals.get(kind)).iter().sum::<u64>(), records, "seed {seed}");
     }
+}
+
+#[test]
+fn an_audit_in_steps_finds_and_counts_what_a_whole_one_does() {
+    let mut resumed = 0;
+    for (seed, damage, mut case, expected) in damaged_mirrors(MIRRORS / 2) {
+        let (whole, end) =
+            (case.auditing.whole(&mut case.topics), case.topics.logs.source.bounds().end);
+        let mut stops = [(); 2].map(|()| Position::before(case.random.i64(0..=end.next_offset())));
+        stops.sort();
+        let (mut point, mut last) = (None, None);
+        for committed in stops.into_iter().chain([end, end]) {
+            let auditing = Auditing { committed: Some(committed), ..case.auditing.clone() };
+            let audited = auditing.run(&mut case.topics, point.as_ref());
+            resumed += u64::from(audited.is_some() && point.is_some());
+            let audited = audited.unwrap_or_else(|| auditing.whole(&mut case.topics));
+            (point, last) = (audited.sound, Some(audited.report));
+        }
+        let (report, at) = (last.unwrap(), format!("seed {seed}, {damage:?}"));
+        assert_eq!(case.wrong(&report), expected, "{at}");
+        assert_eq!(report.open_dead_letters, whole.report.open_dead_letters, "{at}");
+        if !case.topics.topic.is_table() {
+            assert_eq!(
+                report.totals.to_named(Kind::VARIANTS),
+                whole.report.totals.to_named(Kind::VARIANTS),
+                "{at}"
+            );
+        }
+    }
+    assert!(resumed > MIRRORS / 2, "only {resumed} audits were resumed");
+}
+
+fn long_mirror(settings: &[(&str, &str)]) -> (Topics, SoundPoint) {
+    let mut topics = Topics::new(settings, settings);
+    for serial in 0..200 {
+        topics.mirror(
+            order(serial).with_key(serial.to_string()).with_timestamp(NOW_MS - 200 + serial),
+        );
+    }
+    let point = Auditing::default().whole(&mut topics).sound.unwrap();
+    (topics, point)
+}
+
+#[test]
+fn a_resumed_audit_reads_only_the_tail() {
+    for settings in [&[], COMPACTED] {
+        let (mut topics, point) = long_mirror(settings);
+        topics.mirror(order(200).with_key("7").with_timestamp(NOW_MS));
+        (topics.logs.source.reads, topics.logs.mirror.reads) = (0, 0);
+        let report = Auditing::default().run(&mut topics, Some(&point)).unwrap().report;
+        assert_eq!(report.totals.get(Kind::Mirrored), 201);
+        assert!(topics.logs.source.reads + topics.logs.mirror.reads <= 4);
+    }
+}
+
+#[test]
+fn a_point_lapses_with_what_it_rests_on() {
+    type Change = fn(&mut Topics);
+    let retention = &[("retention.ms", "150")][..];
+    let duplicate: Change =
+        |topics| _ = topics.logs.mirror.append(topics.logs.mirror.records[3].clone());
+    let cases: [(&[(&str, &str)], Change, bool); 7] = [
+        (retention, |topics| topics.logs.mirror.expire_before(40), true),
+        (retention, |topics| topics.logs.mirror.expire_before(60), false),
+        (&[], |topics| topics.logs.mirror.expire_before(1), false),
+        (&[], |topics| topics.logs.source.expire_before(100), true),
+        (&[], duplicate, true),
+        (COMPACTED, duplicate, false),
+        (COMPACTED, |topics| _ = topics.set_aside(order(200).with_key("7")), false),
+    ];
+    for (index, (settings, change, holds)) in cases.into_iter().enumerate() {
+        let (mut topics, point) = long_mirror(settings);
+        change(&mut topics);
+        assert_eq!(
+            Auditing::default().run(&mut topics, Some(&point)).is_some(),
+            holds,
+            "case {index}"
+        );
+    }
+
+    let (mut topics, _) = long_mirror(&[]);
+    topics.logs.mirror.append(Record::new("s.mirror", "native"));
+    topics.set_aside(order(200));
+    let promoted = Auditing { is_promoted: true, ..Auditing::default() };
+    let point = promoted.whole(&mut topics).sound;
+    assert!(promoted.run(&mut topics, point.as_ref()).is_some());
+    assert!(
+        Auditing::default().run(&mut topics, point.as_ref()).is_none(),
+        "the promotion was undone"
+    );
+    topics.dead_letters.expire_before(1);
+    assert!(promoted.run(&mut topics, point.as_ref()).is_none(), "an open letter has vanished");
+}
+
+#[test]
+fn a_second_parser_sees_the_first_records_and_a_sample_of_the_rest() {
+    let mut topics = Topics::new(&[], &[]);
+    (0..3000).for_each(|serial| _ = topics.mirror(order(serial)));
+    assert_eq!(
+        Auditing::default().whole(&mut topics).report.totals.get(Kind::CheckedOnce),
+        2000 - 10
+    );
 }

@@ -81,6 +81,7 @@ pub(super) struct Horizon {
     pub now_ms: i64,
 }
 
+#[derive(Clone)]
 pub(super) struct Letter {
     offset: i64,
     /// Of the source record.
@@ -166,6 +167,11 @@ impl Letter {
 
     pub fn is_on_mirror(&self) -> bool {
         self.on_mirror == OnMirror::TheRecord
+    }
+
+    /// An earlier audit has seen its record on the mirror.
+    pub fn take_as_on_mirror(&mut self) {
+        self.on_mirror = OnMirror::TheRecord;
     }
 
     /// `places` are those of this letter and its duplicates.

@@ -4,7 +4,9 @@
 //! `letter.rs` has the rule that turns it into a state.
 
 mod endings;
+mod form;
 mod letter;
+mod mark;
 mod overwritten;
 #[cfg(test)]
 mod tests;
@@ -17,8 +19,10 @@ use rangemap::RangeSet;
 
 use self::endings::RunSet;
 pub(crate) use self::endings::{Endings, LetterRun, RunBuilder};
+pub(crate) use self::form::{fallback_form, first_form};
 pub(crate) use self::letter::LetterState;
 use self::letter::{Horizon, KeyHistory, Letter};
+pub(crate) use self::mark::LetterMark;
 pub(crate) use self::overwritten::overwritten;
 use super::identity::Fingerprint;
 use super::log::{Log, Logs, Lookups, only};
@@ -47,6 +51,7 @@ impl LetterId {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Letters<'t> {
     topic: &'t SourceTopic,
     letters: BTreeMap<LetterId, Letter>,
@@ -242,6 +247,10 @@ impl<'t> Letters<'t> {
             |id: &LetterId| self.duplicates.get(id).is_some_and(|places| places.contains(&place));
         let mut ids = self.letters.range(LetterId::all_at(offset)).map(|(id, _)| *id);
         ids.find(|id| id.place == place || has_copy_there(id))
+    }
+
+    pub fn count(&self) -> usize {
+        self.letters.len()
     }
 
     pub fn count_at(&self, offset: i64) -> usize {

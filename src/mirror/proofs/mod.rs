@@ -19,12 +19,12 @@ use strum::VariantArray;
 
 pub(crate) use self::keeps::{replica_shortfall, shortfalls, span};
 pub(crate) use self::observed::{
-    Copying, Fleet, HiddenGroups, LastAudit, MirrorStart, Observed, OpenLetters, Promoted,
-    Retirement, TombstoneDoubt, Unmoved,
+    Copying, Fleet, HiddenGroups, LastAudit, MirrorOutput, MirrorStart, Observed, OpenLetters,
+    Promoted, Retirement, TombstoneDoubt, Unmoved,
 };
 use self::proof::Obstacle;
 pub(crate) use self::proof::{Proof, ProofName};
-pub(crate) use self::remedy::{Invocation, Remedy};
+pub(crate) use self::remedy::{AuditedBy, FindingContext, Invocation, Remedy};
 pub(crate) use self::rules::{
     SHARE_GROUP_ADVICE, TOMBSTONES_IN_DOUBT, groups_are_known, keeps, scope, tombstones,
 };
@@ -99,6 +99,17 @@ impl Assessment {
 
     pub fn passes(&self, gate: Gate) -> bool {
         self.obstacles(gate).next().is_none()
+    }
+
+    /// For a look at some of the partitions, which leaves the audit of the others to other looks.
+    pub fn without_other_audits(mut self) -> Self {
+        self.0.retain(|_, proof| {
+            proof.obstacle().is_none_or(|obstacle| obstacle.remedy != Remedy::Audit)
+        });
+        for name in ProofName::VARIANTS {
+            self.0.entry(*name).or_insert(Proof::Holds);
+        }
+        self
     }
 
     /// Whether a proof that the gate needs is known not to hold.

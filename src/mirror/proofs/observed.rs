@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::proof::ProofName;
+use super::remedy::AuditedBy;
 use crate::mirror::continuity::Break;
 use crate::mirror::topics::SourceTopic;
 use crate::record::Partition;
@@ -63,9 +64,10 @@ pub(crate) struct Observed<'a> {
     pub copying: Option<Copying>,
     pub tombstone_doubt: Option<TombstoneDoubt>,
     pub mirror_start: MirrorStart,
+    pub output: MirrorOutput,
     /// `None` if they cannot be read.
     pub letters: Option<OpenLetters>,
-    /// The last one, if it was of today's source, mirror and output.
+    /// What the partitions' last audits say, if any was of today's source, mirror and output.
     pub audit: Option<LastAudit>,
     pub unmoved_groups: Vec<(String, Unmoved)>,
     pub promotion: Option<Promoted>,
@@ -113,6 +115,16 @@ pub(crate) enum MirrorStart {
     Unreadable(String),
 }
 
+/// Whether the mirror is written as the stream's output says, as far as that is known without an audit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum MirrorOutput {
+    #[default]
+    NotSeenToDiffer,
+    /// With a sentence that says where and how.
+    Differs(String),
+    Rebuilding,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OpenLetters {
     pub count: u64,
@@ -131,6 +143,13 @@ pub(crate) struct LastAudit {
     pub has_later_endings: bool,
     /// How many offsets the source has past it.
     pub unaudited: u64,
+    /// How many partitions have had no audit, as when a shard is missing.
+    pub unaudited_partitions: usize,
+    /// Of the partition whose audit is the oldest.
+    pub at_ms: i64,
+    /// Of the findings.
+    pub by: AuditedBy,
+    pub has_other_output: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,10 +4,11 @@ use std::fmt::Display;
 
 use super::keeps::{Shortfall, replica_shortfall, shortfalls};
 use super::observed::{
-    Copying, Fleet, HiddenGroups, MirrorStart, Observed, Retirement, TombstoneDoubt, Unmoved,
+    Copying, Fleet, HiddenGroups, MirrorOutput, MirrorStart, Observed, Retirement, TombstoneDoubt,
+    Unmoved,
 };
 use super::proof::{Proof, ProofName};
-use super::remedy::Remedy;
+use super::remedy::{FindingContext, Remedy};
 use crate::mirror::audit::Kind;
 use crate::mirror::topics::{Source, SourceTopic};
 
@@ -19,12 +20,16 @@ pub(super) fn judge(name: ProofName, observed: &Observed) -> Proof {
     match name {
         ProofName::Scope => scope(observed.fleet),
         ProofName::Copied => match copied(copying, observed.fleet) {
-            Proof::Holds => tombstones(observed.tombstone_doubt),
+            Proof::Holds => {
+                with_audits_remedy(tombstones(observed.tombstone_doubt), Kind::Stale, observed)
+            }
             not_yet => not_yet,
         },
-        ProofName::Keeps => {
-            keeps(observed.topic, observed.fleet.target_brokers, &observed.mirror_start)
-        }
+        ProofName::Keeps => with_audits_remedy(
+            keeps(observed.topic, observed.fleet.target_brokers, &observed.mirror_start),
+            Kind::Lost,
+            observed,
+        ),
         ProofName::Letters => letters(observed),
         ProofName::Audited => audited(observed),
         ProofName::Readers => readers(observed),
@@ -136,7 +141,7 @@ pub(crate) fn tombstones(doubt: Option<TombstoneDoubt>) -> Proof {
         Some(TombstoneDoubt::Unaudited) => Proof::trouble(TOMBSTONES_IN_DOUBT, Remedy::Audit),
         Some(TombstoneDoubt::KeysAreStale) => Proof::trouble(
             "the source has cleaned tombstones before they were read, and the audit found stale keys; `metamirror verify` names them",
-            fill_anew(),
+            Remedy::Repair,
         ),
     }
 }
@@ -171,7 +176,7 @@ pub(crate) fn keeps(topic: &SourceTopic, target_brokers: usize, start: &MirrorSt
             format!(
                 "`{name}` has lost offset {offset} of {partition}, which the source still keeps"
             ),
-            fill_anew(),
+            Remedy::Repair,
         ),
         MirrorStart::Unreadable(why) => {
             let why =
@@ -210,7 +215,9 @@ fn letters(observed: &Observed) -> Proof {
     if observed.audit.as_ref().is_some_and(|audit| audit.open_letters > 0) {
         return Proof::pending("dead letters were open at the last audit", Remedy::Audit);
     }
-    if open.may_have_vanished && observed.audit.is_none() {
+    if open.may_have_vanished
+        && observed.audit.as_ref().is_none_or(|audit| audit.unaudited_partitions > 0)
+    {
         return Proof::pending(
             format!("`{name}` has been cut or replaced since it was audited, if ever"),
             Remedy::Audit,
@@ -230,6 +237,12 @@ fn letters(observed: &Observed) -> Proof {
 }
 
 fn audited(observed: &Observed) -> Proof {
+    let rebuild = || Remedy::Rebuild(observed.topic.route.source.clone());
+    match &observed.output {
+        MirrorOutput::Rebuilding => return Proof::trouble("a rebuild has not ended", rebuild()),
+        MirrorOutput::Differs(why) => return Proof::trouble(why, rebuild()),
+        MirrorOutput::NotSeenToDiffer => {}
+    }
     if let Some(trouble) = findings(observed) {
         return trouble;
     }
@@ -237,6 +250,10 @@ fn audited(observed: &Observed) -> Proof {
         (Some(_), _) if observed.mirror_start == MirrorStart::Unaudited => {
             Proof::pending("the mirror's start has moved since the audit", Remedy::Audit)
         }
+        (Some(audit), _) if audit.unaudited_partitions > 0 => Proof::pending(
+            format!("{} partition(s) have not been audited", audit.unaudited_partitions),
+            Remedy::Audit,
+        ),
         (Some(audit), _) if audit.unaudited == 0 => Proof::Holds,
         (Some(audit), _) => Proof::pending(
             format!("{} record(s) are pending or not audited", audit.unaudited),
@@ -250,20 +267,58 @@ fn audited(observed: &Observed) -> Proof {
 }
 
 fn findings(observed: &Observed) -> Option<Proof> {
-    let findings = &observed.audit.as_ref()?.findings;
-    let counts: Vec<_> = findings.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    let why = format!("the audit found {}; `metamirror verify` names them", counts.join(", "));
-    let are_all = |kind: Kind| findings.keys().all(|found| found == kind.into_str());
-    if findings.is_empty() {
-        None
-    } else if are_all(Kind::Wrapped) {
-        Some(Proof::trouble(why, unwrap_at_the_producer()))
-    } else if are_all(Kind::Foreign) && observed.promotion.is_none() {
-        // Its producers may have moved already, and a promotion then makes their records native.
-        Some(Proof::pending(why, Remedy::Promote))
-    } else {
-        Some(Proof::trouble(why, fill_anew()))
+    let audit = observed.audit.as_ref().filter(|audit| !audit.findings.is_empty())?;
+    let counts: Vec<_> =
+        audit.findings.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let mut why = format!("the audit found {}; `metamirror verify` names them", counts.join(", "));
+    if audit.has_other_output {
+        why = format!("the stream's output no longer matches its mirror: {why}");
     }
+    let mut remedies = Vec::new();
+    for name in audit.findings.keys() {
+        // A later release may know more kinds.
+        remedies.push(name.parse().map_or(Remedy::Audit, |kind| remedy_for(kind, observed)));
+    }
+    // A rebuild mends everything. Producers may have moved already, and a promotion then explains their records.
+    let first = remedies.into_iter().min_by_key(|remedy| match remedy {
+        Remedy::Rebuild(_) => 0,
+        Remedy::Repair => 1,
+        Remedy::Promote => 3,
+        _ => 2,
+    })?;
+    Some(if first == Remedy::Promote {
+        Proof::pending(why, first)
+    } else {
+        Proof::trouble(why, first)
+    })
+}
+
+fn remedy_for(kind: Kind, observed: &Observed) -> Remedy {
+    let audit =
+        observed.audit.as_ref().filter(|audit| audit.findings.contains_key(kind.into_str()));
+    let context = FindingContext {
+        topic: &observed.topic.route.source,
+        by: audit.map(|audit| audit.by).unwrap_or_default(),
+        has_other_output: audit.is_some_and(|audit| audit.has_other_output),
+        may_be_promoted: observed.promotion.is_none(),
+    };
+    Remedy::for_finding(kind, context)
+}
+
+/// The last audit knows whether a repair has been tried, or would be refused.
+fn with_audits_remedy(mut proof: Proof, kind: Kind, observed: &Observed) -> Proof {
+    if let Proof::Trouble(obstacle) = &mut proof
+        && obstacle.remedy == Remedy::Repair
+    {
+        let needs_rebuild = observed.output != MirrorOutput::NotSeenToDiffer
+            || observed.audit.as_ref().is_some_and(|audit| audit.has_other_output);
+        obstacle.remedy = if needs_rebuild {
+            Remedy::Rebuild(observed.topic.route.source.clone())
+        } else {
+            remedy_for(kind, observed)
+        };
+    }
+    proof
 }
 
 fn readers(observed: &Observed) -> Proof {
@@ -318,7 +373,7 @@ fn producers(observed: &Observed) -> Proof {
         let why = format!(
             "{count} record(s) were written straight to the mirror with their metadata still wrapped"
         );
-        return Proof::trouble(why, unwrap_at_the_producer());
+        return Proof::trouble(why, Remedy::Accept(Kind::Wrapped));
     }
     match (
         observed.promotion.map(|promoted| promoted.late_records),
@@ -335,14 +390,6 @@ fn producers(observed: &Observed) -> Proof {
         (None, Some(why)) => Proof::unknown(ProofName::Producers, why, "Grant it"),
         (None, None) => Proof::pending("it is not promoted", Remedy::Promote),
     }
-}
-
-fn fill_anew() -> Remedy {
-    Remedy::Decide("Keep the source, and fill a new mirror from it".into())
-}
-
-fn unwrap_at_the_producer() -> Remedy {
-    Remedy::Decide("Point that producer back at the source, or have it write bare payloads with an `id` header. What it has written is a finding until it expires, or a new mirror is filled".into())
 }
 
 fn named(names: &[impl Display]) -> String {

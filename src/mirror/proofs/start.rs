@@ -24,7 +24,7 @@ pub(crate) fn first_lost<L: Log>(
     let (mut end, mut passed_over) = (owed.end, 0);
     logs.mirror.seek(logs.mirror.bounds())?;
     while let Some(mirrored) = logs.mirror.read()? {
-        if let Some(origin) = logs.origin(&mirrored).filter(|origin| !origin.is_replay()) {
+        if let Some(origin) = logs.origin(&mirrored).filter(|origin| !origin.is_out_of_turn()) {
             end = end.min(Position::before(origin.offset()));
             break;
         }

@@ -16,6 +16,7 @@ fn retirable<'a>(fleet: &'a Fleet, topic: &'a SourceTopic) -> Observed<'a> {
         copying: Some(Copying::CaughtUp),
         tombstone_doubt: None,
         mirror_start: MirrorStart::InTime,
+        output: MirrorOutput::NotSeenToDiffer,
         letters: Some(OpenLetters::default()),
         audit: Some(LastAudit::default()),
         unmoved_groups: Vec::new(),
@@ -40,13 +41,15 @@ fn each_observation_bears_on_its_own_proof_and_no_word_outweighs_a_failure() {
         (Fleet { assumptions: everything.collect(), ..Fleet::default() }, topic(&[], &[]));
     assert_eq!(not_holding(&retirable(&fleet, &topic)), []);
     type Change = fn(&mut Observed);
-    let changes: [(ProofName, Change); 10] = [
+    let changes: [(ProofName, Change); 12] = [
         (Copied, |seen| seen.tombstone_doubt = Some(TombstoneDoubt::Unaudited)),
         (Copied, |seen| seen.copying = Some(Copying::Behind { lag: 1, stuck: None })),
         (Keeps, |seen| seen.mirror_start = MirrorStart::Passed(Partition::new("s", 0), 3)),
         (Letters, |seen| seen.letters.as_mut().unwrap().count = 1),
         (Letters, |seen| seen.audit.as_mut().unwrap().open_letters = 1),
         (Audited, |seen| seen.audit = None),
+        (Audited, |seen| seen.output = MirrorOutput::Rebuilding),
+        (Audited, |seen| seen.audit.as_mut().unwrap().unaudited_partitions = 1),
         (Audited, |seen| seen.audit.as_mut().unwrap().unaudited = 1),
         (Audited, |seen| _ = seen.audit.as_mut().unwrap().findings.insert("lost".into(), 1)),
         (Readers, |seen| seen.unmoved_groups.push(("app".into(), Unmoved::ShareGroup))),
@@ -155,5 +158,10 @@ fn a_promotion_that_would_be_refused_is_not_offered() {
     assert_eq!(next(&observed), Remedy::Replay);
     observed.letters.as_mut().unwrap().count = 0;
     observed.audit.as_mut().unwrap().findings.insert("missing".into(), 1);
-    assert!(matches!(next(&observed), Remedy::Decide(_)));
+    assert_eq!(next(&observed), Remedy::Repair);
+    observed.audit.as_mut().unwrap().by = AuditedBy::Repair;
+    assert_eq!(next(&observed), Remedy::Accept(crate::mirror::Kind::Missing));
+    observed.audit.as_mut().unwrap().findings.insert("altered".into(), 1);
+    observed.audit.as_mut().unwrap().has_other_output = true;
+    assert_eq!(next(&observed), Remedy::Rebuild("s".into()));
 }

@@ -6,18 +6,21 @@ use std::ops::Range;
 use anyhow::Result;
 
 use crate::mirror::log::Log;
-use crate::record::{Position, Record};
+use crate::record::{Bookmark, Position, Record};
 
 #[derive(Clone, Default)]
 pub struct MemoryLog {
     pub records: Vec<Record<'static>>,
     bounds: Range<Position>,
     unread: Range<usize>,
+    last_read: Option<Bookmark>,
+    /// How many records `read` has given.
+    pub reads: u64,
 }
 
 impl MemoryLog {
     pub fn new(records: Vec<Record<'static>>, bounds: Range<Position>) -> Self {
-        Self { records, bounds, unread: Range::default() }
+        Self { records, bounds, ..Self::default() }
     }
 
     /// Returns the record with the offset that it has got.
@@ -67,18 +70,33 @@ impl MemoryLog {
 }
 
 impl Log for MemoryLog {
+    /// So small that short logs take every shortcut.
+    const NEAR: u64 = 2;
+
     fn bounds(&self) -> Range<Position> {
         self.bounds.clone()
     }
 
     fn seek(&mut self, range: Range<Position>) -> Result<()> {
+        self.last_read = None;
         self.unread = self.index(range.start)..self.index(range.end);
         Ok(())
     }
 
     fn read(&mut self) -> Result<Option<Record<'static>>> {
-        Ok(self.unread.next().map(|index| self.records[index].clone()))
+        let Some(record) = self.unread.next().map(|index| self.records[index].clone()) else {
+            return Ok(None);
+        };
+        self.last_read = Some(Bookmark::at(Position::after(record.offset)));
+        self.reads += 1;
+        Ok(Some(record))
     }
+
+    fn last_read(&self) -> Option<Bookmark> {
+        self.last_read
+    }
+
+    fn recycle(&mut self, _: Record<'static>) {}
 
     fn peek(&mut self) -> Result<Option<&Record<'static>>> {
         Ok(self.unread.clone().next().map(|index| &self.records[index]))
@@ -89,7 +107,7 @@ impl Log for MemoryLog {
         Ok(found.map_or(self.bounds.end, |record| Position::before(record.offset)))
     }
 
-    /// Nothing is written while it is read.
+    /// Nothing is written while it is read, so a test that writes must seek.
     fn follow(&mut self) -> Result<bool> {
         self.unread = Range::default();
         Ok(false)

@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rangemap::RangeSet;
 
+use super::shortcut::{Place, Shortcuts};
 use super::{Landing, Translated, Translator};
 use crate::mirror::log::{Log, only};
 use crate::record::Position;
@@ -32,7 +33,7 @@ impl<L: Log> Translator<'_, L> {
         let (mirror, source) = (self.logs.mirror.bounds(), self.logs.source.bounds());
         let mut read_up_to = None;
         let mut unread_dead_letters = self.dead_letters.clone();
-        self.each_origin_before(position, |offset| {
+        self.each_origin_before(position, self.shortcuts.clone(), |offset| {
             read_up_to = read_up_to.max(Some(Position::after(offset)));
             unread_dead_letters.remove(only(offset));
         })?;
@@ -47,7 +48,7 @@ impl<L: Log> Translator<'_, L> {
             unread.late.remove(0..earlier.next_offset());
         }
         if !unread.late.is_empty() {
-            self.each_origin_before(position, |offset| unread.late.remove(only(offset)))?;
+            self.each_origin_before(position, None, |offset| unread.late.remove(only(offset)))?;
         }
 
         let first_unread = unread.late.first().map(|run| run.start).or(unread.first_in_turn);
@@ -86,11 +87,24 @@ impl<L: Log> Translator<'_, L> {
         Ok(Ok(Landing { position: answer, repeats, unseen_dead_letters }))
     }
 
-    fn each_origin_before(&mut self, position: Position, mut visit: impl FnMut(i64)) -> Result<()> {
+    /// With `shortcuts` it leaves out copies that are in order, but not the last of a stretch.
+    fn each_origin_before(
+        &mut self,
+        position: Position,
+        mut shortcuts: Option<Shortcuts>,
+        mut visit: impl FnMut(i64),
+    ) -> Result<()> {
         self.logs.mirror.seek(self.logs.mirror.bounds().start..position)?;
         while let Some(record) = self.logs.mirror.read()? {
             if let Some(offset) = self.claims.source_offset(self.logs, &record) {
                 visit(offset);
+                let last = Place { mirror_offset: record.offset, source_offset: offset };
+                if let Some(shortcuts) = &mut shortcuts
+                    && let Some(passed) =
+                        shortcuts.take(self.logs, last, Position::MAX, position)?
+                {
+                    visit(passed.source_offset);
+                }
             }
         }
         Ok(())

@@ -57,8 +57,11 @@ impl Claims {
     /// Call it once the whole mirror has been seen. Returns whether a claim that was believed is false.
     pub fn check<L: Log>(&mut self, mut checker: Checker<L>) -> Result<bool> {
         let Self::Unchecked(run) = self else { return Ok(false) };
-        let false_ones =
-            if checker.confirms(run)? { RangeSet::new() } else { checker.find_false_claims()? };
+        let false_ones = if checker.confirms(run)? {
+            RangeSet::new()
+        } else {
+            checker.find_false_claims(Position::default())?
+        };
         let has_false_ones = !false_ones.is_empty();
         *self = Self::Checked(false_ones);
         Ok(has_false_ones)
@@ -72,7 +75,8 @@ impl RisingRun {
         }
         self.watched_to = Position::after(mirror_offset);
         if !source_start.has_passed(origin.offset()) {
-            self.is_broken |= origin.is_replay() || Some(origin.offset()) <= self.highest_claim;
+            self.is_broken |=
+                origin.is_out_of_turn() || Some(origin.offset()) <= self.highest_claim;
             self.first_and_last.get_or_insert([mirror_offset; 2])[1] = mirror_offset;
         }
         self.highest_claim = self.highest_claim.max(Some(origin.offset()));
@@ -98,8 +102,8 @@ impl<L: Log> Checker<'_, '_, L> {
     }
 
     /// A claim that cannot be confirmed counts as false once the mirror gives a reason for doubt.
-    /// Its record is then unread for every group, which cannot lose it.
-    fn find_false_claims(&mut self) -> Result<RangeSet<i64>> {
+    /// Its record is then unread for every group, which cannot lose it. It reads the mirror from `from` on.
+    pub fn find_false_claims(&mut self, from: Position) -> Result<RangeSet<i64>> {
         let mut disproved = RangeSet::new();
         // Key and time agree with the source's record, and the rest does not.
         let mut lookalikes = RangeSet::new();
@@ -110,11 +114,11 @@ impl<L: Log> Checker<'_, '_, L> {
         let (mut highest_claim, mut goes_back) = (None, false);
 
         let (source_bounds, mut lookups) = (self.logs.source.bounds(), Lookups::default());
-        self.logs.mirror.seek(self.logs.mirror.bounds())?;
+        self.logs.mirror.seek(from..self.logs.mirror.bounds().end)?;
         while let Some(mirrored) = self.logs.mirror.read()? {
             let Some(origin) = self.logs.origin(&mirrored) else { continue };
             let (offset, here) = (origin.offset(), only(mirrored.offset));
-            if !origin.is_replay() {
+            if !origin.is_out_of_turn() {
                 goes_back |= Some(offset) <= highest_claim;
                 highest_claim = highest_claim.max(Some(offset));
             }

@@ -1,49 +1,15 @@
 //! From a source to its mirror.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::Result;
 use rangemap::RangeSet;
 
+use super::shortcut::Place;
 use super::{Landing, Translated, Translator};
+use crate::mirror::lacking::Lacking;
 use crate::mirror::log::{Log, only};
-use crate::record::{Position, Record};
-
-/// The unread source records that the mirror has not shown yet.
-#[derive(Default)]
-struct Lacking {
-    offsets: RangeSet<i64>,
-    /// On a compacted mirror, a later record with the same key stands in for one of them.
-    by_key: HashMap<Vec<u8>, i64>,
-}
-
-impl Lacking {
-    fn add(&mut self, source: &Record, is_mirror_compacted: bool) {
-        self.offsets.insert(only(source.offset));
-        if is_mirror_compacted
-            && let Some(key) = &source.key
-            && let Some(earlier) = self.by_key.insert(key.to_vec(), source.offset)
-        {
-            // The later record must be found, and then stands in for both.
-            self.offsets.remove(only(earlier));
-        }
-    }
-
-    /// Returns whether the record itself was among them.
-    fn found(&mut self, offset: i64, key: Option<&[u8]>) -> bool {
-        let was_lacking = self.offsets.contains(&offset);
-        self.offsets.remove(only(offset));
-        if let Some(key) = key
-            && let Some(earlier) =
-                self.by_key.get(key).copied().filter(|earlier| *earlier <= offset)
-        {
-            self.by_key.remove(key);
-            self.offsets.remove(only(earlier));
-        }
-        was_lacking
-    }
-}
+use crate::record::Position;
 
 pub(crate) struct Forwards {
     /// For each position.
@@ -81,6 +47,13 @@ impl<'a> Landings<'a> {
         self.repeat_steps[landed] -= 1;
     }
 
+    /// The position of the next group to land, if no record before it changes anything for any group.
+    fn next_after(&self, source_offset: i64) -> Option<Position> {
+        let (landed, waiting) = self.positions.split_at(self.first_unread.len());
+        let gets_repeats = landed.last().is_some_and(|position| position.has_passed(source_offset));
+        (!gets_repeats).then(|| waiting.first().copied().unwrap_or(Position::MAX))
+    }
+
     fn finish(mut self, mirror_end: Position) -> Vec<Landing> {
         self.first_unread.resize(self.positions.len(), mirror_end);
         let mut repeats = 0_u64;
@@ -94,13 +67,13 @@ impl<'a> Landings<'a> {
 }
 
 impl<L: Log> Translator<'_, L> {
-    /// Reads both logs once.
+    /// Reads both logs at most once.
     pub(super) fn scan_forwards(&mut self, positions: &[Position]) -> Result<Forwards> {
         let earliest = positions.first().copied().unwrap_or(Position::MAX);
         let mut unseen_dead_letters = self.dead_letters.clone();
         let mut landings = Landings::new(positions);
         let (mut lacking, mut reached) = (Lacking::default(), earliest);
-        let mut has_native_records = false;
+        let (mut has_native_records, mut shortcuts) = (false, self.shortcuts.clone());
 
         self.logs.source.seek(earliest..self.logs.source.bounds().end)?;
         self.logs.mirror.seek(self.logs.mirror.bounds())?;
@@ -121,9 +94,29 @@ impl<L: Log> Translator<'_, L> {
                 let was_lacking = lacking.found(offset, record.key.as_deref());
                 let was_unseen = unseen_dead_letters.contains(&offset);
                 unseen_dead_letters.remove(only(offset));
-                is_duplicate = !is_in_turn && !was_lacking && !was_unseen;
+                // A shortcut may have passed the place where it was lacking.
+                let fills_gap = || {
+                    self.logs
+                        .origin(&record)
+                        .and_then(|origin| origin.repair())
+                        .is_some_and(|mark| mark.is_only_copy())
+                };
+                is_duplicate = !is_in_turn && !was_lacking && !was_unseen && !fills_gap();
             }
             landings.add_mirrored(record.offset, offset, is_duplicate);
+
+            // Since the audit, the cleaner may have removed a tombstone that a group has not read.
+            let may_skip = !self.topic.has_compacted_mirror() || earliest.has_passed(offset);
+            let last = Place { mirror_offset: record.offset, source_offset: offset };
+            if let Some(shortcuts) = shortcuts.as_mut().filter(|_| may_skip)
+                && let Some(wanted) = landings.next_after(offset)
+                && let Some(passed) =
+                    shortcuts.take(self.logs, last, wanted, self.logs.mirror.bounds().end)?
+            {
+                reached = reached.max(Position::after(passed.source_offset));
+                self.logs.source.seek(reached..self.logs.source.bounds().end)?;
+            }
+            self.logs.mirror.recycle(record);
         }
         if let Some(committed) = self.committed {
             self.pass_over(&mut lacking, committed)?;

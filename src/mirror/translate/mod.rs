@@ -3,12 +3,13 @@
 //! The rule is that a group never skips a record that it has not read. Where it cannot go on
 //! exactly, it reads some records again, and where that does not help, the move is refused.
 //!
-//! Both ways read the whole mirror partition. Nothing less shows that no producer has written
-//! straight to it, or that an unread record is only a duplicate.
+//! Both ways need to know the whole mirror partition. Nothing less shows that no producer has written
+//! straight to it, or that an unread record is only a duplicate. What an audit has seen is not read again.
 
 mod backwards;
 mod claims;
 mod forwards;
+mod shortcut;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,8 @@ use rangemap::RangeSet;
 
 use self::claims::{Checker, Claims, RisingRun};
 use self::forwards::Forwards;
+use self::shortcut::Shortcuts;
+use super::audit::SoundPoint;
 use super::log::{Log, Logs};
 use super::topics::SourceTopic;
 use crate::record::Position;
@@ -44,6 +47,7 @@ pub(crate) struct Translator<'a, L> {
     /// The source offsets that have a dead letter.
     dead_letters: &'a RangeSet<i64>,
     claims: Claims,
+    shortcuts: Option<Shortcuts<'a>>,
 }
 
 impl<'a, L: Log> Translator<'a, L> {
@@ -55,7 +59,23 @@ impl<'a, L: Log> Translator<'a, L> {
         dead_letters: &'a RangeSet<i64>,
     ) -> Self {
         let claims = Claims::Unchecked(RisingRun::default());
-        Self { logs, topic, processor, committed, dead_letters, claims }
+        Self { logs, topic, processor, committed, dead_letters, claims, shortcuts: None }
+    }
+
+    /// Lets it rely on an audit of these logs, unless the mirror has false claims.
+    pub fn rely_on(&mut self, audited: &'a SoundPoint) -> Result<()> {
+        let (Some(disorder), end) = (&audited.disorder, audited.mirror.position) else {
+            return Ok(());
+        };
+        // The audit's last records are checked too, since old brokers have no topic ids.
+        let from = Position::before(end.next_offset().saturating_sub_unsigned(L::NEAR));
+        if end <= self.logs.mirror.bounds().end
+            && self.checker().find_false_claims(from)?.is_empty()
+        {
+            self.claims = Claims::Checked(RangeSet::new());
+            self.shortcuts = Some(Shortcuts::new(disorder, end));
+        }
+        Ok(())
     }
 
     /// For groups that have read the source up to these positions, which are sorted.
@@ -94,11 +114,18 @@ impl<'a, L: Log> Translator<'a, L> {
     }
 
     fn has_believed_false_claims(&mut self) -> Result<bool> {
-        self.claims.check(Checker {
+        let mut claims = std::mem::replace(&mut self.claims, Claims::Checked(RangeSet::new()));
+        let has_false_ones = claims.check(self.checker())?;
+        self.claims = claims;
+        Ok(has_false_ones)
+    }
+
+    fn checker(&mut self) -> Checker<'_, 'a, L> {
+        Checker {
             logs: self.logs,
             topic: self.topic,
             processor: &mut self.processor,
             committed: self.committed.unwrap_or_default(),
-        })
+        }
     }
 }

@@ -7,7 +7,8 @@ use rangemap::RangeSet;
 use super::{Translated, Translator};
 use crate::mirror::log::Log;
 use crate::mirror::testing::{
-    COMPACTED, DROP_HEADER, MemoryLog, Topics, Untidiness, order, processor, untidy_topics,
+    Auditing, COMPACTED, DROP_HEADER, MemoryLog, Topics, Untidiness, order, processor,
+    untidy_topics,
 };
 use crate::record::{Position, Record};
 use crate::seeds::seeds;
@@ -180,4 +181,69 @@ fn the_records_of_an_earlier_source_do_not_count_as_read() {
     assert_eq!([9, 10, 13].map(|position| landed(&back(position))), [None, Some(0), Some(3)]);
     let forwards = case.translator().forwards(&[Position::before(3)]).unwrap();
     assert_eq!(landed(&forwards.translated[0]), Some(0));
+}
+
+#[test]
+fn an_audit_changes_no_answer() {
+    let mut shortened = 0;
+    for seed in 0..SEEDS {
+        let (mut case, random) = (Case::new(seed), &mut fastrand::Rng::with_seed(seed));
+        let (sources, mirrors) =
+            (all_positions(&case.topics.logs.source), all_positions(&case.topics.logs.mirror));
+        let auditing = Auditing {
+            is_promoted: true,
+            committed: sources.iter().copied().nth_back(random.usize(..10)),
+            ..Auditing::default()
+        };
+        let Some(point) = auditing.whole(&mut case.topics).sound else { continue };
+        for _ in 0..10 {
+            let mut positions =
+                Vec::from_iter((0..random.usize(..4)).map(|_| *random.choice(&sources).unwrap()));
+            positions.sort();
+            let back_from = *random.choice(&mirrors).unwrap();
+            let [plain, short] = [false, true].map(|relies| {
+                case.topics.logs.mirror.reads = 0;
+                let mut translator = case.translator();
+                if relies {
+                    translator.rely_on(&point).unwrap();
+                }
+                let found = translator.forwards(&positions).unwrap();
+                let answers = (
+                    found.translated,
+                    found.has_native_records,
+                    translator.backwards(back_from, None).unwrap(),
+                );
+                drop(translator);
+                (answers, case.topics.logs.mirror.reads)
+            });
+            assert_eq!(plain.0, short.0, "seed {seed}, {positions:?}, {back_from}");
+            shortened += u64::from(short.1 < plain.1);
+        }
+    }
+    assert!(shortened > 3 * SEEDS, "only {shortened} translations read less");
+}
+
+#[test]
+fn after_an_audit_ten_times_the_log_costs_no_more_reading() {
+    let reads = [1000, 10_000].map(|records| {
+        let mut topics = Topics::new(&[], &[]);
+        (0..records).for_each(|serial| _ = topics.mirror(order(serial)));
+        let point = Auditing::default().whole(&mut topics).sound.unwrap();
+        let mut case = Case {
+            topics,
+            dead_letters: RangeSet::new(),
+            recreated_at: Position::default(),
+            is_whole: true,
+        };
+        (case.topics.logs.source.reads, case.topics.logs.mirror.reads) = (0, 0);
+        let (mut translator, half) = (case.translator(), Position::before(records / 2));
+        translator.rely_on(&point).unwrap();
+        assert_eq!(
+            translator.forwards(&[half]).unwrap().translated[0].as_ref().unwrap().position,
+            half
+        );
+        drop(translator);
+        case.topics.logs.source.reads + case.topics.logs.mirror.reads
+    });
+    assert!(reads[0] == reads[1] && reads[0] < 30, "{reads:?}");
 }

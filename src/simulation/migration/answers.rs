@@ -11,9 +11,9 @@ use super::bugs::Bug;
 use super::scenario::Scenario;
 use crate::clock::simulated;
 use crate::engine::ClusterSide;
-use crate::kafka::{Members, NewTopic, Settings, StandIn};
+use crate::kafka::{Members, NewTopic, StandIn};
 use crate::protocol::{Checkpoint, Code, KafkaError, Request, Response, TopicConfig};
-use crate::record::Partition;
+use crate::record::{Partition, Position};
 
 /// The same broker twice, unless the migration spans two clusters.
 #[derive(Clone)]
@@ -68,6 +68,12 @@ impl StandIn for Connection {
         {
             time.pass(self.latency);
         }
+        // The lock is renewed and given back by a thread that keeps the real time.
+        if matches!(request, Request::OffsetCommit(_))
+            || (matches!(request, Request::Produce(_)) && simulated::current().is_some())
+        {
+            self.broker.lock().count_write()?;
+        }
         if let Some(bug) = self.bug {
             bug.alter_request(&self.brokers, &mut request);
         }
@@ -93,13 +99,19 @@ impl StandIn for Connection {
         Ok(())
     }
 
-    fn alter(&self, topic: &str, settings: &Settings) -> Result<(), KafkaError> {
+    fn alter(&self, topic: &str, settings: &[(&'static str, String)]) -> Result<(), KafkaError> {
         let mut broker = self.broker.lock();
         if broker.is_strict() {
             return Err(refusal(Code::TopicAuthorizationFailed));
         }
         settings.iter().for_each(|(key, value)| broker.set(topic, key, value));
         Ok(())
+    }
+
+    fn delete_records(&self, partition: &Partition, before: Position) -> Result<(), KafkaError> {
+        let mut broker = self.broker.lock();
+        broker.count_write()?;
+        broker.delete_records(partition, before.next_offset()).map_err(refusal)
     }
 
     fn describe_acls(&self) -> Result<(), KafkaError> {

@@ -20,6 +20,7 @@ use crate::simulation::scenario::NAME;
 use crate::simulation::stored_batch::{NO_PRODUCER, batch_of, records_of};
 
 const ID: i32 = 0;
+pub const INTERRUPTED: &str = "the command is interrupted";
 
 #[derive(Default)]
 pub struct Broker {
@@ -37,6 +38,8 @@ pub struct Broker {
     /// Offsets that somebody has committed for a group without being its member.
     outside_commits: Vec<(Arc<str>, Partition)>,
     has_cleaned: bool,
+    /// How many more of a command's writes succeed, if it is to be interrupted.
+    writes_left: Option<usize>,
 }
 
 impl Broker {
@@ -155,6 +158,43 @@ impl Broker {
             self.cluster.log(&partition).expire_before(i64::MAX);
         }
         self.has_cleaned = true;
+    }
+
+    pub fn delete_records(&mut self, partition: &Partition, before: i64) -> Result<(), Code> {
+        if self.configs[&partition.topic].get("cleanup.policy") == Some("compact") {
+            return Err(Code::PolicyViolation);
+        }
+        let start = self.log(partition).start();
+        self.cluster.log(partition).expire_before(before);
+        self.has_cleaned |= self.log(partition).start() > start;
+        Ok(())
+    }
+
+    /// As an unclean election does. Consumers then go back to the new end.
+    pub fn truncate(&mut self, partition: &Partition, batches: usize) {
+        let log = self.cluster.log(partition);
+        let kept = log.batches_from(log.start());
+        log.truncate(batches.min(kept));
+        log.forget_producers();
+        let end = Checkpoint::at(Position::before(log.end()));
+        for (_, group) in self.cluster.groups.iter_mut().filter(|(name, _)| !name.starts_with(NAME))
+        {
+            if group.checkpoint(partition).is_some_and(|at| at.position > end.position) {
+                group.store(&[(partition.clone(), end.clone())].into());
+            }
+        }
+        self.has_cleaned = true;
+    }
+
+    pub fn interrupt_after(&mut self, writes: Option<usize>) {
+        self.writes_left = writes;
+    }
+
+    pub fn count_write(&mut self) -> Result<(), KafkaError> {
+        if let Some(left) = &mut self.writes_left {
+            *left = left.checked_sub(1).ok_or_else(|| KafkaError::lasting(INTERRUPTED))?;
+        }
+        Ok(())
     }
 
     pub fn has_cleaned(&self) -> bool {
@@ -310,7 +350,7 @@ pub fn refusal(code: Code) -> KafkaError {
 
 // These read the settings by themselves, so that they share no mistake with the commands.
 fn is_compacted(config: &TopicConfig) -> bool {
-    config.get("cleanup.policy") == Some("compact")
+    config.get("cleanup.policy").is_some_and(|policy| policy.starts_with("compact"))
 }
 
 fn has_expired(config: &TopicConfig, record: &Record, time_ms: i64) -> bool {

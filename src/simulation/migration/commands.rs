@@ -12,9 +12,12 @@ use crate::job::Job;
 use crate::migrate::dead_letters::{self, LetterSummary, ReplayOptions, Selection};
 use crate::migrate::offsets::{self, GroupChoice, MoveOptions, Moves};
 use crate::migrate::promote::{self, PromoteOptions, PromotionOutcome};
+use crate::migrate::rebuild::{self, RebuildOutcome};
+use crate::migrate::repair::{self, RepairOptions, TopicRepair};
 use crate::migrate::status::{MigrationStatus, StatusReader};
-use crate::migrate::verify::{self, Verification, VerifyOptions};
+use crate::migrate::verify::{self, Depth, Shard, Verification, VerifyOptions};
 use crate::migrate::{self, Migration, Sources, TopicChoice};
+use crate::mirror::Kind;
 use crate::state::Side;
 
 const FILE: &str = "topology.yaml";
@@ -43,11 +46,25 @@ pub fn status(job: Job) -> Result<MigrationStatus> {
 
 /// `verify --complete`, of one topic or of all.
 pub fn verify(job: Job, topic: Option<&str>) -> Result<Verification> {
-    let names = topic.into_iter().map(str::to_owned).collect();
-    let choice = TopicChoice { names, patterns: Vec::new() };
-    let migration = migrate::open(job, Path::new(FILE), &choice, Sources::Required)?;
-    let options = VerifyOptions { max_named: 10, ..VerifyOptions::default() };
-    verify::run(&migration, options, true, &|_, _| {})
+    let options =
+        VerifyOptions { max_named: 10, depth: Depth::Complete, ..VerifyOptions::default() };
+    verify::run(&open_one(job, topic)?, &options, &|_, _| {})
+}
+
+/// `verify --resume`
+pub fn resume(job: Job, shard: Option<Shard>) -> Result<Verification> {
+    let options = VerifyOptions { depth: Depth::Resumed, shard, ..VerifyOptions::default() };
+    verify::run(&open(job, Sources::Required)?, &options, &|_, _| {})
+}
+
+pub fn repair(job: Job, accept: Option<Kind>) -> Result<Vec<TopicRepair>> {
+    let options =
+        RepairOptions { accept: accept.map(|kind| (kind, "harmless".into())), apply: true };
+    repair::run(&open(job, Sources::Required)?, &options, &|_, _| {})
+}
+
+pub fn rebuild(job: Job, topic: &str) -> Result<RebuildOutcome> {
+    rebuild::run(&open_one(job, Some(topic))?, true, &|_, _| {})
 }
 
 pub fn promote(job: Job) -> Result<Vec<PromotionOutcome>> {
@@ -84,4 +101,14 @@ pub fn count_open_letters(job: Job) -> Result<u64> {
 
 fn open(job: Job, sources: Sources) -> Result<Migration> {
     migrate::open(job, Path::new(FILE), &TopicChoice::default(), sources)
+}
+
+fn open_one(job: Job, topic: Option<&str>) -> Result<Migration> {
+    let names = topic.into_iter().map(str::to_owned).collect();
+    migrate::open(
+        job,
+        Path::new(FILE),
+        &TopicChoice { names, patterns: Vec::new() },
+        Sources::Required,
+    )
 }

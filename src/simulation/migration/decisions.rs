@@ -1,5 +1,7 @@
 //! What the operator makes of a step that asks a person to decide. It goes by the step's words.
 
+use crate::mirror::Kind;
+
 /// The decisions that let a migration go on.
 #[derive(Debug)]
 pub enum Decision {
@@ -9,6 +11,7 @@ pub enum Decision {
         settings: Vec<(String, String)>,
     },
     AcceptGap(String),
+    AcceptFinding(Kind),
     GrantAcl,
     MendOrDismissLetters,
     AcceptExistingOffsets,
@@ -17,7 +20,7 @@ pub enum Decision {
 }
 
 impl Decision {
-    /// `None` for a sentence at which the operator gives up, such as to fill a new mirror.
+    /// `None` for a sentence at which the operator gives up, such as to accept a stale key.
     pub fn of(sentence: &str) -> Option<Self> {
         if let Some(topic) = between(sentence, "On `", "`") {
             let mut settings = Vec::new();
@@ -27,6 +30,10 @@ impl Decision {
             Some(Self::ChangeSettings { topic: topic.into(), settings })
         } else if let Some(token) = between(sentence, "accept_gaps: [\"", "\"") {
             Some(Self::AcceptGap(token.into()))
+        } else if let Some(kind) = between(sentence, "--accept ", " ") {
+            let kind = kind.parse().unwrap();
+            matches!(kind, Kind::Reordered | Kind::Duplicated | Kind::Foreign)
+                .then_some(Self::AcceptFinding(kind))
         } else if sentence.contains("Grant that ACL") {
             Some(Self::GrantAcl)
         } else if sentence.contains("dead-letters dismiss") {

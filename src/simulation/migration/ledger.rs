@@ -41,7 +41,7 @@ impl Ledger {
     }
 
     pub fn kind(&self, serial: Serial) -> Kind {
-        self.kinds[serial]
+        if serial == DELETION { Kind::Tombstone } else { self.kinds[serial] }
     }
 
     /// Oldest first.
@@ -72,7 +72,13 @@ impl Ledger {
     }
 }
 
+/// Stands for a deletion that `repair` has written, which is newer than every message before it.
+pub const DELETION: Serial = Serial::MAX - 1;
+
 pub fn serial_of(record: &Record) -> Serial {
+    if record.header("metamirror.repair") == Some(b"deleted") {
+        return DELETION;
+    }
     let text = record.header(SERIAL_HEADER).expect("every output keeps a message's headers");
     str::from_utf8(text).unwrap().parse().unwrap()
 }

@@ -7,9 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::agreement::find_disagreement;
+use super::broker::INTERRUPTED;
 use super::bugs::Bug;
 use super::commands::{self, OffsetsFlags};
 use super::decisions::{Decision, between};
+use super::ledger::DELETION;
 use super::oracle::{Failure, Moment, Symptom, fail};
 use super::scenario::{Keeping, Scenario, one_in};
 use super::timeline::Timeline;
@@ -63,6 +65,17 @@ impl Operator {
                 self.timeline.world().note("the filter is taken out");
                 self.timeline.world().edit_topology(|edits| edits.has_removed_filter = true);
             }
+            if self.scenario.changes_output
+                && one_in(&mut self.random, 4)
+                && self.timeline.world().are_producers_on_sources()
+            {
+                self.scenario.changes_output = false;
+                self.timeline.world().note("the output is changed");
+                self.timeline.world().edit_topology(|edits| edits.has_text_headers = true);
+            }
+            if one_in(&mut self.random, 3) {
+                self.audit_at_night()?;
+            }
             if one_in(&mut self.random, 10) {
                 self.compare_commands()?;
             }
@@ -89,13 +102,18 @@ impl Operator {
                 Some((HaltCause::OtherProducer, None)) => {
                     return Ok(Ending::Undecided("a producer's value was replaced".into()));
                 }
+                _ if step.starts_with("metamirror rebuild") => {
+                    if let Some(refusal) = self.rebuild(between(step, "--topic ", " ").unwrap())? {
+                        return Ok(Ending::Undecided(refusal));
+                    }
+                }
                 _ => self.take(step)?,
             }
         }
         fail(Symptom::StepsNeverEnd, format!("after {MAX_STEPS} steps"))
     }
 
-    /// Runs a command. One that fails is `None`, if an owner has deleted a source under it.
+    /// Runs a command. One that fails is `None`, if it was interrupted or an owner has deleted a source under it.
     fn run<T>(
         &self,
         command: impl FnOnce(Job) -> anyhow::Result<T>,
@@ -107,7 +125,11 @@ impl Operator {
             Err(error) => format!("{error:#}"),
         };
         self.timeline.world().note(format_args!("  failed: {error}"));
-        if self.has_lost_a_source() { Ok(None) } else { fail(Symptom::CommandFails, error) }
+        if self.has_lost_a_source() || error.contains(INTERRUPTED) {
+            Ok(None)
+        } else {
+            fail(Symptom::CommandFails, error)
+        }
     }
 
     fn has_lost_a_source(&self) -> bool {
@@ -155,6 +177,7 @@ impl Operator {
             ["metamirror", "dead-letters"] => self.replay()?,
             ["metamirror", "offsets"] => self.move_groups(OffsetsFlags::Apply)?,
             ["metamirror", "promote"] => self.promote()?,
+            ["metamirror", "repair"] => self.repair(None)?,
             ["metamirror", "verify"] => self.verify(step)?,
             _ => self.decide(Decision::of(step).expect("it is no dead end"))?,
         }
@@ -172,6 +195,7 @@ impl Operator {
             Decision::AcceptGap(token) => {
                 self.timeline.world().edit_topology(|edits| edits.accept_gaps.push(token));
             }
+            Decision::AcceptFinding(kind) => self.repair(Some(kind))?,
             Decision::MoveAgain => self.move_groups(OffsetsFlags::Apply)?,
             Decision::GrantAcl => brokers.source().show_all_groups(),
             Decision::AcceptExistingOffsets => self.move_groups(OffsetsFlags::AcceptExisting)?,
@@ -189,8 +213,65 @@ impl Operator {
         Ok(())
     }
 
-    /// On a table, a replay must not put an older value over a newer one.
+    /// As a CronJob would, whose shards may not all run.
+    fn audit_at_night(&mut self) -> Result<(), Failure> {
+        let shard = self.random.choice([None, None, Some("0/2"), Some("1/2")]).unwrap();
+        self.timeline.world().note(format_args!("a nightly audit of {shard:?}"));
+        self.run(|job| commands::resume(job, shard.map(|shard| shard.parse().unwrap()))).map(drop)
+    }
+
+    fn repair(&self, accept: Option<Kind>) -> Result<(), Failure> {
+        for repair in self.write_to_tables(|job| commands::repair(job, accept))?.unwrap_or_default()
+        {
+            let left = Vec::from_iter(repair.left.iter().map(|left| (left.kind, &left.why)));
+            self.timeline.world().note(format_args!(
+                "  {} gets {:?} {:?}, and keeps {left:?}",
+                repair.topic, repair.appended, repair.reason
+            ));
+        }
+        Ok(())
+    }
+
+    /// Half of them are interrupted at some write. Returns a refusal at which the operator gives up.
+    fn rebuild(&mut self, topic: &str) -> Result<Option<String>, Failure> {
+        let brokers = self.timeline.world().brokers().clone();
+        self.timeline.world().set_paused(true);
+        self.timeline.world().is_rebuilding = true;
+        let writes = self.random.bool().then(|| self.random.usize(..14));
+        brokers.target().interrupt_after(writes);
+        let outcome = self.run(|job| commands::rebuild(job, topic))?;
+        brokers.target().interrupt_after(None);
+        self.timeline.world().oracle().0.check_carried()?;
+        self.timeline.world().set_paused(false);
+        let Some((outcome, _)) = outcome else { return Ok(None) };
+        let mut world = self.timeline.world();
+        world.is_rebuilding = outcome.resumed && !outcome.applied;
+        world.note(format_args!("  refusals: {:?}", outcome.refusals));
+        for why in outcome.refusals {
+            if let Some(decision @ (Decision::GrantAcl | Decision::ChangeSettings { .. })) =
+                Decision::of(&why)
+            {
+                drop(world);
+                return self.decide(decision).map(|()| None);
+            } else if let Some(lasting) = ["other producers", "is promoted", "AlterConfigs"]
+                .into_iter()
+                .find(|words| why.contains(words))
+            {
+                return Ok(Some(format!("a rebuild is refused: {lasting}")));
+            }
+        }
+        Ok(None)
+    }
+
     fn replay(&self) -> Result<(), Failure> {
+        self.write_to_tables(commands::replay).map(drop)
+    }
+
+    /// On a table, neither a replay nor a repair may put an older value over a newer one.
+    fn write_to_tables<T>(
+        &self,
+        command: impl FnOnce(Job) -> anyhow::Result<T>,
+    ) -> Result<Option<T>, Failure> {
         let last_values = || {
             let mut all = BTreeMap::new();
             for table in self.scenario.sources.iter().filter(|it| it.keeping == Keeping::LastValues)
@@ -202,13 +283,19 @@ impl Operator {
             all
         };
         let before = last_values();
-        self.run(commands::replay)?;
-        for (key, serial) in last_values() {
-            if let Some(newer) = before.get(&key).filter(|earlier| **earlier > serial) {
+        let began = self.timeline.world().oracle().0.moment();
+        let said = self.run(command)?.map(|(said, _)| said);
+        for (key, serial) in last_values()
+            .into_iter()
+            .filter(|_| self.timeline.world().oracle().0.is_unchanged_since(began))
+        {
+            if let Some(newer) =
+                before.get(&key).filter(|earlier| **earlier > serial && **earlier != DELETION)
+            {
                 return fail(Symptom::StepDestroys, format!("message {serial} replaced {newer}"));
             }
         }
-        Ok(())
+        Ok(said)
     }
 
     fn move_groups(&self, flags: OffsetsFlags) -> Result<(), Failure> {

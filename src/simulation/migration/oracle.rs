@@ -21,6 +21,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 pub enum Symptom {
     GateLosesMessage,
     GateLeavesOldValue,
+    GateLeavesOldOutput,
     GateLeavesReader,
     DoneAfterLoss,
     GroupMisses,
@@ -43,18 +44,21 @@ pub fn fail<T>(symptom: Symptom, detail: impl ToString) -> Result<T, Failure> {
     Err(Failure { symptom, detail: detail.to_string() })
 }
 
-/// When a command began. It cannot answer for messages and settings that came while it ran.
+/// When a command began. It cannot answer for messages, settings and damage that came while it ran.
 #[derive(Clone, Copy)]
 pub struct Moment {
     next_serial: Serial,
-    changes_of_settings: usize,
+    changes: usize,
 }
 
 pub struct Oracle {
     brokers: Brokers,
     ledger: Ledger,
     changes_of_settings: usize,
+    /// How often a log or an offset was damaged.
+    damages: usize,
     expects_internal: bool,
+    expects_text_headers: bool,
     /// Something has happened after which a table may be wrong for good, though no gate may pass then.
     may_be_stale: bool,
     has_lost_offsets: bool,
@@ -72,7 +76,9 @@ impl Oracle {
             brokers: brokers.clone(),
             ledger: Ledger::default(),
             changes_of_settings: 0,
+            damages: 0,
             expects_internal: false,
+            expects_text_headers: false,
             may_be_stale: false,
             has_lost_offsets: false,
             purged: BTreeSet::new(),
@@ -89,12 +95,24 @@ impl Oracle {
     pub fn moment(&self) -> Moment {
         Moment {
             next_serial: self.ledger.next_serial(),
-            changes_of_settings: self.changes_of_settings,
+            changes: self.changes_of_settings + self.damages,
         }
+    }
+
+    pub fn is_unchanged_since(&self, began: Moment) -> bool {
+        began.changes == self.moment().changes
     }
 
     pub fn note_change_of_settings(&mut self) {
         self.changes_of_settings += 1;
+    }
+
+    pub fn note_damage(&mut self) {
+        self.damages += 1;
+    }
+
+    pub fn expect_text_headers(&mut self) {
+        self.expects_text_headers = true;
     }
 
     pub fn note_risk_of_stale_keys(&mut self) {
@@ -131,7 +149,7 @@ impl Oracle {
     /// Returns how many of the source's messages are lacking because they were dismissed.
     pub fn check_copy(&self, topic: &str, began: Moment) -> Result<u64, Failure> {
         let mut given_up = BTreeSet::new();
-        if began.changes_of_settings != self.changes_of_settings {
+        if !self.is_unchanged_since(began) {
             return Ok(0);
         }
         let is_table =
@@ -156,7 +174,26 @@ impl Oracle {
                 given_up.insert(serial);
             }
         }
+        self.check_output(topic)?;
         Ok(given_up.len() as u64)
+    }
+
+    /// Each message that both sides have is on the mirror as today's output says.
+    fn check_output(&self, topic: &str) -> Result<(), Failure> {
+        let owed = serials(self.brokers.source().kept_until(topic, 0));
+        let target = self.brokers.target();
+        let (new, old): (Vec<_>, Vec<_>) = target
+            .kept_until(&mirror_of(topic), 0)
+            .into_iter()
+            .partition(|it| it.header("messageId").is_some());
+        let (new, old) = (serials(new), serials(old));
+        match old.difference(&new).find(|serial| self.expects_text_headers && owed.contains(serial))
+        {
+            Some(serial) => {
+                fail(Symptom::GateLeavesOldOutput, format!("{topic}: message {serial}"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// No key has an older value than its deletion or its producer's. Returns the messages that a
@@ -225,7 +262,8 @@ impl Oracle {
 
     /// `has_table` is whether a source is compacted.
     pub fn letter_counts(&self, has_table: bool) -> LetterCounts {
-        if self.changes_of_settings > 0 && self.brokers.target().has_cleaned() {
+        if self.damages > 0 || (self.changes_of_settings > 0 && self.brokers.target().has_cleaned())
+        {
             LetterCounts::MayDiffer
         } else if has_table || self.has_lost_offsets {
             LetterCounts::StatusMayCountMore
@@ -253,6 +291,11 @@ impl Oracle {
         }
     }
 
+    /// A rebuild may be interrupted between two commits, and each must be right by itself.
+    pub fn check_carried(&mut self) -> Result<(), Failure> {
+        std::mem::take(&mut self.moves).into_values().try_for_each(|verdict| verdict.map(drop))
+    }
+
     /// `planned` has the repeats of each group that `offsets` says it has moved.
     pub fn check_moves(&mut self, planned: &BTreeMap<String, u64>) -> Result<(), Failure> {
         let moves = std::mem::take(&mut self.moves);
@@ -262,10 +305,14 @@ impl Oracle {
         // Cleaning removes repeats, and lets a reader pass over messages that a plan counts as read.
         let has_cleaned_source = self.brokers.source().has_cleaned();
         // A restart with another filter writes records again, which can be after the plan was made.
-        let is_exact =
-            !has_cleaned_source && !self.brokers.target().has_cleaned() && !self.expects_internal;
+        let is_exact = !has_cleaned_source
+            && !self.brokers.target().has_cleaned()
+            && !self.expects_internal
+            && !self.expects_text_headers;
         // Without a checkpoint, a copy whose source record is gone may be anybody's, and so unread.
-        let may_say_less = (has_cleaned_source && self.has_lost_offsets) || self.expects_internal;
+        let may_say_less = (has_cleaned_source && self.has_lost_offsets)
+            || self.expects_internal
+            || self.expects_text_headers;
         for (group, verdict) in moves {
             let (repeats, said) = (verdict?, planned[&group]);
             if (repeats > said && !may_say_less) || (is_exact && repeats != said) {

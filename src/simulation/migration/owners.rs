@@ -23,10 +23,17 @@ pub enum Deed {
     /// The process is away while keys are deleted.
     DeleteKeys,
     CleanTombstones,
+    /// These three happen only while nothing is on the mirror alone.
+    TruncateMirror,
+    MoveMirrorStart,
+    ReplaceMirror,
+    TruncateSource,
+    /// Somebody sets the topology's offsets a few records ahead.
+    SkipRecords,
 }
 
-/// Each deed, with how many of a hundred draws give it.
-const SHARES: [(Deed, usize); 10] = [
+/// Each deed, with its share of the draws.
+const SHARES: [(Deed, usize); 15] = [
     (Deed::ShortenMirror, 8),
     (Deed::CompactMirror, 4),
     (Deed::KeepSourceForEver, 8),
@@ -37,6 +44,11 @@ const SHARES: [(Deed, usize); 10] = [
     (Deed::LoseOffsets, 10),
     (Deed::WriteEarly, 5),
     (Deed::DeleteKeys, 5),
+    (Deed::TruncateMirror, 10),
+    (Deed::MoveMirrorStart, 6),
+    (Deed::ReplaceMirror, 3),
+    (Deed::TruncateSource, 5),
+    (Deed::SkipRecords, 6),
 ];
 
 pub struct Owners {

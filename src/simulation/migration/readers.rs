@@ -19,6 +19,8 @@ enum State {
     StopsAt(Duration),
     Stopped,
     OnMirror,
+    /// For a rebuild.
+    PausedOnMirror,
 }
 
 pub struct Reader {
@@ -75,7 +77,7 @@ impl Reader {
     }
 
     pub fn is_on_mirror(&self) -> bool {
-        self.state == State::OnMirror
+        matches!(self.state, State::OnMirror | State::PausedOnMirror)
     }
 
     /// When it last read, if it is still running on the source.
@@ -100,10 +102,16 @@ impl Reader {
         self.enter(brokers, State::OnMirror);
     }
 
+    pub fn set_paused(&mut self, brokers: &Brokers, is_paused: bool) {
+        if self.is_on_mirror() {
+            self.enter(brokers, if is_paused { State::PausedOnMirror } else { State::OnMirror });
+        }
+    }
+
     pub fn act(&mut self, brokers: &Brokers, now: Duration) {
         match self.state {
             State::StopsAt(at) if at <= now => self.enter(brokers, State::Stopped),
-            State::Stopped => {}
+            State::Stopped | State::PausedOnMirror => {}
             _ if one_in(&mut self.random, 2) => self.read(brokers, now),
             _ => {}
         }
@@ -118,7 +126,7 @@ impl Reader {
     fn enter(&mut self, brokers: &Brokers, state: State) {
         let was_on_mirror = self.is_on_mirror();
         self.state = state;
-        if self.joins && state == State::Stopped {
+        if self.joins && matches!(state, State::Stopped | State::PausedOnMirror) {
             let mut left = if was_on_mirror { brokers.target() } else { brokers.source() };
             left.subscribe(&self.group, BTreeSet::new());
         } else if self.joins {

@@ -11,7 +11,7 @@ use super::ledger::Kind;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
 use crate::simulation::scenario::NAME;
-use crate::topology::Topology;
+use crate::topology::{HeaderStyle, TimestampStyle, Topology, ValueStyle};
 
 pub const EPOCH_MS: i64 = 1_800_000_000_000;
 pub const HOUR_MS: i64 = 3_600_000;
@@ -50,6 +50,8 @@ pub struct Scenario {
     pub has_broken_messages: bool,
     /// At some step, the operator takes the stream's filter out.
     pub changes_filter: bool,
+    /// At some step, the operator gives the headers another style.
+    pub changes_output: bool,
     is_exactly_once: bool,
     records_per_second: Option<f64>,
     latency: Duration,
@@ -59,6 +61,7 @@ pub struct Scenario {
 #[derive(Default)]
 pub struct Edits {
     pub has_removed_filter: bool,
+    pub has_text_headers: bool,
     pub accept_gaps: Vec<String>,
 }
 
@@ -78,6 +81,7 @@ impl Scenario {
             is_exactly_once: one_in(random, 3),
             records_per_second: one_in(random, 4).then_some(8.0),
             latency: Duration::from_millis(random.u64(1..20)),
+            changes_output: one_in(random, 4),
         }
     }
 
@@ -89,6 +93,11 @@ impl Scenario {
             .stream(self.sources.iter().map(|source| source.name))
             .to(mirror_of("{topic}"))
             .dead_letters(DEAD_LETTERS)
+            .output(
+                ValueStyle::Bare,
+                if edits.has_text_headers { HeaderStyle::Text } else { HeaderStyle::Hermes },
+                TimestampStyle::Source,
+            )
             .filter(move |message| keeps_all || !Kind::Internal.marks(message.source()))
             .version(if is_new_version { "2" } else { "1" });
 

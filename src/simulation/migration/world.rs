@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::answers::Brokers;
 use super::bugs::Bug;
-use super::ledger::serial_of;
+use super::ledger::{Kind, serial_of};
 use super::oracle::Oracle;
 use super::owners::{Deed, Owners};
 use super::process::Process;
@@ -15,6 +15,9 @@ use super::readers::Reader;
 use super::scenario::{DAY_MS, Edits, Scenario, mirror_of};
 use crate::engine::Halt;
 use crate::job::Job;
+use crate::protocol::{Checkpoint, TopicConfig};
+use crate::record::{Partition, Position};
+use crate::simulation::scenario::NAME;
 
 /// How often producers, readers and owners act.
 const PEOPLES_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +36,8 @@ pub struct World {
     owners: Owners,
     /// `None` while they all pause.
     people_act_at: Option<Duration>,
+    /// A log that is cut back during a rebuild ends it for good.
+    pub is_rebuilding: bool,
     oracle: Oracle,
     journal: Vec<String>,
 }
@@ -68,6 +73,7 @@ impl World {
             readers,
             owners: Owners::draw(scenario, random),
             people_act_at: Some(Duration::ZERO),
+            is_rebuilding: false,
             oracle,
             journal: vec![format!("{scenario:?}")],
         }
@@ -145,8 +151,23 @@ impl World {
         if self.edits.has_removed_filter {
             self.oracle.expect_internal_messages();
         }
+        if self.edits.has_text_headers {
+            self.oracle.expect_text_headers();
+        }
         self.job = self.scenario.job(&self.brokers, &self.edits, self.bug);
         self.start_process();
+    }
+
+    /// Stops `run` and the readers of the mirrors, or starts them again.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        for reader in &mut self.readers {
+            reader.set_paused(&self.brokers, is_paused);
+        }
+        if is_paused { self.kill_process() } else { self.start_process() }
+    }
+
+    pub fn are_producers_on_sources(&self) -> bool {
+        self.producers.iter().all(Producers::is_on_source)
     }
 
     pub fn ask_readers_to_stop(&mut self) {
@@ -265,11 +286,61 @@ impl World {
                     }
                 }
             }
+            Deed::TruncateMirror
+            | Deed::MoveMirrorStart
+            | Deed::ReplaceMirror
+            | Deed::TruncateSource
+            | Deed::SkipRecords => self.damage(deed, topic),
             Deed::KillProcess => self.kill_process(),
             Deed::RunCleaner => {
                 self.brokers.source().clean();
                 self.brokers.target().clean();
             }
+        }
+    }
+
+    fn damage(&mut self, deed: Deed, topic: &str) {
+        let (source, mirror) = (Partition::new(topic, 0), Partition::new(mirror_of(topic), 0));
+        let Some(config) = self.brokers.target().config(&mirror.topic).cloned() else { return };
+        let is_on_source = self.producers.iter().any(|it| it.topic() == topic && it.is_on_source());
+        let has_natives =
+            self.brokers.target().log(&mirror).readable_records().any(|it| Kind::Native.marks(it));
+        let Some(is_table) = self.brokers.source().config(topic).map(TopicConfig::is_compacted)
+        else {
+            return;
+        };
+        if !is_on_source || has_natives || self.is_rebuilding {
+            return;
+        }
+        self.kill_process();
+        self.oracle.note_damage();
+        match deed {
+            Deed::TruncateMirror => self.brokers.target().truncate(&mirror, 2),
+            Deed::MoveMirrorStart => {
+                let half = self.brokers.target().log(&mirror).end() / 2;
+                let _a_table_refuses = self.brokers.target().delete_records(&mirror, half);
+            }
+            Deed::ReplaceMirror if !self.readers.iter().any(Reader::is_on_mirror) => {
+                let partitions = self.brokers.target().partitions(&mirror.topic).len();
+                self.brokers.target().create(&mirror.topic, partitions as i32, &config);
+            }
+            // The oracle takes a table's deletions from its ledger, so it cannot see one lost.
+            Deed::TruncateSource if !is_table => {
+                self.brokers.source().truncate(&source, 2);
+                self.oracle.note_lost_offsets();
+            }
+            Deed::SkipRecords if self.job.positions_group().is_none() && !is_table => {
+                let mut broker = self.brokers.source();
+                let end = Position::before(broker.log(&source).end());
+                if let Some(found) =
+                    broker.group(NAME).checkpoint(&source).filter(|at| at.position < end)
+                {
+                    broker
+                        .group(NAME)
+                        .store(&[(source, Checkpoint { position: end, ..found })].into());
+                }
+            }
+            _ => {}
         }
     }
 }

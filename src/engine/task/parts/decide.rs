@@ -5,7 +5,7 @@ use crate::engine::tuning::Tuning;
 use crate::mirror::{
     Bounds, Break, BreakKind, Continuity, LastCopy, MirrorHistory, SourceTopic, StartAt,
 };
-use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span, TopicStamp};
+use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span, TopicStamp, WrittenBy};
 use crate::record::{Bookmark, Position};
 
 /// After offsets were lost. To read further back would hold up new records for what an audit finds too.
@@ -237,6 +237,10 @@ impl Evidence<'_> {
             topics.mirror_use =
                 if end > Position::default() { MirrorUse::Used } else { MirrorUse::Unused };
         }
+        if topics.mirror_use == MirrorUse::Unused {
+            topics.written_by = WrittenBy::Unknown;
+        }
+        topics.written_by = topics.written_by.and(self.topic.route.fingerprint());
         let mut next =
             Checkpoint { is_copy: false, consumer_metadata: None, sync: None, ..earlier.clone() };
         if topics.mirror_id != earlier.topics.mirror_id {

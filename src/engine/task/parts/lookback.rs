@@ -223,7 +223,7 @@ impl Lookback {
             };
             return Some(Written { reason: Some(reason), timestamp, ..found });
         }
-        let origin = Origin::of(record, source).filter(|origin| !origin.is_replay())?;
+        let origin = Origin::of(record, source).filter(|origin| !origin.is_out_of_turn())?;
         Some(entry(origin.offset(), Some(record)))
     }
 }

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::partitions::TopicRole;
-use crate::protocol::Limits;
-use crate::record::dead_letter::{Form, MIN_LIFETIME_MS};
-use crate::record::{Defect, Position, Reason, Record};
+use crate::mirror::fallback_form;
+use crate::record::dead_letter::Form;
+use crate::record::{Defect, Position, Reason};
 
 /// A failure costs a new fetch and a success only a round trip, so halving would be too slow.
 const NARROWING: usize = 16;
@@ -100,24 +100,5 @@ impl Rejections {
             self.verdicts = self.verdicts.split_off(&offset);
             self.written_letters = self.written_letters.split_off(&offset);
         }
-    }
-}
-
-/// A dead letter keeps its source's timestamp, unless its topic would refuse that or delete it soon.
-pub fn first_form(source: &Record, defect: &Defect, topic: &Limits, now_ms: i64) -> Form {
-    let expires_soon = topic.expires_by(source.timestamp, now_ms + MIN_LIFETIME_MS);
-    if expires_soon || defect.reason() == Reason::InvalidTimestamp {
-        Form::Restamped(now_ms)
-    } else {
-        Form::Whole
-    }
-}
-
-/// The form of a dead letter to try after `form` was rejected for `reason`.
-pub fn fallback_form(form: Form, reason: Reason, now_ms: i64) -> Option<Form> {
-    match (form, reason) {
-        (Form::Whole, Reason::InvalidTimestamp) => Some(Form::Restamped(now_ms)),
-        (Form::Whole | Form::Restamped(_), Reason::RecordTooLarge) => Some(Form::Pointer(now_ms)),
-        _ => None,
     }
 }

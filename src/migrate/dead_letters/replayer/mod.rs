@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
-use self::send::Sender;
+use self::send::{deliver, deliver_to_table};
 use super::mended::{Mended, MendedKey};
 use super::outcome::ReplayOutcome;
 use super::selection::Selection;
+use crate::batch::Codec;
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
+use crate::migrate::appender::Sender;
 use crate::migrate::letter_scan::{each_letter, load_letters, original_of};
 use crate::migrate::migration::Migration;
 use crate::mirror::{
@@ -214,13 +216,20 @@ impl<'m> Replayer<'m> {
             return Ok(ReplayOutcome::WouldReplay);
         }
         if !replay.topic.is_table() {
-            return self.sender.deliver(replay.topic, &mirrored);
+            return deliver(&mut self.sender, replay.topic, &mirrored);
         }
         replay.letters.catch_up(&mut self.logs, &mut replay.processor)?;
         if let Some(outcome) = self.why_not_to_send(replay, id) {
             return Ok(outcome);
         }
-        self.sender.deliver_to_table(replay.topic, &mirrored, &mut self.logs, replay.letters, id)
+        deliver_to_table(
+            &mut self.sender,
+            replay.topic,
+            &mirrored,
+            &mut self.logs,
+            replay.letters,
+            id,
+        )
     }
 
     fn why_not_to_send(&self, replay: &PartitionReplay, id: LetterId) -> Option<ReplayOutcome> {
@@ -278,7 +287,8 @@ impl<'m> Replayer<'m> {
         mirrored.headers.extend(edit.map(|_| Header::new(MENDED_HEADER, "true")));
 
         let limits = topic.mirror.as_ref().map(|mirror| mirror.config.limits()).unwrap_or_default();
-        let last_resort = self.sender.codecs(topic).last().copied().unwrap_or_default();
+        let last_resort =
+            self.sender.codecs(topic, Codec::None).last().copied().unwrap_or_default();
         if let Some(defect) = limits.sure_rejection(&mirrored, mirrored.size(), last_resort) {
             return Ok(Err(defect.into()));
         }

@@ -4,8 +4,8 @@
 
 use anyhow::Result;
 
-use super::Walk;
-use crate::mirror::audit::report::Kind;
+use super::{Boundary, Walk};
+use crate::mirror::audit::counts::Kind;
 use crate::mirror::identity::{Identity, Sameness};
 use crate::mirror::log::Log;
 use crate::mirror::origin::Origin;
@@ -20,25 +20,32 @@ impl<L: Log> Walk<'_, L> {
             && self.has_forwarded_headers(mirrored, claim)?
         {
             origin = None;
+            self.disorder = None;
         }
         self.letters.see_mirrored(mirrored, origin);
+        let is_promoted = self.boundary_at(mirrored.offset).is_some();
         let kind = match origin {
             Some(claim)
                 if self.may_have_earlier_source && !self.may_be_copy(mirrored, claim)? =>
             {
+                self.disorder = None;
                 Kind::EarlierSource
             }
             Some(claim) if self.logs.source.bounds().end.has_passed(claim.offset()) => {
                 return Ok(origin);
             }
-            None if self.promoted.is_some() && self.is_wrapped(mirrored) => {
+            None if is_promoted && self.is_wrapped(mirrored) => {
                 let detail = "a producer wrote it with its metadata in the value, and the mirror's readers do not unwrap";
                 self.tally.find(Kind::Wrapped, None, Some(mirrored.offset), detail);
                 return Ok(None);
             }
-            None if self.promoted.is_some() => Kind::Native,
+            None if is_promoted => {
+                self.last_native = Some(mirrored.offset);
+                Kind::Native
+            }
             _ => {
                 let detail = "it names no record of this source partition";
+                self.disorder.take_if(|_| origin.is_some());
                 self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
                 return Ok(None);
             }
@@ -47,16 +54,23 @@ impl<L: Log> Walk<'_, L> {
         Ok(None)
     }
 
+    /// `None` unless producers had a right to write at this mirror offset.
+    pub(super) fn boundary_at(&self, mirror_offset: i64) -> Option<Boundary> {
+        self.promoted.filter(|_| self.promoted_until.has_passed(mirror_offset))
+    }
+
     /// An application that reads the mirror and writes to it can pass our headers on. Those can only
     /// name an offset that the mirror has named before.
     fn has_forwarded_headers(&mut self, mirrored: &Record, claim: Origin) -> Result<bool> {
         let is_repeat =
             self.mirrored_up_to.is_some_and(|reached| reached.has_passed(claim.offset()));
-        let Some(boundary) = self.promoted.filter(|_| is_repeat) else { return Ok(false) };
+        let Some(boundary) = self.boundary_at(mirrored.offset).filter(|_| is_repeat) else {
+            return Ok(false);
+        };
         if claim.is_replay() && self.dead_lettered.contains(&claim.offset()) {
             return Ok(false);
         }
-        if boundary.rules_out_copy(mirrored.offset, claim.offset()) && !claim.is_replay() {
+        if boundary.rules_out_copy(mirrored.offset, claim.offset()) && !claim.is_out_of_turn() {
             return Ok(true);
         }
         // Without a record to compare with, it is taken for a duplicate.

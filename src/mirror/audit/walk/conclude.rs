@@ -3,10 +3,10 @@
 use anyhow::Result;
 use rangemap::RangeSet;
 
-use super::Walk;
+use super::{Audited, Walk};
 use crate::mirror::audit::absent::Unexplained;
+use crate::mirror::audit::counts::Kind;
 use crate::mirror::audit::last_values::LastValues;
-use crate::mirror::audit::report::Kind;
 use crate::mirror::continuity::Break;
 use crate::mirror::letters::LetterState;
 use crate::mirror::log::{Log, count};
@@ -14,8 +14,22 @@ use crate::protocol::{Span, TopicConfig};
 use crate::record::Position;
 
 impl<L: Log> Walk<'_, L> {
-    pub(super) fn conclude(mut self, committed: Position) -> Result<()> {
-        self.pass_over(self.window.end)?;
+    /// `None` if the point that the walk went on from has lapsed.
+    pub(super) fn conclude(
+        mut self,
+        first: Position,
+        committed: Option<Position>,
+        committed_by_now: Option<Position>,
+    ) -> Result<Option<Audited>> {
+        if !self.trail.has_lapsed() {
+            self.pass_over(self.window.end)?;
+        }
+        if self.trail.has_lapsed() {
+            return Ok(None);
+        }
+        self.note_source_place();
+        let source_start = self.logs.source.bounds().start;
+        std::mem::take(&mut self.altered).find_unrepaired(&mut self.tally);
         while self.absent.awaits_successors()
             && let Some(later) = self.logs.source.read()?
         {
@@ -31,14 +45,26 @@ impl<L: Log> Walk<'_, L> {
             let detail = "it is on neither the mirror nor the dead-letter topic";
             self.tally.find(Kind::Missing, Some(offset), None, detail);
         }
+        if !elsewhere.is_empty() {
+            self.disorder = None;
+        }
+        let mut point = self.final_point();
         let open_letters = self.judge_letters()?;
+        let resumed = self.trail.resumed().cloned();
 
         if self.topic.is_table() {
             let mut explained = elsewhere;
             explained.extend(before_start);
             explained.extend(self.letters.not_on_mirror());
             let mut last_values = LastValues {
-                committed,
+                committed: committed.unwrap_or_default(),
+                source_from: resumed
+                    .as_ref()
+                    .map(|point| point.source.position)
+                    .unwrap_or_default(),
+                mirror_from: resumed
+                    .as_ref()
+                    .map_or(self.logs.mirror.bounds().start, |point| point.mirror.position),
                 logs: self.logs,
                 processor: &mut self.comparer.processor,
                 source_config: self.topic.source.config(),
@@ -48,10 +74,25 @@ impl<L: Log> Walk<'_, L> {
                 now_ms: self.now_ms,
             };
             last_values.compare(&mut self.tally)?;
+            point.take_if(|_| self.has_findings());
         }
+        let sound = point.or(self.trail.take_last_point());
+        self.judge_source_start(source_start, first, committed, committed_by_now);
+
         let digest = self.hasher.map(|hasher| hasher.finish(&self.topic.route.mirror));
-        self.tally.finish(self.window, open_letters, digest);
-        Ok(())
+        let from = resumed.as_ref().map_or(self.window.start, |point| point.from);
+        let resumed_from = resumed.map(|point| point.source.position);
+        let (report, damage) =
+            self.tally.finish(from..self.window.end, resumed_from, open_letters, digest);
+        Ok(Some(Audited {
+            report,
+            damage,
+            sound,
+            source: self.trail.source(),
+            mirror: self.trail.mirror(),
+            has_unwanted_copy: self.has_unwanted_copy,
+            recent_ids: self.recent_ids,
+        }))
     }
 
     /// Returns how many are open.
@@ -78,7 +119,7 @@ impl<L: Log> Walk<'_, L> {
     /// of the two came first, nothing tells any more.
     fn explain_by_native_records(&mut self) -> Result<()> {
         let logs = &mut *self.logs;
-        logs.mirror.seek(logs.mirror.bounds())?;
+        logs.mirror.seek(logs.mirror.bounds().start..self.promoted_until)?;
         while self.promoted.is_some()
             && self.absent.awaits_successors()
             && let Some(record) = logs.mirror.read()?
@@ -94,13 +135,13 @@ impl<L: Log> Walk<'_, L> {
     }
 
     /// Looks for what left the source before it was mirrored, and what `start_at` leaves out.
-    pub(super) fn judge_source_start(
+    fn judge_source_start(
         &mut self,
+        start: Position,
         first: Position,
         committed: Option<Position>,
         committed_by_now: Option<Position>,
     ) {
-        let start = self.logs.source.bounds().start;
         self.tally.add(Kind::Skipped, start.distance_to(first));
 
         let Some(reached) = committed.or(self.mirrored_up_to) else { return };
@@ -110,7 +151,7 @@ impl<L: Log> Walk<'_, L> {
         if gap.is_accepted() {
             self.tally.add(Kind::Skipped, reached.distance_to(start));
         } else {
-            self.tally.find_gap(reached..start, gap.what());
+            self.tally.find_gap(reached..start, &gap);
         }
     }
 

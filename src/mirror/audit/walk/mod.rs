@@ -4,6 +4,7 @@
 
 mod claims;
 mod conclude;
+mod resume;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,19 +12,24 @@ use std::ops::Range;
 use anyhow::Result;
 use rangemap::RangeSet;
 
+use self::resume::Trail;
 use super::absent::Absent;
+use super::altered::Altered;
 use super::compare::{Comparer, Verdict};
+use super::counts::Kind;
 use super::mirror_digest::MirrorHasher;
-use super::report::{AuditReport, Kind, Tally};
+use super::report::AuditReport;
+use super::sound::{Disorder, SoundPoint};
+use super::tally::{Damage, Tally};
 use crate::mirror::continuity::accepted_breaks;
 use crate::mirror::letters::Letters;
 use crate::mirror::log::{Log, Logs, Lookups, only};
-use crate::mirror::origin::Origin;
+use crate::mirror::origin::{Origin, RepairCause};
 use crate::mirror::promise::Guarantee;
 use crate::mirror::recent_ids::RecentIds;
 use crate::mirror::topics::SourceTopic;
 use crate::protocol::TopicConfig;
-use crate::record::{Position, Record};
+use crate::record::{Bookmark, Position, Record};
 use crate::topology::{Outcome, WaitingProcessor};
 
 /// What is the same for all partitions of an audit.
@@ -37,6 +43,8 @@ pub(crate) struct AuditOptions<'a> {
     /// How many records of each kind are named. All are counted.
     pub max_named: u64,
     pub with_digests: bool,
+    /// Otherwise only a sample of the payloads gets a second opinion.
+    pub checks_all_twice: bool,
 }
 
 /// Where a source and its mirror ended when the mirror was handed over to its producers.
@@ -78,13 +86,38 @@ pub(crate) struct AuditedPartition<'a, L> {
     /// An operator has given up all that it has removed.
     pub are_vanished_given_up: bool,
     pub promoted: Option<Boundary>,
+    /// In the mirror, where a promotion was undone. Producers had a right to write before it.
+    pub promoted_until: Position,
     /// In the mirror. An earlier release may have written what lies before it.
     pub current_rules_from: Position,
     /// In the source. A tombstone before it may have been cleaned unread.
     pub doubt_before: Position,
-    /// Of the whole topic, since a publisher's retry may go to another partition.
-    pub recent_ids: &'a mut RecentIds,
+    /// The findings that an operator has accepted.
+    pub accepted: &'a Damage,
+    /// Where an earlier audit of the same topics, under the same settings, has got.
+    pub resume_from: Option<&'a SoundPoint>,
     pub now_ms: i64,
+}
+
+/// What a walk tells while it goes on.
+pub(crate) enum AuditProgress<'a> {
+    /// In the source.
+    Reached(Position),
+    Sound(&'a SoundPoint),
+}
+
+/// The result for one partition.
+pub(crate) struct Audited {
+    pub report: AuditReport,
+    pub damage: Damage,
+    /// Before the first finding, or at the end of the window.
+    pub sound: Option<SoundPoint>,
+    /// After the last record that was accounted for on each side.
+    pub source: Bookmark,
+    pub mirror: Bookmark,
+    /// The mirror has the copy of a record that today's topology would not mirror.
+    pub has_unwanted_copy: bool,
+    pub recent_ids: RecentIds,
 }
 
 struct Walk<'a, L> {
@@ -95,7 +128,7 @@ struct Walk<'a, L> {
     lookups: Lookups,
     tally: Tally<'a>,
     comparer: Comparer<'a>,
-    recent_ids: &'a mut RecentIds,
+    recent_ids: RecentIds,
     now_ms: i64,
     window: Range<Position>,
     /// Every source record before this has had its turn.
@@ -103,6 +136,8 @@ struct Walk<'a, L> {
     /// After the latest source record that the mirror names, inside the window or not.
     mirrored_up_to: Option<Position>,
     absent: Absent,
+    altered: Altered,
+    has_unwanted_copy: bool,
     letters: Letters<'a>,
     /// Those that are counted as dead letters, until a replay is seen.
     dead_lettered: RangeSet<i64>,
@@ -117,21 +152,25 @@ struct Walk<'a, L> {
     are_dead_letters_cut: bool,
     are_vanished_given_up: bool,
     promoted: Option<Boundary>,
+    promoted_until: Position,
     current_rules_from: Position,
     doubt_before: Position,
     /// Whether `accept_gaps` lets the source have been created again or cut back.
     may_have_earlier_source: bool,
     promised: Cow<'a, TopicConfig>,
     hasher: Option<MirrorHasher>,
+    /// `None` once a record has shown that a translation must not pass over any.
+    disorder: Option<Disorder>,
+    last_native: Option<i64>,
+    trail: Trail<'a>,
 }
 
-/// Adds a partition to `report`. `progress` is told how far in the source it has got.
+/// `None` if `resume_from` does not hold any more, so that the whole partition must be audited.
 pub(crate) fn audit<'a, L: Log>(
     partition: AuditedPartition<'a, L>,
     options: AuditOptions<'a>,
-    report: &'a mut AuditReport,
-    progress: &dyn Fn(Position),
-) -> Result<()> {
+    progress: &mut dyn FnMut(AuditProgress),
+) -> Result<Option<Audited>> {
     let AuditedPartition { logs, window, processor, .. } = partition;
     let mirror = logs.mirror.bounds();
     let mut walk = Walk {
@@ -139,15 +178,20 @@ pub(crate) fn audit<'a, L: Log>(
         options,
         source_lookup: partition.source_lookup,
         lookups: Lookups::default(),
-        tally: Tally::new(report, logs.partition().clone(), options.max_named),
+        tally: Tally::new(logs.partition().clone(), options.max_named, partition.accepted),
         logs,
-        comparer: Comparer::new(processor),
-        recent_ids: partition.recent_ids,
+        comparer: Comparer::new(processor, options.checks_all_twice),
+        recent_ids: RecentIds::default(),
         now_ms: partition.now_ms,
         reached: window.start,
+        trail: Trail::new(window.start, mirror.start),
         window,
         mirrored_up_to: None,
         absent: Absent::default(),
+        altered: Altered::default(),
+        has_unwanted_copy: false,
+        disorder: Some(Disorder::default()),
+        last_native: None,
         letters: partition.letters,
         dead_lettered: RangeSet::new(),
         gapless_to: Some(Position::default()),
@@ -156,6 +200,7 @@ pub(crate) fn audit<'a, L: Log>(
         are_dead_letters_cut: partition.are_dead_letters_cut,
         are_vanished_given_up: partition.are_vanished_given_up,
         promoted: partition.promoted,
+        promoted_until: partition.promoted_until,
         current_rules_from: partition.current_rules_from,
         doubt_before: partition.doubt_before,
         may_have_earlier_source: !accepted_breaks(
@@ -166,33 +211,47 @@ pub(crate) fn audit<'a, L: Log>(
         promised: partition.topic.promised_config(),
         hasher: options.with_digests.then(|| MirrorHasher::new(mirror)),
     };
+    if let Some(point) = partition.resume_from
+        && !walk.resume(point)?
+    {
+        return Ok(None);
+    }
     walk.read_mirror(progress)?;
-    walk.judge_source_start(partition.first, partition.committed, partition.committed_by_now);
-    walk.conclude(partition.committed.unwrap_or_default())
+    walk.conclude(partition.first, partition.committed, partition.committed_by_now)
 }
 
 impl<L: Log> Walk<'_, L> {
-    fn read_mirror(&mut self, progress: &dyn Fn(Position)) -> Result<()> {
-        let mut mirror = self.logs.mirror.bounds();
+    fn read_mirror(&mut self, progress: &mut dyn FnMut(AuditProgress)) -> Result<()> {
+        let mut start = self.trail.mirror().position;
         if self.options.has_since {
-            mirror.start = self.logs.scan_start(self.window.start)?;
+            start = self.logs.scan_start(self.window.start)?;
         }
-        self.logs.mirror.seek(mirror)?;
-        self.logs.source.seek(self.window.start..self.logs.source.bounds().end)?;
-        while let Some(mirrored) = self.logs.mirror.read()? {
+        if let Some(hasher) = &mut self.hasher {
+            hasher.add_all(&mut self.logs.mirror, start, |_| {
+                progress(AuditProgress::Reached(self.reached))
+            })?;
+        }
+        self.logs.mirror.seek(start..self.logs.mirror.bounds().end)?;
+        self.logs.source.seek(self.reached..self.logs.source.bounds().end)?;
+        while !self.trail.has_lapsed()
+            && let Some(mirrored) = self.logs.mirror.read()?
+        {
             if let Some(hasher) = &mut self.hasher {
                 hasher.add(&mirrored);
             }
             let is_past_window = self.look_at(&mirrored)?;
+            self.move_on(is_past_window, progress);
             let is_all_explained = self.reached >= self.window.end
                 && self.absent.is_empty()
+                && self.altered.is_empty()
                 && self.dead_lettered.is_empty();
             if is_past_window && self.options.has_until && is_all_explained {
                 break;
             }
             if mirrored.offset % 1024 == 0 {
-                progress(self.reached);
+                progress(AuditProgress::Reached(self.reached));
             }
+            self.logs.mirror.recycle(mirrored);
         }
         Ok(())
     }
@@ -202,18 +261,33 @@ impl<L: Log> Walk<'_, L> {
         let is_gapless = self.gapless_to == Some(Position::before(mirrored.offset));
         self.gapless_to = is_gapless.then_some(Position::after(mirrored.offset));
         let source = self.logs.source.bounds();
-        let Some(origin) = self.believed_origin(mirrored)? else { return Ok(false) };
+        let Some(origin) = self.believed_origin(mirrored)? else {
+            self.note_disorder(mirrored);
+            return Ok(false);
+        };
         let offset = origin.offset();
+        let is_past_window =
+            !self.window.end.has_passed(offset) && !source.start.has_passed(offset);
+        if is_past_window {
+            self.pass_over(self.window.end)?;
+            self.stop_at_window_end();
+        }
+        if origin.is_out_of_turn()
+            || self.mirrored_up_to > Some(Position::before(offset))
+            || self.letters.count_at(offset) > 0
+        {
+            self.note_disorder(mirrored);
+        }
         self.mirrored_up_to = self.mirrored_up_to.max(Some(Position::after(offset)));
 
-        let is_past_window = !self.window.end.has_passed(offset);
         if source.start.has_passed(offset) {
             self.tally.count(Kind::Expired);
         } else if is_past_window {
-            self.pass_over(self.window.end)?;
+            // The next audit accounts for it.
         } else if self.window.start.has_passed(offset) {
-            // It lies before the window.
-        } else if origin.is_replay() || self.reached.has_passed(offset) {
+            // Nothing is compared before the window.
+            self.disorder = None;
+        } else if origin.is_out_of_turn() || self.reached.has_passed(offset) {
             self.pass_over(Position::after(offset))?;
             self.look_at_late(mirrored, origin)?;
         } else {
@@ -221,16 +295,26 @@ impl<L: Log> Walk<'_, L> {
             self.reached = Position::after(offset);
             let source = self.logs.source.read_at(offset)?;
             self.explain_predecessor(offset, mirrored);
-            if self.matches(source, mirrored, offset)? {
+            if self.matches(source.as_ref(), mirrored, offset)? {
                 self.tally.count(Kind::Mirrored);
                 let id = self.topic.route.id_of(mirrored);
                 if id.is_some_and(|id| self.recent_ids.is_repeated(id)) {
                     self.tally.count(Kind::RepeatedIds);
                 }
             }
+            if let Some(source) = source {
+                self.logs.source.recycle(source);
+            }
         }
-        self.is_before_mirror &= origin.is_replay();
+        self.is_before_mirror &= origin.is_out_of_turn();
+        self.note_claim(offset);
         Ok(is_past_window)
+    }
+
+    fn note_disorder(&mut self, mirrored: &Record) {
+        if let Some(disorder) = &mut self.disorder {
+            disorder.add(mirrored.offset);
+        }
     }
 
     fn look_at_late(&mut self, mirrored: &Record, origin: Origin) -> Result<()> {
@@ -240,13 +324,26 @@ impl<L: Log> Walk<'_, L> {
         self.explain_predecessor(offset, mirrored);
         let is_first_copy = self.never_written.contains(&offset);
         self.never_written.remove(only(offset));
+        if let Some(mark) = origin.repair() {
+            for mended in mark.in_place_of.into_iter().chain([offset]) {
+                self.absent.remove(mended);
+                self.altered.see_repair(mended);
+            }
+            // A deletion names the hole that the key's last value has left.
+            let is_deletion =
+                mark.cause == RepairCause::Deleted && source.is_none() && mirrored.value.is_none();
+            if is_deletion || self.matches(source.as_ref(), mirrored, offset)? {
+                self.tally.count(Kind::Repaired);
+            }
+            return Ok(());
+        }
         // Only a record that had a dead letter may differ from its source.
         let is_mended = origin.is_mended()
             && (self.letters.count_at(offset) > 0 || (was_absent && self.are_dead_letters_cut));
         if is_mended {
             self.tally.count(Kind::Mended);
         }
-        if (!is_mended || source.is_none()) && !self.matches(source, mirrored, offset)? {
+        if (!is_mended || source.is_none()) && !self.matches(source.as_ref(), mirrored, offset)? {
             return Ok(());
         }
 
@@ -275,7 +372,7 @@ impl<L: Log> Walk<'_, L> {
     }
 
     /// Whether a mirror record is what its source gives. If not, it is accounted for here.
-    fn matches(&mut self, source: Option<Record>, mirrored: &Record, offset: i64) -> Result<bool> {
+    fn matches(&mut self, source: Option<&Record>, mirrored: &Record, offset: i64) -> Result<bool> {
         let Some(source) = source else {
             if self.topic.source.config().is_compacted() {
                 self.tally.count(Kind::Compacted);
@@ -283,12 +380,15 @@ impl<L: Log> Walk<'_, L> {
                 self.tally.count(Kind::Expired);
             } else {
                 let detail = "the source has no record at that offset";
+                self.disorder = None;
                 self.tally.find(Kind::Foreign, Some(offset), Some(mirrored.offset), detail);
             }
             return Ok(false);
         };
         let may_be_earlier = self.current_rules_from.has_passed(mirrored.offset);
-        match self.comparer.compare(&source, mirrored, may_be_earlier)? {
+        let verdict = self.comparer.compare(source, mirrored, may_be_earlier)?;
+        let is_unwanted = matches!(verdict, Verdict::Unwanted(_));
+        match verdict {
             Verdict::Intact => {}
             Verdict::ByEarlierRules(None) => self.tally.count(Kind::EarlierRules),
             Verdict::ByEarlierRules(Some(defect)) => {
@@ -296,8 +396,11 @@ impl<L: Log> Walk<'_, L> {
                 self.tally.find(Kind::EarlierRules, Some(offset), Some(mirrored.offset), &detail);
             }
             Verdict::CheckedOnce => self.tally.count(Kind::CheckedOnce),
-            Verdict::Altered(how) => {
-                self.tally.find(Kind::Altered, Some(offset), Some(mirrored.offset), &how);
+            Verdict::Altered(how) | Verdict::Unwanted(how) => {
+                self.has_unwanted_copy |= is_unwanted
+                    && !self.tally.is_accepted(Kind::Altered, Some(offset), Some(mirrored.offset));
+                self.altered.insert(offset, mirrored.offset, how);
+                self.disorder = None;
                 return Ok(false);
             }
         }
@@ -310,6 +413,7 @@ impl<L: Log> Walk<'_, L> {
             && let Some(source) = self.logs.source.read_before(limit)?
         {
             self.account_for(&source)?;
+            self.logs.source.recycle(source);
         }
         self.reached = self.reached.max(limit);
         Ok(())
@@ -377,6 +481,7 @@ impl<L: Log> Walk<'_, L> {
         {
             // The comparison of last values finds out if its key is wrong for the lack of it.
             self.tally.count(Kind::Compacted);
+            self.need_whole_table();
         } else {
             self.absent.insert(offset, is_before_start);
         }

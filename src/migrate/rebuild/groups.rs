@@ -1,0 +1,93 @@
+//! The consumer groups that a rebuild must carry along.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::migrate::groups::{GroupKind, GroupListing, GroupOffsets};
+use crate::migrate::migration::Migration;
+use crate::mirror::SourceTopic;
+use crate::mirror::proofs::{ProofName, groups_are_known, settle};
+use crate::record::Position;
+use crate::state::Side;
+
+/// By name on the mirror.
+#[derive(Default, PartialEq)]
+pub(super) struct MirrorGroups {
+    pub groups: BTreeMap<String, MirrorGroup>,
+    /// Each says why the mirror cannot be rebuilt now, and what to do.
+    pub refusals: Vec<String>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct MirrorGroup {
+    pub on_mirror: GroupOffsets,
+    /// What it had read on the source before it moved.
+    on_source: BTreeMap<i32, Position>,
+    /// Only its offsets show whether it still runs.
+    pub is_memberless: bool,
+}
+
+impl MirrorGroup {
+    /// Where it has no offset, it has read nothing.
+    pub fn position(&self, number: i32, mirror_start: Position) -> Position {
+        self.on_mirror.positions.get(&number).copied().unwrap_or(mirror_start)
+    }
+
+    pub fn read_on_source(&self, number: i32) -> Position {
+        self.on_source.get(&number).copied().unwrap_or_default()
+    }
+}
+
+impl MirrorGroups {
+    pub fn list(migration: &Migration, topic: &SourceTopic) -> Result<Self> {
+        let (job, route) = (migration.job(), &topic.route);
+        let listing = GroupListing::list(job, migration.clusters())?;
+        let mut found = Self::default();
+        if listing.is_mirroring(job, route) {
+            found.refusals.push(format!(
+                "`run` is mirroring `{}`, and would write between the new copies. Stop it, or take that topic out of its topology for the while",
+                route.source
+            ));
+        }
+        let hidden =
+            listing.hidden(job, Side::Mirror, migration.clusters().target.lists_every_group()?);
+        let proof = settle(
+            groups_are_known(hidden.as_ref()),
+            ProofName::Readers,
+            &job.settings.assumptions,
+        );
+        found.refusals.extend(proof.obstacle().map(|obstacle| {
+            format!(
+                "groups may read the mirror unseen: {}",
+                obstacle.to_sentences(migration.invocation())
+            )
+        }));
+
+        for mut consumer in listing.consumer_groups(job, [topic], migration.decisions(), |_| None) {
+            let on_topic =
+                consumer.topics.remove(&route.source).expect("groups are found by this topic");
+            let name = consumer.mirror_name;
+            if !on_topic.is_on(Side::Mirror) {
+                continue;
+            } else if matches!(consumer.kind, GroupKind::Share | GroupKind::Topology) {
+                if !job.settings.groups.excludes(&consumer.name) {
+                    found.refusals.push(format!("`{name}` is a share group or another topology's, whose offsets cannot be carried along. Add it to `groups.exclude` to leave it behind"));
+                }
+            } else if listing.is_live_on_target(&name) {
+                found.refusals.push(format!("the group `{name}` has live members. Stop its consumers, and wait until they have left"));
+            } else {
+                let is_memberless = consumer.kind == GroupKind::Memberless;
+                found.groups.insert(
+                    name,
+                    MirrorGroup {
+                        on_mirror: on_topic.mirror,
+                        on_source: on_topic.source.positions,
+                        is_memberless,
+                    },
+                );
+            }
+        }
+        Ok(found)
+    }
+}
