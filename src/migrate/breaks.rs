@@ -2,11 +2,25 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::migration::Migration;
 use crate::job::Job;
 use crate::kafka::Cluster;
 use crate::mirror::{Bounds, Break, BreakKind, Continuity, SourceTopic};
-use crate::protocol::{Checkpoint, KafkaError, Span};
+use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
 use crate::record::Partition;
+
+/// As [`find`], for some of a migration's topics.
+pub(super) fn of_topics(
+    migration: &Migration,
+    is_wanted: impl Fn(&SourceTopic) -> bool,
+) -> Result<BTreeMap<Partition, Break>, KafkaError> {
+    let topics = migration.topics().iter().filter(|topic| is_wanted(topic));
+    let partitions: Vec<_> = topics.flat_map(SourceTopic::partitions).collect();
+    let source = &migration.clusters().source;
+    let spans = source.spans(&partitions, Lookup::HighWatermark)?.into_iter();
+    let spans = spans.filter_map(|span| Some((migration.topic(&span.partition.topic)?, span)));
+    find(migration.job(), source, spans, migration.checkpoints())
+}
 
 /// The breaks that `run` has not gone on from. `spans` must have been read after `committed`.
 pub(super) fn find<'t>(

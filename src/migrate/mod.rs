@@ -27,6 +27,7 @@ mod letter_scan;
 mod look;
 mod migration;
 mod other_output;
+mod own_offsets;
 mod remembered;
 mod sample;
 mod topic_choice;

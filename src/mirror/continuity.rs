@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::topics::SourceTopic;
 use crate::protocol::{Checkpoint, EpochEnd, MirrorUse, Span};
-use crate::record::{Bookmark, Position};
+use crate::record::{Bookmark, Partition, Position, Provenance};
 
 #[derive(Debug)]
 pub(crate) enum Continuity {
@@ -279,6 +279,18 @@ pub(crate) fn accepted_breaks<'a>(accept_gaps: &'a [String], source: &str) -> Ve
         .collect()
 }
 
+/// A copy that names an offset before this may be from before the source was created again or cut back.
+pub(crate) fn earlier_source_before(accept_gaps: &[String], source: &Partition) -> Position {
+    let mut before = Position::default();
+    for entry in accepted_breaks(accept_gaps, &source.topic) {
+        before = before.max(match Provenance::parse(entry) {
+            Some(token) => Position::before(token.offset_in(source).unwrap_or_default()),
+            None => Position::MAX,
+        });
+    }
+    before
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -341,6 +353,17 @@ mod tests {
             assert!(is_accepted_by(found.token()));
             assert_eq!(is_accepted_by("s"), found.kind() != MirrorRecreated);
         }
+    }
+
+    #[test]
+    fn a_token_puts_only_the_offsets_before_it_in_doubt() {
+        let before = |entry: &str| {
+            earlier_source_before(&[entry.into()], &Partition::new("s", 0)).next_offset()
+        };
+        assert_eq!(
+            ["s:0:15", "s:1:15", "other", "s@id", "s"].map(before),
+            [15, 0, 0, i64::MAX, i64::MAX]
+        );
     }
 
     #[test]

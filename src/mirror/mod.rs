@@ -28,7 +28,7 @@ pub(crate) use self::audit::{
     Finding, Kind, MirrorDigest, Places, SoundPoint, audit, first_altered,
 };
 pub(crate) use self::continuity::{
-    Bounds, Break, BreakKind, Continuity, accepted_breaks, cut_back_to,
+    Bounds, Break, BreakKind, Continuity, accepted_breaks, cut_back_to, earlier_source_before,
 };
 pub(crate) use self::history::{HistoryQuestion, LastCopy, MirrorHistory};
 pub(crate) use self::identity::{

@@ -43,7 +43,7 @@ pub(crate) struct Verdict {
     pub mirror_start: Position,
     /// How many there were of each kind that fails an audit.
     pub findings: BTreeMap<String, u64>,
-    /// The altered records among them are the work of another output.
+    /// They are the work of another output.
     pub has_other_output: bool,
     /// How many records were repairs, or accepted findings.
     pub settled: u64,

@@ -330,6 +330,9 @@ impl Decisions {
                 by_partition.entry(number).or_default().audited_to = *end;
             }
         }
+        for (number, endings) in &mut by_partition {
+            endings.has_producers = self.promoted_until(topic, *number) > Position::default();
+        }
         for number in 0..topic.max_partition_count() {
             if let Some(verdict) = self.verdict(topic, number, job).filter(|verdict| {
                 verdict.open_dead_letters == 0 && verdict.source_end > Position::default()

@@ -46,8 +46,16 @@ impl Route {
         self.fill(&self.stream.subject)
     }
 
-    pub fn definition(&self) -> &str {
-        &self.stream.definition
+    pub fn definition(&self) -> String {
+        let Stream {
+            definition, output, header_names, on_missing_id, content_type, subject, ..
+        } = &*self.stream;
+        if !definition.is_empty() {
+            return definition.clone();
+        }
+        // A program's version stands for its readers and steps. What it has only set is seen here.
+        let styles = (output.value, output.headers, output.timestamp);
+        format!("{styles:?} {header_names:?} {on_missing_id:?} {content_type:?} {subject}")
     }
 
     /// A hash of the definition, and of the version that a program has given its code.

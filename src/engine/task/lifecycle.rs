@@ -126,7 +126,7 @@ impl Task {
         let current = self.positions.current().expect("a running partition has a position");
         let token = Break::mirror_token(&shared.topic, current);
         let detail = format!(
-            "the mirror has put a record at offset {at} after it had reached {end}, so it lacks what was mirrored. If it was created again, add \"{token}\" to `accept_gaps` and restart. If it was cut back, commit an earlier offset for the group"
+            "the mirror has put a record at offset {at} after it had reached {end}, so it lacks what was mirrored. If it was created again, add \"{token}\" to `accept_gaps` and restart. If it was cut back, stop the replicas, run `metamirror repair --apply`, and start them again"
         );
         Halt::new(HaltCause::MirrorRecreated, detail)
     }

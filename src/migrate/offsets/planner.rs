@@ -14,8 +14,7 @@ use crate::migrate::letter_scan::letter_offsets;
 use crate::migrate::migration::Migration;
 use crate::migrate::{OnProgress, breaks};
 use crate::mirror::proofs::{MirrorStart, Proof, keeps, tombstones};
-use crate::mirror::{Break, BreakKind, Landing, Log, Logs, SourceTopic, Translated, Translator};
-use crate::protocol::Lookup;
+use crate::mirror::{BreakKind, Landing, Log, Logs, SourceTopic, Translated, Translator};
 use crate::record::{Partition, Position};
 use crate::state::Side;
 use crate::topology::WaitingProcessor;
@@ -59,7 +58,9 @@ pub(super) fn plan_moves(
         options,
         logs: Logs::connect(&migration.clusters().source, &migration.clusters().target),
     };
-    let truncations = truncations(migration, |topic| by_topic.contains_key(&topic.route.source))?;
+    let mut truncations =
+        breaks::of_topics(migration, |topic| by_topic.contains_key(&topic.route.source))?;
+    truncations.retain(|_, broken| broken.kind() == BreakKind::Truncated);
     let target_brokers = migration.clusters().target.broker_count()?;
     let mut changes = vec![0; open.len()];
     let topics = by_topic.keys().filter_map(|name| migration.topic(name));
@@ -126,20 +127,6 @@ pub(super) fn plan_moves(
         }
     }
     Ok(())
-}
-
-fn truncations(
-    migration: &Migration,
-    is_wanted: impl Fn(&SourceTopic) -> bool,
-) -> Result<BTreeMap<Partition, Break>> {
-    let topics = migration.topics().iter().filter(|topic| is_wanted(topic));
-    let partitions: Vec<_> = topics.flat_map(SourceTopic::partitions).collect();
-    let source = &migration.clusters().source;
-    let spans = source.spans(&partitions, Lookup::HighWatermark)?.into_iter();
-    let spans = spans.filter_map(|span| Some((migration.topic(&span.partition.topic)?, span)));
-    let mut found = breaks::find(migration.job(), source, spans, migration.checkpoints())?;
-    found.retain(|_, broken| broken.kind() == BreakKind::Truncated);
-    Ok(found)
 }
 
 fn is_assigned(consumer: &ConsumerGroup, side: Side) -> bool {

@@ -20,12 +20,12 @@ use super::letter_scan::letter_offsets;
 use super::migration::Migration;
 use super::verify::{self, AuditResult, Recorder, VerifyOptions};
 use super::workers::{self, Progress};
-use super::{OnProgress, breaks, look};
+use super::{OnProgress, breaks, look, own_offsets};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::{Checkpoints, OUTPUT_END};
 use crate::mirror::proofs::{MirrorStart, Proof, keeps};
 use crate::mirror::{Kind, SourceTopic};
-use crate::protocol::{Lookup, WrittenBy};
+use crate::protocol::WrittenBy;
 use crate::record::{Partition, Position};
 use crate::state::{Entry, Lock, Rebuild, StateTopic, stored_id};
 
@@ -123,7 +123,7 @@ pub(crate) fn run(
 }
 
 fn refusals(migration: &Migration, topic: &SourceTopic) -> Result<Vec<String>> {
-    let (job, clusters, name) = (migration.job(), migration.clusters(), &topic.route.source);
+    let (clusters, name) = (migration.clusters(), &topic.route.source);
     let mut refusals = Vec::from_iter(topic.problem_of(topic.source.partition_count() - 1));
     refusals.extend(migration.decisions().refusal().map(str::to_owned));
     if migration.decisions().promotion(topic).is_some() {
@@ -134,13 +134,7 @@ fn refusals(migration: &Migration, topic: &SourceTopic) -> Result<Vec<String>> {
     {
         refusals.push(obstacle.to_sentences(migration.invocation()));
     }
-    let spans = clusters.source.spans(&topic.partitions(), Lookup::HighWatermark)?;
-    let broken = breaks::find(
-        job,
-        &clusters.source,
-        spans.into_iter().map(|span| (topic, span)),
-        migration.checkpoints(),
-    )?;
+    let broken = breaks::of_topics(migration, |_| true)?;
     refusals.extend(broken.iter().map(|(partition, broken)| format!("{partition}: {broken}")));
     // Without them, the new copy would end before the old one.
     let ends = clusters.target.positions(&topic.mirror_partitions(), OUTPUT_END)?;
@@ -388,32 +382,22 @@ impl<'a> Rebuilder<'a> {
         state_topic.remove(keys.collect())
     }
 
-    /// Tells `run` that the new copy is accounted for, and is all of today's stream. The positions stay.
+    /// Tells `run` that the new copy is accounted for, and is all of today's stream.
     fn renew_checkpoints(&self) -> Result<()> {
-        let (job, clusters) = (self.migration.job(), self.migration.clusters());
-        let (group, cluster) = job.group(clusters);
-        let names = if job.positions_group().is_some() {
-            self.topic.mirror_partitions()
-        } else {
-            self.topic.partitions()
-        };
-        let ends = clusters.target.positions(&self.topic.mirror_partitions(), OUTPUT_END)?;
-        let mut checkpoints = Checkpoints::from_iter(cluster.checkpoints(&group, &names)?);
-        checkpoints.retain(|_, checkpoint| checkpoint.is_of_a_topology() && !checkpoint.is_copy);
-        for (name, checkpoint) in &mut checkpoints {
+        let was_interrupted = self.migration.decisions().is_rebuilding(self.topic);
+        own_offsets::amend(self.migration, self.topic, |checkpoint, number, end| {
             let partition = self
                 .partitions
                 .iter()
-                .find(|partition| partition.entry.partition == name.number)
+                .find(|partition| partition.entry.partition == number)
                 .expect("the mirror has them all");
             // After an interruption, `run` may have written past its position, and must find that.
-            if !self.migration.decisions().is_rebuilding(self.topic) {
-                checkpoint.floors.mirror =
-                    checkpoint.floors.mirror.and(Some(ends[&partition.mirror()]));
-            }
+            checkpoint.floors.mirror = checkpoint
+                .floors
+                .mirror
+                .map(|floor| if was_interrupted { floor.min(end) } else { end });
             checkpoint.current_rules_from = Some(partition.entry.cut);
             checkpoint.topics.written_by = WrittenBy::One(self.topic.route.fingerprint());
-        }
-        Ok(cluster.commit_for(&[(group.to_string(), checkpoints)]).remove(0)?)
+        })
     }
 }

@@ -10,12 +10,21 @@ use crate::migrate::appender::Appender;
 use crate::migrate::migration::Migration;
 use crate::migrate::workers::Worker;
 use crate::mirror::{
-    Append, Damage, Kind, RepairCause, Repairer, SourceTopic, Unmended, accepted_breaks, count,
-    only,
+    Append, Damage, Kind, RepairCause, Repairer, SourceTopic, Unmended, count,
+    earlier_source_before, only,
 };
 use crate::record::Position;
 use crate::state::Lock;
 use crate::topology::WaitingProcessor;
+
+/// One partition to repair.
+pub(super) struct Work<'a> {
+    pub topic: &'a SourceTopic,
+    pub number: i32,
+    pub damage: &'a Damage,
+    /// The source offsets that have a dead letter.
+    pub dead_letters: &'a RangeSet<i64>,
+}
 
 /// What is appended for one partition.
 #[derive(Default)]
@@ -31,9 +40,7 @@ pub(super) struct Appended {
 pub(super) fn append(
     migration: &Migration,
     worker: &mut Worker,
-    topic: &SourceTopic,
-    number: i32,
-    damage: &Damage,
+    Work { topic, number, damage, dead_letters }: Work,
     lock: Option<&Lock>,
     mut show: impl FnMut(u64),
 ) -> Result<Appended> {
@@ -47,9 +54,12 @@ pub(super) fn append(
         processor: WaitingProcessor::new(&topic.route, &job.schemas),
         committed: migration.position(&topic.partition(number)).unwrap_or_default(),
         promoted: migration.boundary(topic, number),
-        may_have_earlier_source: !accepted_breaks(job.accept_gaps(), &topic.route.source)
-            .is_empty()
-            || migration.decisions().knows_earlier_source(topic),
+        earlier_source_before: if migration.decisions().knows_earlier_source(topic) {
+            Position::MAX
+        } else {
+            earlier_source_before(job.accept_gaps(), &topic.partition(number))
+        },
+        dead_letters,
         now_ms: now_ms(),
     };
     let unmended = repairer.repair(damage, &mut |_, source, appends| {

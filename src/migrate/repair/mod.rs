@@ -9,18 +9,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use rangemap::RangeSet;
 
-use self::append::{Appended, append};
+use self::append::{Appended, Work, append};
 use self::outcome::{GroupRepeats, Left};
 pub(crate) use self::outcome::{RepairState, TopicRepair};
 use super::groups::GroupListing;
+use super::letter_scan::letter_offsets;
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
 use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
 use super::workers::{self, Progress};
-use super::{OnProgress, look};
+use super::{OnProgress, breaks, look, own_offsets};
 use crate::clock::now_ms;
 use crate::mirror::proofs::{AuditedBy, FindingContext, MirrorStart, Proof, Remedy, keeps};
-use crate::mirror::{AWAITS_RUN, Damage, Kind, SourceTopic, count};
+use crate::mirror::{AWAITS_RUN, BreakKind, Damage, Kind, SourceTopic, count};
+use crate::protocol::Checkpoint;
 use crate::state::{Acceptance, Entry, Lock, RUNS_PER_ENTRY, Side, StateTopic, stored_id};
 
 /// The kinds that appending can mend.
@@ -90,6 +92,7 @@ impl Repair<'_> {
         let (mut outcome, mut plan) = (TopicRepair::new(&topic.route.source), Plan::new());
         let refusal = self.refusal(topic)?;
         if refusal.is_none() {
+            self.let_run_go_on(topic);
             plan = self.append(topic)?;
         }
         match (&self.options.accept, refusal) {
@@ -143,6 +146,8 @@ impl Repair<'_> {
         let kept = keeps(topic, migration.clusters().target.broker_count()?, &MirrorStart::InTime);
         Ok(if let Proof::Trouble(obstacle) | Proof::Pending(obstacle) = kept {
             Some(format!("the proof `keeps` fails: {}", obstacle.to_sentences(invocation)))
+        } else if let Some(why) = self.find_break(topic)? {
+            Some(why)
         } else if migration.decisions().is_rebuilding(topic) {
             Some(format!("a rebuild has not ended. Next: {rebuild}"))
         } else if self.found.has_other_output(topic) {
@@ -152,6 +157,35 @@ impl Repair<'_> {
         } else {
             topic.problem_of(topic.source.partition_count() - 1)
         })
+    }
+
+    /// One behind which `run` will write again what seems to be missing, or cannot tell what is.
+    fn find_break(&self, topic: &SourceTopic) -> Result<Option<String>> {
+        let counts = self.found.counts_of(topic);
+        let mut found =
+            breaks::of_topics(self.migration, |other| other.route.source == topic.route.source)?;
+        found.retain(|_, broken| match broken.kind() {
+            BreakKind::Expired => false,
+            // One that was restored from elsewhere is worth completing.
+            BreakKind::MirrorRecreated => broken.is_accepted() || counts.get(Kind::Mirrored) == 0,
+            _ => true,
+        });
+        Ok(found.first_key_value().map(|(partition, broken)| format!("{partition}: {broken}")))
+    }
+
+    /// `run` halts at a mirror that ends before what it has seen there, until it is told that this is known.
+    fn let_run_go_on(&self, topic: &SourceTopic) {
+        let lower_floor = |checkpoint: &mut Checkpoint, _, end| {
+            checkpoint.floors.mirror = checkpoint.floors.mirror.map(|floor| floor.min(end))
+        };
+        if self.lock.is_some()
+            && let Err(error) = own_offsets::amend(self.migration, topic, lower_floor)
+        {
+            tracing::warn!(
+                "`{}` may have been cut back. If `run` halts there, stop it, and run this again: {error:#}",
+                topic.route.mirror
+            );
+        }
     }
 
     /// For an acceptance it only plans, to tell what can be mended.
@@ -171,20 +205,22 @@ impl Repair<'_> {
             Progress::new(items.iter().map(|(_, damage)| size(damage)).sum(), self.progress);
         let (migration, lock) =
             (self.migration, self.lock.filter(|_| self.options.accept.is_none()));
+        if items.is_empty() {
+            return Ok(Plan::new());
+        }
+        let (letters, none) = (
+            letter_offsets(migration, |other| other.route.source == topic.route.source)?,
+            RangeSet::new(),
+        );
         let appended =
             workers::each(migration.clusters(), None, items, |worker, (number, damage)| {
-                Ok((
+                let work = Work {
+                    topic,
                     number,
-                    append(
-                        migration,
-                        worker,
-                        topic,
-                        number,
-                        damage,
-                        lock,
-                        progress.of_one(size(damage)),
-                    )?,
-                ))
+                    damage,
+                    dead_letters: letters.get(&topic.partition(number)).unwrap_or(&none),
+                };
+                Ok((number, append(migration, worker, work, lock, progress.of_one(size(damage)))?))
             })?;
         Ok(appended.into_iter().collect())
     }

@@ -163,6 +163,17 @@ fn items<'m>(
     Ok(items)
 }
 
+/// Whether the findings are the work of another output. `was_changed` is what the topology's offsets say.
+fn has_other_output(audited: &Audited, was_changed: bool) -> bool {
+    let counts = &audited.report.totals;
+    let altered = audited.damage.get(&Kind::Altered).map_or(0, |places| count(&places.mirror));
+    // Where an earlier source is accepted, a copy that differs is taken for one of those, and its record for missing.
+    let differing = altered + counts.get(Kind::EarlierSource).min(counts.get(Kind::Missing));
+    // The offsets say nothing if they were lost, or are an earlier release's.
+    let is_majority = altered >= MIN_MAJORITY.max(counts.get(Kind::Mirrored) + 1);
+    differing > 0 && (was_changed || audited.has_unwanted_copy || is_majority)
+}
+
 impl Auditor<'_> {
     fn audit(&self, worker: &mut Worker, mut item: Item) -> Result<AuditResult> {
         let (topic, partition) = (item.topic, item.topic.partition(item.number));
@@ -371,7 +382,6 @@ impl Auditor<'_> {
         let stamp = migration
             .checkpoint(&topic.partition(item.number))
             .map(|found| found.topics.written_by);
-        let altered = audited.damage.get(&Kind::Altered).map_or(0, |places| count(&places.mirror));
         let verdict = Verdict {
             at_ms: now_ms(),
             by: self.options.by,
@@ -384,11 +394,10 @@ impl Auditor<'_> {
             mirror: audited.mirror,
             mirror_start: worker.logs.mirror.refresh_start()?,
             findings: counts.to_named(&counts.wrong(migration.job().guarantee())),
-            // The offsets do not say who wrote a mirror if they were lost, or are an earlier release's.
-            has_other_output: altered > 0
-                && (audited.has_unwanted_copy
-                    || stamp.is_some_and(|stamp| stamp.has_other_than(topic.route.fingerprint()))
-                    || altered >= MIN_MAJORITY.max(counts.get(Kind::Mirrored) + 1)),
+            has_other_output: has_other_output(
+                audited,
+                stamp.unwrap_or_default().has_other_than(topic.route.fingerprint()),
+            ),
             settled: counts.get(Kind::Repaired) + counts.get(Kind::Accepted),
             open_dead_letters: audited.report.open_dead_letters,
             endings: migration.decisions().ending_entries(topic).count(),

@@ -97,6 +97,8 @@ pub(crate) struct Endings {
     pub dismissed: RunSet,
     /// An audit found none open before this.
     pub audited_to: Position,
+    /// The topic is or was promoted, so a producer may have deleted a key on the mirror.
+    pub has_producers: bool,
     /// Those that were recorded before the source was created again. They end no letter of today's.
     pub earlier: Option<Box<Self>>,
 }

@@ -231,7 +231,9 @@ impl Letter {
         } else if topic.may_drop_old_values() && has_successor == Some(true) {
             LetterState::Superseded
         } else if endings.any(is_earlier, |endings| self.is_recorded_as_delivered(endings))
-            && self.may_have_left_mirror(topic, horizon)
+            && (self.may_have_left_mirror(topic, horizon)
+                || (topic.has_compacted_mirror()
+                    && (is_earlier || self.may_be_cleaned(key, has_successor, endings))))
         {
             LetterState::Delivered
         } else if endings
@@ -319,9 +321,20 @@ impl Letter {
     /// A recorded replay is taken on trust only where the mirror need not show it any more.
     fn may_have_left_mirror(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {
         let Some(mirror) = &topic.mirror else { return false };
-        mirror.config.is_compacted()
-            || mirror.config.is_past_retention(self.timestamp, horizon.now_ms)
+        mirror.config.is_past_retention(self.timestamp, horizon.now_ms)
             || (horizon.oldest_mirrored.is_some() && self.has_left_source(topic, horizon))
+    }
+
+    /// A cleaner removes the last record of a key only if that is a tombstone, and never before an older one.
+    fn may_be_cleaned(
+        &self,
+        key: &KeyHistory,
+        has_successor: Option<bool>,
+        endings: &Endings,
+    ) -> bool {
+        self.key.is_none()
+            || has_successor != Some(false)
+            || (key.on_mirror.is_none() && (self.is_tombstone || endings.has_producers))
     }
 
     fn has_left_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {

@@ -59,7 +59,9 @@ pub(crate) struct FindingContext<'a> {
 impl Remedy {
     pub fn for_finding(kind: Kind, context: FindingContext) -> Self {
         match kind {
-            Kind::Altered if context.has_other_output => Self::Rebuild(Arc::clone(context.topic)),
+            Kind::Altered | Kind::Missing if context.has_other_output => {
+                Self::Rebuild(Arc::clone(context.topic))
+            }
             Kind::Missing | Kind::Lost | Kind::Stale | Kind::Altered
                 if context.by != AuditedBy::Repair =>
             {
@@ -97,7 +99,7 @@ impl Remedy {
                     Kind::Foreign => {
                         "Stop whoever writes to the mirror. If those records do no harm"
                     }
-                    _ => "Appending cannot mend it. If it does no harm",
+                    _ => "Appending cannot mend it, and `rebuild` can. If it does no harm",
                 };
                 format!(
                     "# {first}: metamirror repair {file}{topic_flags} --accept {} --note TEXT --apply",

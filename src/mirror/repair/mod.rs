@@ -7,6 +7,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rangemap::RangeSet;
 
 use self::table::Keys;
 use super::audit::{Boundary, Damage, Kind};
@@ -48,8 +49,10 @@ pub(crate) struct Repairer<'a, L> {
     pub processor: WaitingProcessor<'a>,
     pub committed: Position,
     pub promoted: Option<Boundary>,
-    /// The mirror may hold copies from before the source was created again or cut back.
-    pub may_have_earlier_source: bool,
+    /// A copy that names an offset before this may be from before the source was created again or cut back.
+    pub earlier_source_before: Position,
+    /// The source offsets that have a dead letter.
+    pub dead_letters: &'a RangeSet<i64>,
     pub now_ms: i64,
 }
 

@@ -146,7 +146,7 @@ impl<L: Log> Repairer<'_, L> {
         if cause != RepairCause::Stale || !is_hole || history.last_in_source.is_some() {
             return Ok(Err("the mirror has a newer value of its key than the source can give"));
         }
-        if self.may_have_earlier_source || !self.committed.has_passed(claim) {
+        if self.earlier_source_before.has_passed(claim) || !self.committed.has_passed(claim) {
             return Ok(Err(
                 "its value may come from before the source was created again or cut back",
             ));
@@ -247,9 +247,13 @@ impl<L: Log> Repairer<'_, L> {
         while let Some(source) = self.logs.source.read()? {
             if let Some(history) = keys.history_of(&source) {
                 history.last_in_source = Some(source.offset);
-                if self
-                    .processor
-                    .process(&source, |outcome| matches!(outcome, Outcome::Mirror(..)))?
+                // A dead letter is for a replay to deliver.
+                let is_set_aside = self.dead_letters.contains(&source.offset)
+                    && history.newest_copy.is_none_or(|(claim, _)| claim < source.offset);
+                if !is_set_aside
+                    && self
+                        .processor
+                        .process(&source, |outcome| matches!(outcome, Outcome::Mirror(..)))?
                 {
                     history.last_value = Some(source.offset);
                 }

@@ -3,6 +3,7 @@
 use super::{AWAITS_RUN, Append, Repairer, Unmended};
 use crate::mirror::audit::Kind;
 use crate::mirror::audit::tests::{Damage, damaged_mirrors};
+use crate::mirror::continuity::earlier_source_before;
 use crate::mirror::log::{Log, Logs};
 use crate::mirror::testing::{
     Auditing, COMPACTED, MemoryLog, NOW_MS, Topics, copy_of, order, processor,
@@ -18,6 +19,7 @@ fn repair(
     meanwhile: impl FnOnce(&mut Logs<MemoryLog>),
 ) -> anyhow::Result<Unmended> {
     let (damage, mut meanwhile) = (auditing.whole(topics).damage, Some(meanwhile));
+    let dead_letters = topics.letter_offsets();
     let mut repairer = Repairer {
         topic: &topics.topic,
         source_lookup: &mut topics.logs.source.clone(),
@@ -25,7 +27,11 @@ fn repair(
         logs: &mut topics.logs,
         processor: processor(&topics.topic),
         promoted: None,
-        may_have_earlier_source: !auditing.accept_gaps.is_empty(),
+        earlier_source_before: earlier_source_before(
+            &auditing.accept_gaps,
+            &topics.topic.partition(0),
+        ),
+        dead_letters: &dead_letters,
         now_ms: NOW_MS,
     };
     repairer.repair(&damage, &mut |logs, _, appends| {
@@ -140,6 +146,14 @@ fn an_altered_record_with_a_successor_is_mended_by_the_last_value() {
         (3, Some(&br#"{"n":1}"#[..]))
     );
     assert_eq!(Auditing::default().whole(&mut topics).report.totals.get(Kind::Altered), 0);
+}
+
+#[test]
+fn an_open_dead_letter_is_not_a_keys_last_value() {
+    let mut topics = stale_table();
+    topics.set_aside(value(2));
+    repair(&mut topics, &Auditing::default(), |_| {}).unwrap();
+    assert_eq!(last_value(&topics), Some(&br#"{"n":1}"#[..]));
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Operator {
                 self.timeline.world().note("the output is changed");
                 self.timeline.world().edit_topology(|edits| edits.has_text_headers = true);
             }
-            if one_in(&mut self.random, 3) {
+            if one_in(&mut self.random, 3) && self.deleted.is_empty() {
                 self.audit_at_night()?;
             }
             if one_in(&mut self.random, 10) {
@@ -97,23 +97,29 @@ impl Operator {
                 .world()
                 .halt()
                 .filter(|_| step == "wait" || step.starts_with("metamirror check"));
+            let mut step = step.clone();
             match halt.as_ref().map(|halt| (halt.cause(), halt.accept_token())) {
                 Some((_, Some(token))) => self.decide(Decision::AcceptGap(token.into()))?,
                 Some((HaltCause::OtherProducer, None)) => {
                     return Ok(Ending::Undecided("a producer's value was replaced".into()));
                 }
-                _ if step.starts_with("metamirror rebuild") => {
-                    if let Some(refusal) = self.rebuild(between(step, "--topic ", " ").unwrap())? {
-                        return Ok(Ending::Undecided(refusal));
-                    }
+                Some((HaltCause::MirrorRecreated, None)) => {
+                    self.timeline.world().set_paused(true);
+                    step = self.repair(None)?.unwrap_or_default();
+                    self.timeline.world().set_paused(false);
                 }
-                _ => self.take(step)?,
+                _ => self.take(&step)?,
+            }
+            if let Some(topic) = between(&step, "rebuild topology.yaml --topic ", " ")
+                && let Some(refusal) = self.rebuild(topic)?
+            {
+                return Ok(Ending::Undecided(refusal));
             }
         }
         fail(Symptom::StepsNeverEnd, format!("after {MAX_STEPS} steps"))
     }
 
-    /// Runs a command. One that fails is `None`, if it was interrupted or an owner has deleted a source under it.
+    /// Runs a command. One that fails is `None`, if it was interrupted or an owner has damaged a topic under it.
     fn run<T>(
         &self,
         command: impl FnOnce(Job) -> anyhow::Result<T>,
@@ -125,7 +131,11 @@ impl Operator {
             Err(error) => format!("{error:#}"),
         };
         self.timeline.world().note(format_args!("  failed: {error}"));
-        if self.has_lost_a_source() || error.contains(INTERRUPTED) {
+        let is_disturbed = !self.timeline.world().oracle().0.is_undamaged_since(began);
+        if self.has_lost_a_source()
+            || is_disturbed
+            || [INTERRUPTED, "nobody else writes"].iter().any(|words| error.contains(words))
+        {
             Ok(None)
         } else {
             fail(Symptom::CommandFails, error)
@@ -177,7 +187,9 @@ impl Operator {
             ["metamirror", "dead-letters"] => self.replay()?,
             ["metamirror", "offsets"] => self.move_groups(OffsetsFlags::Apply)?,
             ["metamirror", "promote"] => self.promote()?,
-            ["metamirror", "repair"] => self.repair(None)?,
+            ["metamirror", "repair"] => _ = self.repair(None)?,
+            // It may end the migration, so the caller takes it.
+            ["metamirror", "rebuild"] => {}
             ["metamirror", "verify"] => self.verify(step)?,
             _ => self.decide(Decision::of(step).expect("it is no dead end"))?,
         }
@@ -195,7 +207,7 @@ impl Operator {
             Decision::AcceptGap(token) => {
                 self.timeline.world().edit_topology(|edits| edits.accept_gaps.push(token));
             }
-            Decision::AcceptFinding(kind) => self.repair(Some(kind))?,
+            Decision::AcceptFinding(kind) => _ = self.repair(Some(kind))?,
             Decision::MoveAgain => self.move_groups(OffsetsFlags::Apply)?,
             Decision::GrantAcl => brokers.source().show_all_groups(),
             Decision::AcceptExistingOffsets => self.move_groups(OffsetsFlags::AcceptExisting)?,
@@ -217,10 +229,21 @@ impl Operator {
     fn audit_at_night(&mut self) -> Result<(), Failure> {
         let shard = self.random.choice([None, None, Some("0/2"), Some("1/2")]).unwrap();
         self.timeline.world().note(format_args!("a nightly audit of {shard:?}"));
-        self.run(|job| commands::resume(job, shard.map(|shard| shard.parse().unwrap()))).map(drop)
+        if let Some((audit, _)) =
+            self.run(|job| commands::resume(job, shard.map(|shard| shard.parse().unwrap())))?
+        {
+            let (counts, open) =
+                (audit.report.totals.to_named(&Kind::WRONG), audit.report.open_dead_letters);
+            self.timeline
+                .world()
+                .note(format_args!("  it finds {counts:?}, and {open} open letter(s)"));
+        }
+        Ok(())
     }
 
-    fn repair(&self, accept: Option<Kind>) -> Result<(), Failure> {
+    /// Returns a refusal, if there was one.
+    fn repair(&self, accept: Option<Kind>) -> Result<Option<String>, Failure> {
+        let mut refusal = None;
         for repair in self.write_to_tables(|job| commands::repair(job, accept))?.unwrap_or_default()
         {
             let left = Vec::from_iter(repair.left.iter().map(|left| (left.kind, &left.why)));
@@ -228,8 +251,9 @@ impl Operator {
                 "  {} gets {:?} {:?}, and keeps {left:?}",
                 repair.topic, repair.appended, repair.reason
             ));
+            refusal = refusal.or(repair.reason);
         }
-        Ok(())
+        Ok(refusal)
     }
 
     /// Half of them are interrupted at some write. Returns a refusal at which the operator gives up.
@@ -287,7 +311,7 @@ impl Operator {
         let said = self.run(command)?.map(|(said, _)| said);
         for (key, serial) in last_values()
             .into_iter()
-            .filter(|_| self.timeline.world().oracle().0.is_unchanged_since(began))
+            .filter(|_| self.timeline.world().oracle().0.is_undamaged_since(began))
         {
             if let Some(newer) =
                 before.get(&key).filter(|earlier| **earlier > serial && **earlier != DELETION)
@@ -301,7 +325,7 @@ impl Operator {
     fn move_groups(&self, flags: OffsetsFlags) -> Result<(), Failure> {
         self.timeline.world().ask_readers_to_stop();
         let Some((moves, _)) = self.run(|job| commands::offsets(job, flags))? else {
-            return Ok(());
+            return self.timeline.world().oracle().0.check_carried();
         };
         let mut world = self.timeline.world();
         let mut planned = BTreeMap::new();

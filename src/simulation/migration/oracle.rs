@@ -48,7 +48,8 @@ pub fn fail<T>(symptom: Symptom, detail: impl ToString) -> Result<T, Failure> {
 #[derive(Clone, Copy)]
 pub struct Moment {
     next_serial: Serial,
-    changes: usize,
+    changes_of_settings: usize,
+    damages: usize,
 }
 
 pub struct Oracle {
@@ -95,12 +96,13 @@ impl Oracle {
     pub fn moment(&self) -> Moment {
         Moment {
             next_serial: self.ledger.next_serial(),
-            changes: self.changes_of_settings + self.damages,
+            changes_of_settings: self.changes_of_settings,
+            damages: self.damages,
         }
     }
 
-    pub fn is_unchanged_since(&self, began: Moment) -> bool {
-        began.changes == self.moment().changes
+    pub fn is_undamaged_since(&self, began: Moment) -> bool {
+        began.damages == self.damages
     }
 
     pub fn note_change_of_settings(&mut self) {
@@ -149,7 +151,8 @@ impl Oracle {
     /// Returns how many of the source's messages are lacking because they were dismissed.
     pub fn check_copy(&self, topic: &str, began: Moment) -> Result<u64, Failure> {
         let mut given_up = BTreeSet::new();
-        if !self.is_unchanged_since(began) {
+        if began.changes_of_settings != self.changes_of_settings || !self.is_undamaged_since(began)
+        {
             return Ok(0);
         }
         let is_table =
@@ -163,6 +166,8 @@ impl Oracle {
                 let kind = self.ledger.kind(serial);
                 if serial >= began.next_serial
                     || replaced.contains(&serial)
+                    // A lost one looks like a cleaned one. `check_table` sees whether its key is the worse for it.
+                    || (kind == Kind::Tombstone && self.damages > 0)
                     || (kind == Kind::Internal && !self.expects_internal)
                 {
                     continue;
@@ -291,7 +296,7 @@ impl Oracle {
         }
     }
 
-    /// A rebuild may be interrupted between two commits, and each must be right by itself.
+    /// For a command that has no plan to compare with, or was interrupted. Each commit must be right by itself.
     pub fn check_carried(&mut self) -> Result<(), Failure> {
         std::mem::take(&mut self.moves).into_values().try_for_each(|verdict| verdict.map(drop))
     }

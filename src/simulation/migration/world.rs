@@ -320,7 +320,12 @@ impl World {
                 let half = self.brokers.target().log(&mirror).end() / 2;
                 let _a_table_refuses = self.brokers.target().delete_records(&mirror, half);
             }
-            Deed::ReplaceMirror if !self.readers.iter().any(Reader::is_on_mirror) => {
+            Deed::ReplaceMirror
+                if !self
+                    .readers
+                    .iter()
+                    .any(|it| self.brokers.target().offset_of(it.group(), &mirror).is_some()) =>
+            {
                 let partitions = self.brokers.target().partitions(&mirror.topic).len();
                 self.brokers.target().create(&mirror.topic, partitions as i32, &config);
             }

@@ -7,7 +7,7 @@ use crate::engine::task::parts::starting::{Question, Starting, Step};
 use crate::mirror::testing::topic;
 use crate::mirror::{LastCopy, MirrorHistory, StartAt};
 use crate::protocol::Lookup::{HighWatermark, Start};
-use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, TopicStamp};
+use crate::protocol::{Checkpoint, EpochEnd, Floors, MirrorUse, TopicStamp, WrittenBy};
 use crate::record::Position;
 
 /// What the clusters answer. The source has the offsets from 10 to 20, under a leader of epoch 1.
@@ -74,6 +74,7 @@ fn committed(offset: i64) -> Checkpoint {
         source_id: Some("s".into()),
         mirror_id: Some("s.mirror".into()),
         mirror_use: MirrorUse::Used,
+        written_by: WrittenBy::One(topic(&[], &[]).route.fingerprint()),
         ..TopicStamp::default()
     };
     let floor = Some(Position::before(5));

@@ -22,35 +22,30 @@ impl<L: Log> Walk<'_, L> {
             origin = None;
             self.disorder = None;
         }
-        self.letters.see_mirrored(mirrored, origin);
-        let is_promoted = self.boundary_at(mirrored.offset).is_some();
-        let kind = match origin {
-            Some(claim)
-                if self.may_have_earlier_source && !self.may_be_copy(mirrored, claim)? =>
-            {
-                self.disorder = None;
-                Kind::EarlierSource
-            }
-            Some(claim) if self.logs.source.bounds().end.has_passed(claim.offset()) => {
-                return Ok(origin);
-            }
-            None if is_promoted && self.is_wrapped(mirrored) => {
-                let detail = "a producer wrote it with its metadata in the value, and the mirror's readers do not unwrap";
-                self.tally.find(Kind::Wrapped, None, Some(mirrored.offset), detail);
-                return Ok(None);
-            }
-            None if is_promoted => {
-                self.last_native = Some(mirrored.offset);
-                Kind::Native
-            }
-            _ => {
-                let detail = "it names no record of this source partition";
-                self.disorder.take_if(|_| origin.is_some());
-                self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
-                return Ok(None);
-            }
+        let is_earlier = match origin {
+            Some(claim) => self.may_have_earlier_source && !self.may_be_copy(mirrored, claim)?,
+            None => false,
         };
-        self.tally.count(kind);
+        if !is_earlier
+            && origin.is_some_and(|claim| self.logs.source.bounds().end.has_passed(claim.offset()))
+        {
+            return Ok(origin);
+        }
+
+        self.letters.see_mirrored(mirrored, origin);
+        self.disorder.take_if(|_| origin.is_some());
+        if is_earlier {
+            self.tally.count(Kind::EarlierSource);
+        } else if origin.is_some() || self.boundary_at(mirrored.offset).is_none() {
+            let detail = "it names no record of this source partition";
+            self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
+        } else if self.is_wrapped(mirrored) {
+            let detail = "a producer wrote it with its metadata in the value, and the mirror's readers do not unwrap";
+            self.tally.find(Kind::Wrapped, None, Some(mirrored.offset), detail);
+        } else {
+            self.last_native = Some(mirrored.offset);
+            self.tally.count(Kind::Native);
+        }
         Ok(None)
     }
 
@@ -67,7 +62,10 @@ impl<L: Log> Walk<'_, L> {
         let Some(boundary) = self.boundary_at(mirrored.offset).filter(|_| is_repeat) else {
             return Ok(false);
         };
-        if claim.is_replay() && self.dead_lettered.contains(&claim.offset()) {
+        // The letter of an earlier source has a replay too, and that is no copy of today's record.
+        let awaits_replay = self.dead_lettered.contains(&claim.offset())
+            || (self.may_have_earlier_source && self.letters.count_at(claim.offset()) > 0);
+        if claim.is_replay() && awaits_replay {
             return Ok(false);
         }
         if boundary.rules_out_copy(mirrored.offset, claim.offset()) && !claim.is_out_of_turn() {

@@ -270,8 +270,9 @@ impl<L: Log> Walk<'_, L> {
             !self.window.end.has_passed(offset) && !source.start.has_passed(offset);
         if is_past_window {
             self.pass_over(self.window.end)?;
-            self.stop_at_window_end();
+            self.stop_at_window_end(offset);
         }
+        self.letters.see_mirrored(mirrored, Some(origin));
         if origin.is_out_of_turn()
             || self.mirrored_up_to > Some(Position::before(offset))
             || self.letters.count_at(offset) > 0

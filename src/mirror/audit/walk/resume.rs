@@ -36,7 +36,7 @@ enum Stretch {
     InWindow,
     /// With the mirror's place and its highest claim before that part.
     PastWindow(Bookmark, Option<Position>),
-    /// A record in that part has been counted, and the next audit will meet it again.
+    /// A record in that part has been counted or has ended a dead letter, and the next audit will meet it again.
     Mixed,
 }
 
@@ -159,11 +159,14 @@ impl<'a, L: Log> Walk<'a, L> {
     }
 
     /// Call it for a record past the window, once the window's source records have had their turn.
-    pub(super) fn stop_at_window_end(&mut self) {
+    pub(super) fn stop_at_window_end(&mut self, offset: i64) {
         if matches!(self.trail.stretch, Stretch::InWindow) {
             self.note_source_place();
             self.make_point_if_sound();
             self.trail.stretch = Stretch::PastWindow(self.trail.mirror, self.mirrored_up_to);
+        }
+        if self.letters.count_at(offset) > 0 {
+            self.trail.stretch = Stretch::Mixed;
         }
     }
 
