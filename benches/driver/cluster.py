@@ -63,6 +63,15 @@ class Cluster:
             finally:
                 child.kill()
 
+    @contextmanager
+    def member(self, group: str, topic: str) -> Iterator[None]:
+        """A consumer that is in the group for the while, and commits nothing."""
+        command = self.command("member", group, topic)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+            if not (child.stdout and child.stdout.readline()):
+                raise BenchError("rig member failed")
+            yield
+
     def load(self, source: Source) -> str:
         """A topic with these contents. It replaces the last one, unless they are the same."""
         if self._loaded is None or self._loaded[0] != source:

@@ -1,7 +1,6 @@
 """Thousands of topics and groups: the commands that look at all of them, and an idle `run`."""
 
 import json
-import subprocess
 import time
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from cluster import BenchError, Cluster, shape
 from contenders import METAMIRROR
 from measure import Figures
-from process import Process
+from process import Process, run_to_end
 from workloads import FLEET_IDLE_SECONDS, Workload
 
 
@@ -20,14 +19,9 @@ def measure(cluster: Cluster, workload: Workload, scale: float) -> list[Figures]
     figures = {"topics": float(workload.topics), "groups": float(workload.groups)}
 
     def timed(label: str, *arguments: str) -> str:
-        report = cluster.folder / "time"
-        command = ["time", "-f", "%e %M", "-o", str(report), METAMIRROR, *arguments, str(topology)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise BenchError(f"{label} failed: {done.stdout[-1000:]}{done.stderr[-2000:]}")
-        seconds, kibibytes = report.read_text().split()
-        figures.update({f"{label}_s": float(seconds), f"{label}_rss_mb": int(kibibytes) * 1024 / 1e6})
-        return done.stdout
+        usage = run_to_end([METAMIRROR, *arguments, str(topology)], cluster.folder)
+        figures.update({f"{label}_s": usage.seconds, f"{label}_rss_mb": usage.peak_rss_mb})
+        return usage.output
 
     timed("backfill", "run", "--until-end", "--listen=127.0.0.1:0")
     process = Process(

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+import cutover
 import fleet
 import measure
 import report
@@ -83,6 +84,8 @@ def run_once(cluster: Cluster, workload: Workload, contender: str, scale: float)
             return measure.backlog(cluster, workload, contender)
         case "idle":
             return measure.idle(cluster, workload, contender, scale)
+        case "cutover":
+            return cutover.measure(cluster, workload)
         case "fleet":
             return fleet.measure(cluster, workload, scale)
 

@@ -2,12 +2,39 @@
 
 import os
 import re
+import resource
 import subprocess
 import time
 import urllib.request
+from dataclasses import dataclass
 from pathlib import Path
 
 from cluster import BenchError
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a command printed, and what it took."""
+
+    output: str
+    seconds: float
+    cpu_seconds: float
+    peak_rss_mb: float
+
+
+def run_to_end(command: list[str], folder: Path) -> Usage:
+    def cpu_of_children() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    # A child of this process would count this process's memory as its own.
+    measured = ["time", "-f", "%M", "-o", str(folder / "time"), *command]
+    began, cpu = time.monotonic(), cpu_of_children()
+    done = subprocess.run(measured, capture_output=True, text=True)
+    seconds, cpu = time.monotonic() - began, cpu_of_children() - cpu
+    if done.returncode:
+        raise BenchError(f"`{command[1]}` failed: {done.stdout[-1000:]}{done.stderr[-2000:]}")
+    return Usage(done.stdout, seconds, cpu, int((folder / "time").read_text()) * 1024 / 1e6)
 
 
 class Process:

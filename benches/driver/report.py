@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from measure import Figures
-from workloads import CONTENDERS, Workload
+from workloads import CONTENDERS, FULL, Workload
 
 Results = dict[str, Any]
 
@@ -45,6 +45,21 @@ TABLES = {
         ],
     ),
     "idle": ("Idle", [("cpu_percent", "% of a core", ".2f"), ("peak_rss_mb", "Peak RSS, MB", ".0f")]),
+    "cutover": (
+        "The audit, and the steps after it",
+        [
+            ("records", "Records", ",.0f"),
+            ("run_per_cpu_s", "`run`, records/CPU-second", ",.0f"),
+            ("verify_per_cpu_s", "`verify`", ",.0f"),
+            ("complete_per_cpu_s", "`verify --complete`", ",.0f"),
+            ("verify_s", "`verify`, s", ".1f"),
+            ("verify_rss_mb", "`verify`, MB", ".0f"),
+            ("resume_s", "`--resume`, s", ".2f"),
+            ("offsets_s", "`offsets`, s", ".2f"),
+            ("promote_s", "`promote`, s", ".2f"),
+            ("down_s", "Group down without an audit, s", ".2f"),
+        ],
+    ),
     "fleet": (
         "Many topics and groups",
         [
@@ -73,8 +88,12 @@ RATIOS = [
     ("exactly_once_share", "Records/s, exactly-once against at-least-once", "at least 0.85"),
     ("time_ratio", "Time for ten times the backlog", "at most 11"),
     ("rss_ratio", "Peak RSS for ten times the backlog", "about 1"),
+    ("verify_share", "Records/CPU-second, `verify` against `run`", "at least 0.5"),
+    ("resume_ratio", "CPU of `verify --resume` for ten times the log", "at most 1.5"),
+    ("offsets_ratio", "CPU of `offsets --apply` for ten times the log", "at most 1.5"),
+    ("promote_ratio", "CPU of `promote` for ten times the log", "at most 1.5"),
 ]
-TARGETED = ("json_1k", "avro_1k", "backlog")
+TARGETED = ("json_1k", "avro_1k", "backlog", *(each.name for each in FULL if each.kind == "cutover"))
 # For one workload and one key, in place of the general target.
 OWN_TARGETS = {
     ("json_1k", "vs_floor_cpu"): "at least 0.75",
@@ -129,7 +148,16 @@ def add_ratios(results: Results) -> None:
                 figure(name, "metamirror", "large_rss_mb"),
                 figure(name, "metamirror", "small_rss_mb"),
             ),
+            "verify_share": (
+                figure(name, "metamirror", "verify_per_cpu_s"),
+                figure(name, "metamirror", "run_per_cpu_s"),
+            ),
         }
+        for step in ("resume", "offsets", "promote"):
+            pairs[f"{step}_ratio"] = (
+                figure(f"{name}_10x", "metamirror", f"{step}_cpu_ms"),
+                figure(name, "metamirror", f"{step}_cpu_ms"),
+            )
         entry.update({key: ours / theirs for key, (ours, theirs) in pairs.items() if ours and theirs})
 
 

@@ -37,7 +37,7 @@ class Source:
 @dataclass(frozen=True)
 class Workload:
     name: str
-    kind: Literal["throughput", "latency", "backlog", "idle", "fleet"]
+    kind: Literal["throughput", "latency", "backlog", "idle", "cutover", "fleet"]
     source: Source
     # Runs of each contender. For latency, they are windows in one process.
     runs: dict[str, int]
@@ -92,6 +92,10 @@ FULL = [
     # Large enough that a tenth of it nearly fills the buffers.
     Workload("backlog", "backlog", replace(JSON_1K, records=3_600_000), {"metamirror": 3}),
     Workload("idle", "idle", replace(JSON_1K, records=12), {"metamirror": 1}),
+    Workload("cutover_json", "cutover", replace(JSON_1K, records=1_000_000), {"metamirror": 3}),
+    Workload("cutover_json_10x", "cutover", replace(JSON_1K, records=10_000_000), {"metamirror": 1}),
+    Workload("cutover_avro", "cutover", replace(AVRO_1K, records=1_000_000), {"metamirror": 3}),
+    Workload("cutover_avro_10x", "cutover", replace(AVRO_1K, records=10_000_000), {"metamirror": 1}),
     Workload("live_alone", "latency", TRICKLE, {"metamirror": 10}, live_rate=400),
     # Last, since their topics stay on the broker.
     Workload("live_beside_idle", "latency", TRICKLE, {"metamirror": 10}, live_rate=400, idle_partitions=2000),

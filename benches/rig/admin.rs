@@ -39,6 +39,17 @@ pub fn commit_offsets(brokers: &str, group: &str, offsets: &TopicPartitionList) 
     retry(|| Ok(client.commit(offsets, CommitMode::Sync)?))
 }
 
+pub fn be_member(brokers: &str, group: &str, topic: &str) -> Result<()> {
+    let client = reader(brokers, &[("group.id", group), ("max.poll.interval.ms", "3600000")])?;
+    client.subscribe(&[topic])?;
+    while client.assignment()?.count() == 0 {
+        client.poll(Duration::from_millis(20)).transpose()?;
+    }
+    println!("joined");
+    std::io::read_to_string(std::io::stdin())?;
+    Ok(())
+}
+
 pub fn watch(brokers: &str, topic: &str) -> Result<()> {
     // The last stable offset would move only once for each transaction.
     let client = reader(brokers, &[("isolation.level", "read_uncommitted")])?;

@@ -13,7 +13,7 @@ const BATCH_BYTES: usize = 64 * 1024;
 #[derive(clap::Args)]
 pub struct Load {
     topic: String,
-    /// Records in each partition
+    /// Records in each partition, with those that it has already
     depth: i64,
     #[command(flatten)]
     shape: Shape,
@@ -32,7 +32,8 @@ impl Load {
             ("linger.ms", "50"),
         ];
         let producer = writer(brokers, &properties)?;
-        for first in (0..self.depth).step_by(batch) {
+        let loaded = total(&client, &ends)? / ends.count() as i64;
+        for first in (loaded..self.depth).step_by(batch) {
             for partition in 0..ends.count() as i32 {
                 for offset in (first..self.depth).take(batch) {
                     records.send(&producer, &self.topic, partition, offset)?;

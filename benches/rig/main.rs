@@ -28,11 +28,13 @@ enum Command {
     Delete { topics: Vec<String> },
     /// Set a group's offset in every partition of a topic
     Commit { group: String, topic: String, offset: i64 },
+    /// Join a group that reads a topic, print a line, and leave when standard input ends
+    Member { group: String, topic: String },
     /// Print the sum of a topic's end offsets, again and again
     Watch { topic: String },
     /// Print the Avro schema as a registry lists it
     Schemas { subject: String },
-    /// Fill an empty topic with Hermes records
+    /// Fill a topic with Hermes records
     Load(load::Load),
     /// Create and fill many topics, and commit offsets for many groups
     Fleet(fleet::Fleet),
@@ -57,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Command::Create { topic, partitions } => admin::create(&brokers, &[topic], partitions),
         Command::Delete { topics } => admin::delete(&brokers, &topics),
         Command::Commit { group, topic, offset } => admin::commit(&brokers, &group, &topic, offset),
+        Command::Member { group, topic } => admin::be_member(&brokers, &group, &topic),
         Command::Watch { topic } => admin::watch(&brokers, &topic),
         Command::Schemas { subject } => {
             println!("{}", orders::schemas(&subject));

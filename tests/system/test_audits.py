@@ -182,6 +182,7 @@ def test_positions_in_a_file_are_translated_whole_or_not_at_all(kafka, product, 
 
 def test_find_says_where_a_message_is(kafka, product, name):
     records = [hermes.broken_order(0), hermes.order(1, at=hermes.now() - 30_000), hermes.order(2)]
+    records[0].timestamp -= 60_000
     kafka.produce(kafka.create(name), records)
     topology = product.topology(kafka.address, [{"from": name}])
     product.backfill(topology)

@@ -61,6 +61,7 @@ EVERYTHING = {
     "dashboards": {"enabled": True},
     "keda": {"enabled": True},
     "backfill": {"enabled": True, "activeDeadlineSeconds": 2_000_000},
+    "audit": {"enabled": True, "shards": 3, "timeZone": "Europe/Warsaw"},
 }
 
 
@@ -129,6 +130,7 @@ def test_the_schema_names_every_wrong_value(client):
         "serviceMonitor": {"interval": "soon"},
         "keda": {"minReplicas": 0},
         "backfill": {"enabled": "yes"},
+        "audit": {"shards": 0},
     }
     refusal = client.refusal(wrong)
     assert "schema" in refusal
@@ -336,9 +338,11 @@ def test_what_is_given_for_keda_is_not_derived(client):
 )
 def test_the_api_server_takes_the_chart_as_restricted(cluster, name, release, values):
     rendered = cluster.render(values, "--namespace", cluster.restricted_namespace(name), release=release)
-    assert not values or OPTIONAL_KINDS.keys() | {"Job"} <= {manifest["kind"] for manifest in rendered}
+    assert not values or OPTIONAL_KINDS.keys() | {"Job", "CronJob"} <= {
+        manifest["kind"] for manifest in rendered
+    }
     # Workloads only draw warnings. Their pods, which no controller makes here, meet the enforcement.
-    for kind in ("Deployment", "Job") if values else ("Deployment",):
+    for kind in ("Deployment", "Job", "CronJob") if values else ("Deployment",):
         pod = copy.deepcopy(rendered.pod(kind)) | {"apiVersion": "v1", "kind": "Pod"}
         pod["metadata"] |= {"name": kind.lower(), "namespace": name}
         rendered.append(pod)
@@ -429,6 +433,21 @@ def test_the_rendered_backfill_runs_to_the_end(client, kafka, product, name, tmp
     product.call(*rendered.command("Job", {}), binary="env")
     assert hermes.numbers(kafka.read(f"{source}.mirror")) == list(range(20))
     assert kafka.has_committed_all(name, source)
+
+
+def test_the_rendered_shards_audit_every_partition(client, kafka, product, name, tmp_path):
+    kafka.produce(kafka.create(name, 5), hermes.orders(20, 5))
+    file = product.topology(kafka.address, [{"from": name}])
+    product.backfill(file)
+    values = on_loopback(tmp_path) | {"audit": {"enabled": True, "shards": 2}}
+    rendered = client.render(values, "--set-file", f"topology={file}")
+    job = rendered.one("CronJob")["spec"]["jobTemplate"]["spec"]
+    assert job["completionMode"] == "Indexed"
+    states = []
+    for index in range(job["completions"]):
+        product.call(*rendered.command("CronJob", {}, index), binary="env")
+        states.append(product.json("status", file)["topics"][0]["proofs"]["audited"]["state"])
+    assert states == ["fails", "holds"]
 
 
 def test_the_backfill_does_not_retry_an_invalid_topology(client, product, tmp_path):

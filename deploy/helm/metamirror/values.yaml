@@ -192,3 +192,23 @@ backfill:
   # Laid over `resources`.
   resources: {}
   annotations: {}
+
+# A CronJob that runs `verify`, with the partitions shared out among `shards` pods.
+audit:
+  enabled: false
+  schedule: "17 2 * * *"
+  # Such as Europe/Warsaw. Defaults to the controller manager's.
+  timeZone: ""
+  shards: 1
+  # In each pod. One that audits a large compacted partition takes up to 160 MB.
+  threads: 2
+  # Reads only what is new since the last audit.
+  resume: true
+  activeDeadlineSeconds: 82800
+  # Laid over `resources`.
+  resources:
+    requests:
+      cpu: 1
+    limits:
+      memory: 384Mi
+  annotations: {}

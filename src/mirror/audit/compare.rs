@@ -33,8 +33,15 @@ pub(super) struct Comparer<'a> {
     past_processors: HashMap<(Rules, i32), WaitingProcessor<'a>>,
     known: Arc<KnownSchemas>,
     decoders: Decoders,
-    /// How many copies there have been of each form and schema. `None` if all get a second opinion.
-    sampled: Option<Vec<(Option<&'static str>, Option<SchemaRef>, u64)>>,
+    /// `None` if all copies get a second opinion.
+    sampled: Option<Vec<Alike>>,
+}
+
+/// How many copies there have been of one form and schema.
+struct Alike {
+    form: Option<&'static str>,
+    schema: Option<SchemaRef>,
+    count: u64,
 }
 
 /// Why a mirror record is not what a processor makes of its source.
@@ -114,11 +121,11 @@ impl<'a> Comparer<'a> {
 
     fn is_due_for_second_opinion(&mut self, facts: &Facts) -> bool {
         let Some(sampled) = &mut self.sampled else { return true };
-        let is_alike = |(form, schema, _): &&mut (_, _, u64)| {
-            (*form, *schema) == (facts.body_form, facts.schema)
-        };
-        let Some((.., count)) = sampled.iter_mut().find(is_alike) else {
-            sampled.push((facts.body_form, facts.schema, 1));
+        let (form, schema) = (facts.body_form, facts.schema);
+        let Some(Alike { count, .. }) =
+            sampled.iter_mut().find(|alike| alike.form == form && alike.schema == schema)
+        else {
+            sampled.push(Alike { form, schema, count: 1 });
             return true;
         };
         *count += 1;

@@ -341,10 +341,11 @@ fn a_resumed_audit_reads_only_the_tail() {
 #[test]
 fn a_point_lapses_with_what_it_rests_on() {
     type Change = fn(&mut Topics);
+    type Settings<'a> = &'a [(&'a str, &'a str)];
     let retention = &[("retention.ms", "150")][..];
     let duplicate: Change =
         |topics| _ = topics.logs.mirror.append(topics.logs.mirror.records[3].clone());
-    let cases: [(&[(&str, &str)], Change, bool); 7] = [
+    let cases: [(Settings, Change, bool); 7] = [
         (retention, |topics| topics.logs.mirror.expire_before(40), true),
         (retention, |topics| topics.logs.mirror.expire_before(60), false),
         (&[], |topics| topics.logs.mirror.expire_before(1), false),

@@ -80,7 +80,10 @@ class Manifests(list):
         return manifest
 
     def pod(self, kind="Deployment"):
-        return self.one(kind) if kind == "Pod" else self.one(kind)["spec"]["template"]
+        manifest = self.one(kind)
+        if kind == "CronJob":
+            manifest = manifest["spec"]["jobTemplate"]
+        return manifest if kind == "Pod" else manifest["spec"]["template"]
 
     def container(self, kind="Deployment"):
         [container] = self.pod(kind)["spec"]["containers"]
@@ -90,7 +93,7 @@ class Manifests(list):
         [found] = [m for m in self.all("ConfigMap") if m["metadata"]["name"] == name]
         return found["data"]
 
-    def command(self, kind, secrets):
+    def command(self, kind, secrets, index=0):
         """Fills the pod's mounts, and gives the arguments for `env` that start its container.
 
         The mounts are real paths, so `mountRoot` must be a folder of the test's own.
@@ -114,7 +117,8 @@ class Manifests(list):
             return variable["value"]
 
         variables = [f"{variable['name']}={value(variable)}" for variable in container["env"]]
-        return ["-i", *variables, BINARY, *container["args"]]
+        arguments = [text.replace("$(JOB_COMPLETION_INDEX)", str(index)) for text in container["args"]]
+        return ["-i", *variables, BINARY, *arguments]
 
 
 def definition(kind, api_version):

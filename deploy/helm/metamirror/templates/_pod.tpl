@@ -1,12 +1,15 @@
-{{/* A pod's metadata and spec. Takes root and component: mirror, backfill or check. */}}
+{{/* A pod's metadata and spec. Takes root and component: mirror, backfill, audit or check. */}}
 {{- define "metamirror.pod" -}}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $resources := deepCopy ($values.resources | default dict) }}
-{{- if eq .component "backfill" }}
-{{- $resources = mergeOverwrite $resources $values.backfill.resources }}
+{{- if has .component (list "backfill" "audit") }}
+{{- $resources = mergeOverwrite $resources (get $values .component).resources }}
 {{- end }}
+{{- $command := get (dict "mirror" "run" "backfill" "run" "audit" "verify" "check" "check") .component }}
+{{- if eq $command "run" }}
 {{- include "metamirror.checkMemory" (dict "root" $root "resources" $resources) }}
+{{- end }}
 {{- /* Without the chart's version, so that a new chart alone restarts nothing. */}}
 {{- $labels := include "metamirror.releaseSelector" $root | fromYaml }}
 {{- $_ := set $labels "app.kubernetes.io/component" .component }}
@@ -42,15 +45,22 @@ spec:
       image: {{ include "metamirror.image" $root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args:
-        - {{ eq .component "check" | ternary "check" "run" }}
+        - {{ $command }}
         - {{ printf "%s/topology/topology.yaml" $values.mountRoot | quote }}
-        {{- if ne .component "check" }}
+        {{- if eq $command "run" }}
         {{- $host := $values.listen.host }}
         - --listen
         - {{ printf (contains ":" $host | ternary "[%s]:%d" "%s:%d") $host (int $values.listen.port) | quote }}
         {{- end }}
         {{- if eq .component "backfill" }}
         - --until-end
+        {{- end }}
+        {{- if eq .component "audit" }}
+        - --shard=$(JOB_COMPLETION_INDEX)/{{ int $values.audit.shards }}
+        - --threads={{ int $values.audit.threads }}
+        {{- if $values.audit.resume }}
+        - --resume
+        {{- end }}
         {{- end }}
       env:
         - name: METAMIRROR_LOG_FORMAT
@@ -64,7 +74,7 @@ spec:
       envFrom:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- if ne .component "check" }}
+      {{- if eq $command "run" }}
       ports:
         - name: http
           containerPort: {{ int $values.listen.port }}
@@ -119,4 +129,20 @@ spec:
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- end }}
+
+{{/* When a Job's pod has failed, and when it is worth another. */}}
+{{- define "metamirror.podFailurePolicy" -}}
+rules:
+  # An evicted pod has not failed, and the next one takes its work over.
+  - action: Ignore
+    onPodConditions:
+      - type: DisruptionTarget
+        status: "True"
+  # An invalid topology stays invalid.
+  - action: FailJob
+    onExitCodes:
+      containerName: metamirror
+      operator: In
+      values: [2]
 {{- end }}

@@ -13,18 +13,7 @@ spec:
   activeDeadlineSeconds: {{ int64 . }}
   {{- end }}
   podFailurePolicy:
-    rules:
-      # An evicted backfill goes on from its offsets, and has not failed.
-      - action: Ignore
-        onPodConditions:
-          - type: DisruptionTarget
-            status: "True"
-      # An invalid topology stays invalid.
-      - action: FailJob
-        onExitCodes:
-          containerName: metamirror
-          operator: In
-          values: [2]
+    {{- include "metamirror.podFailurePolicy" . | nindent 4 }}
   template:
     {{- $pod | nindent 4 }}
 {{- end }}
