@@ -65,7 +65,7 @@ class Migration:
 
     def check_moved(self, output: str) -> None:
         [group] = json.loads(output)["groups"]
-        if group["state"] != "moved" or group["repeats"]:
+        if group["state"] != "moved" or any(move["repeats"] for move in group["moves"]):
             raise BenchError(f"the group has not moved exactly: {group}")
 
     def downtime(self) -> float:

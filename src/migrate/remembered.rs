@@ -9,7 +9,7 @@ use crate::protocol::{Checkpoint, KafkaError, Lookup, TopicConfig};
 use crate::record::{Bookmark, Partition};
 use crate::state::{Audit, Decisions, Entry};
 
-/// Stands for all that an audit's answer depends on, beside the stream's output and the logs.
+/// A hash of the settings that an audit's result depends on. If it changes, the sound point no longer holds.
 pub(super) fn terms(job: &Job, topic: &SourceTopic, checkpoint: Option<&Checkpoint>) -> String {
     let keeping = |config: &TopicConfig| {
         (config.is_known(), config.is_compacted(), config.overwrites_timestamps())
@@ -42,12 +42,12 @@ pub(super) fn sound_point<'d>(
 }
 
 /// Compaction leaves no trace once it is switched off again, so an audit must not outlast it.
-pub(super) fn is_losing_records(topic: &SourceTopic) -> bool {
+pub(super) fn is_compacted_by_mistake(topic: &SourceTopic) -> bool {
     topic.is_table() && !topic.may_drop_old_values()
 }
 
-/// The entries that take back the audits whose logs have lost records since. What shows that passes, so
-/// whoever sees it records it.
+/// Returns entries that cancel the audits whose logs have since lost records. The evidence disappears as a
+/// log grows again, so every command that sees it records it.
 pub(super) fn lapses<'t>(
     clusters: &Clusters,
     topics: impl IntoIterator<Item = &'t SourceTopic>,
@@ -58,7 +58,7 @@ pub(super) fn lapses<'t>(
         for number in 0..topic.max_partition_count() {
             let Some(audit) = decisions.audit_of_todays_topics(topic, number) else { continue };
             let Some([source, mirror]) = audit.vouches_for() else { continue };
-            if is_losing_records(topic) {
+            if is_compacted_by_mistake(topic) {
                 lapsed.push(audit);
                 continue;
             }

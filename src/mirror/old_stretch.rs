@@ -43,6 +43,8 @@ pub(crate) struct OldStretch {
     pub delivered: RangeSet<i64>,
     /// By source offset, the mirror offsets of replays with a person's edits.
     pub mended: BTreeMap<i64, i64>,
+    /// In a compacted mirror, by key, the highest source offset among those two kinds that a new copy will have.
+    replayed_keys: HashMap<Fingerprint, i64>,
     /// For each group's position: before the oldest source record from there on, and after the newest before it.
     around: BTreeMap<Position, (Position, Position)>,
     /// What today's topology mirrors, and it lacks.
@@ -64,6 +66,13 @@ impl OldStretch {
         let lacking = self.lacking.overlapping(&not_read_on_source).next();
         let lacking = lacking.map_or(Position::MAX, |run| Position::before(run.start).max(earlier));
         unread.min(lacking).max(self.source_start)
+    }
+
+    /// Whether a later record of its key was replayed. A new copy of this one would let the cleaner
+    /// remove that replay before it has been carried over.
+    pub fn has_later_replay(&self, source: &Record) -> bool {
+        let replayed = Fingerprint::of_key(source).and_then(|key| self.replayed_keys.get(&key));
+        replayed.is_some_and(|offset| *offset > source.offset)
     }
 
     /// After the newest source record that a group at this position can have read.
@@ -135,6 +144,16 @@ impl OldStretchQuestion<'_> {
             }
             if sameness.is_some_and(|sameness| sameness != Sameness::Different) {
                 found.note_letter(self.dead_letters, &mirrored, offset, origin.is_mended());
+                if let Some((key, original)) = key.zip(original.as_ref())
+                    && self.topic.has_compacted_mirror()
+                    && self.dead_letters.contains(&offset)
+                    && (origin.is_mended()
+                        || processor
+                            .process(original, |outcome| matches!(outcome, Outcome::Mirror(..)))?)
+                {
+                    let highest = found.replayed_keys.entry(key).or_default();
+                    *highest = offset.max(*highest);
+                }
             }
 
             if self.old_end.has_passed(mirrored.offset) {
@@ -176,7 +195,8 @@ impl OldStretchQuestion<'_> {
         Ok(found)
     }
 
-    /// A dead letter is left to a replay, which reaches every group. What has expired in its time, the mirror did give.
+    /// Notes the source records before `limit` that the old stretch lacks. Dead letters are left out because a
+    /// replay reaches every group, and expired records because the mirror once had them.
     fn pass_over<L: Log>(
         &self,
         logs: &mut Logs<L>,

@@ -81,7 +81,7 @@ pub(crate) struct Rebuild {
     pub cut: Position,
     /// The new copy is audited, and the groups that stood at the cut have been moved. Any that
     /// stands there now has all of the new copy before it.
-    pub is_moving: bool,
+    pub is_copy_final: bool,
     /// Mirror positions, each with the source position at which a group there goes on. Only for a
     /// compacted mirror, whose old stretch the new copy cleans away.
     pub landings: Vec<(Position, Position)>,

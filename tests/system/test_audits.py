@@ -210,3 +210,14 @@ def test_find_says_where_a_message_is(kafka, product, name):
     kafka.expire(name, before=3)
     [found] = find(2)
     assert (found["offset"], found["in_source"], found["mirror_offset"]) == (2, False, 1)
+
+
+def test_a_window_clears_no_earlier_finding(kafka, product, name, mirrored):
+    kafka.expire(f"{name}.mirror", before=2)
+    product.call("verify", mirrored, status=1)
+    since = hermes.now() + 1000
+    kafka.produce(name, [hermes.order(60, at=since)])
+    product.backfill(mirrored)
+    kafka.produce(f"{name}.mirror", [Record(b"stray")])
+    assert product.json("verify", mirrored, "--since", since, status=1)["totals"]["lost"] == 0
+    assert "1 foreign, 2 lost" in product.json("status", mirrored)["topics"][0]["proofs"]["audited"]["why"]

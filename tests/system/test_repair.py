@@ -232,3 +232,32 @@ def test_a_killed_rebuild_goes_on_where_it_was(kafka, product, name, wrongly_mir
     assert product.json("rebuild", topology, "--topic", name, "--apply")["resumed"]
     assert (kafka.start(mirror), kafka.ends(mirror)) == (30_000, [60_000])
     assert unread(kafka, f"{name}.app", mirror) == [29_998, 29_999]
+
+
+def test_a_rebuild_leaves_no_synced_offset_out_of_range(kafka, product, name):
+    kafka.produce(kafka.create(name), hermes.orders(10))
+    kafka.commit(f"{name}.app", name, {0: 4})
+    groups = {"sync": f"{name}.app", "interval": "200ms"}
+    running = product.run(product.topology(kafka.address, [{"from": name, "output": WRONG}], groups=groups))
+    eventually(lambda: kafka.committed(f"{name}.app", f"{name}.mirror") == {0: 4})
+    eventually(lambda: kafka.has_committed_all(name, name))
+    running.stop()
+
+    topology = product.topology(kafka.address, [{"from": name}], groups=groups)
+    product.call("rebuild", topology, "--topic", name, "--apply")
+    assert kafka.committed(f"{name}.app", f"{name}.mirror") == {0: kafka.start(f"{name}.mirror")} == {0: 10}
+    product.run(topology)
+    eventually(lambda: kafka.committed(f"{name}.app", f"{name}.mirror") == {0: 14})
+
+
+def test_a_rebuilt_table_keeps_a_persons_edit_as_its_last_value(kafka, product, name, wrongly_mirrored):
+    records = [Record(record.value, b"key") for record in (hermes.order(0), hermes.broken_order(1))]
+    topology, file = wrongly_mirrored(records, config=LASTING_TABLE), product.folder / "letters.jsonl"
+    product.call("dead-letters", "export", topology, file)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"value": hermes.order(7).value.decode()}))
+    product.call("dead-letters", "replay", topology, "--from", file)
+
+    product.call("rebuild", topology, "--topic", name, "--apply")
+    # A new copy of the older value would have let the cleaner remove the edit.
+    assert hermes.numbers(kafka.read(f"{name}.mirror")) == [7]
+    product.call("verify", topology, "--complete")

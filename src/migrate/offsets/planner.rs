@@ -80,6 +80,12 @@ pub(super) fn plan_moves(
             }
             continue;
         }
+        if migration.decisions().is_rebuilding(topic) {
+            for mover in movers {
+                mover.plan.refuse_without_record(format!("a rebuild of the mirror of `{name}` has not ended. Run `metamirror rebuild` again first"));
+            }
+            continue;
+        }
         let doubt = migration.decisions().tombstone_doubt(topic, migration.checkpoints());
         if let (Proof::Trouble(obstacle), _) | (_, Proof::Trouble(obstacle)) =
             (keeps(topic, target_brokers, &MirrorStart::InTime), tombstones(doubt))

@@ -71,7 +71,7 @@ fn read(
     for mut audit in
         verify::audit_topics(&awaited, &options, &Recorder::none(&awaited), progress)?.audits
     {
-        // The gates go by the verdicts on record, whether or not a command has waited.
+        // The recorded verdict stays, so that reading ahead changes no gate's answer.
         audit.verdict = state_topic
             .decisions()
             .any_audit(&audit.topic, audit.partition)

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use crate::kafka::Checkpoints;
 use crate::migrate::groups::{GroupKind, GroupListing, GroupOffsets};
 use crate::migrate::migration::Migration;
 use crate::mirror::SourceTopic;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
-use crate::record::Position;
+use crate::protocol::{Checkpoint, SyncMark};
+use crate::record::{Partition, Position};
 use crate::state::Side;
 
 /// By name on the mirror.
 #[derive(Default, PartialEq)]
 pub(super) struct MirrorGroups {
     pub groups: BTreeMap<String, MirrorGroup>,
+    /// What `groups.sync` has written for the groups that have not moved, by partition.
+    synced: BTreeMap<String, BTreeMap<i32, Checkpoint>>,
     /// Each says why the mirror cannot be rebuilt now, and what to do.
     pub refusals: Vec<String>,
 }
@@ -69,7 +73,7 @@ impl MirrorGroups {
                 consumer.topics.remove(&route.source).expect("groups are found by this topic");
             let name = consumer.mirror_name;
             if !on_topic.is_on(Side::Mirror) {
-                continue;
+                found.synced.insert(name, on_topic.synced);
             } else if matches!(consumer.kind, GroupKind::Share | GroupKind::Topology) {
                 if !job.settings.groups.excludes(&consumer.name) {
                     found.refusals.push(format!("`{name}` is a share group or another topology's, whose offsets cannot be carried along. Add it to `groups.exclude` to leave it behind"));
@@ -88,6 +92,46 @@ impl MirrorGroups {
                 );
             }
         }
+        found.synced.retain(|_, offsets| !offsets.is_empty());
         Ok(found)
+    }
+
+    /// Puts the synced offsets at the start of the new copy. The trimming would leave them out of
+    /// range, where a consumer's `auto.offset.reset` could skip records. The marks come first, as in a sync.
+    pub fn rewind_synced(
+        &self,
+        migration: &Migration,
+        cuts: &[(Partition, Position)],
+    ) -> Result<()> {
+        for (name, offsets) in &self.synced {
+            let (mut marks, mut checkpoints) = (Checkpoints::new(), Checkpoints::new());
+            for (partition, cut) in cuts {
+                let Some(old) = offsets.get(&partition.number).filter(|old| old.position < *cut)
+                else {
+                    continue;
+                };
+                let sync =
+                    Some(SyncMark { source: Position::default(), replaced: Some(old.position) });
+                marks.insert(partition.clone(), Checkpoint { sync, ..Checkpoint::at(*cut) });
+                let consumer_metadata = old.consumer_metadata.clone();
+                checkpoints.insert(
+                    partition.clone(),
+                    Checkpoint { consumer_metadata, ..Checkpoint::at(*cut) },
+                );
+            }
+            if marks.is_empty() {
+                continue;
+            }
+            for commit in [(migration.job().marks_group(name), marks), (name.clone(), checkpoints)]
+            {
+                migration.clusters().target.commit_for(&[commit]).remove(0).with_context(|| {
+                    format!(
+                        "cannot move the synced offsets of `{}`, so nothing is trimmed",
+                        name.escape_debug()
+                    )
+                })?;
+            }
+        }
+        Ok(())
     }
 }

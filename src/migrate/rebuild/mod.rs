@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use self::groups::MirrorGroups;
-use self::partition::{Landing, PartitionRebuild};
+use self::partition::{GroupCarry, PartitionRebuild};
 use super::groups::STILL_FOR;
 use super::letter_scan::letter_offsets;
 use super::migration::Migration;
@@ -101,7 +101,7 @@ pub(crate) fn run(
     let Some(lock) = lock.filter(|_| outcome.refusals.is_empty()) else { return Ok(outcome) };
 
     let mut audited = rebuilder.copy_and_audit(&state_topic, &lock)?;
-    if outcome.resumed && rebuilder.findings(&audited).is_some() && !rebuilder.is_moving() {
+    if outcome.resumed && rebuilder.findings(&audited).is_some() && !rebuilder.is_copy_final() {
         tracing::warn!(
             "the interrupted copy is not sound, as after a start of `run` or another change of the output, so a new one begins behind it"
         );
@@ -112,7 +112,7 @@ pub(crate) fn run(
         }
         audited = rebuilder.copy_and_audit(&state_topic, &lock)?;
     }
-    if let Some(findings) = rebuilder.findings(&audited).filter(|_| !rebuilder.is_moving()) {
+    if let Some(findings) = rebuilder.findings(&audited).filter(|_| !rebuilder.is_copy_final()) {
         bail!(
             "the audit of the new copy found {findings}, so nothing is moved or trimmed. Make sure that nobody else writes to the mirror, and run this again"
         );
@@ -164,7 +164,7 @@ impl<'a> Rebuilder<'a> {
             migration.decisions().rebuild(topic).map(|entry| (entry.partition, entry)),
         );
         // A partition without an entry was added after the new copy, or was trimmed and has lost its entry.
-        let is_trimmed = stored.get(&0).is_some_and(|first| first.is_moving);
+        let is_trimmed = stored.get(&0).is_some_and(|first| first.is_copy_final);
         let mut partitions = Vec::new();
         for mirror in mirrors {
             let source = topic.partition(mirror.number);
@@ -177,7 +177,7 @@ impl<'a> Rebuilder<'a> {
                 old_end: if is_trimmed { Position::default() } else { ends[&mirror] },
                 source_end: migration.position(&source).unwrap_or(first),
                 cut: if is_trimmed { Position::default() } else { ends[&mirror] },
-                is_moving: is_trimmed,
+                is_copy_final: is_trimmed,
                 landings: Vec::new(),
                 settings: trim::settings_to_restore(topic),
             };
@@ -197,8 +197,8 @@ impl<'a> Rebuilder<'a> {
         Ok(Self { migration, topic, groups, listed_at, partitions, progress })
     }
 
-    fn is_moving(&self) -> bool {
-        self.partitions.iter().any(|partition| partition.entry.is_moving)
+    fn is_copy_final(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.entry.is_copy_final)
     }
 
     fn new_progress(&self, step: &str) -> Progress<'a> {
@@ -241,7 +241,7 @@ impl<'a> Rebuilder<'a> {
     }
 
     fn copy_and_audit(&self, state_topic: &StateTopic, lock: &Lock) -> Result<AuditResult> {
-        if !self.is_moving() {
+        if !self.is_copy_final() {
             self.record(state_topic, lock)?;
             let progress = self.new_progress("appending the new copy");
             workers::each(
@@ -266,7 +266,7 @@ impl<'a> Rebuilder<'a> {
         )
     }
 
-    /// Duplicates count under either guarantee, since only `run` can have written them.
+    /// Duplicates are findings even under at-least-once. A rebuild writes none, so they show that `run` has interfered.
     fn findings(&self, audited: &AuditResult) -> Option<String> {
         let counts = audited.counts_of(self.topic).to_named(&Kind::WRONG);
         let named = Vec::from_iter(counts.iter().map(|(kind, count)| format!("{count} {kind}")));
@@ -318,12 +318,12 @@ impl<'a> Rebuilder<'a> {
             "`run` or a consumer of the mirror has been running meanwhile, so nothing is moved or trimmed. Stop it, and run this again"
         );
         self.commit(lock, |landing, cut| landing.from == cut)?;
-        self.partitions.iter_mut().for_each(|partition| partition.entry.is_moving = true);
+        self.partitions.iter_mut().for_each(|partition| partition.entry.is_copy_final = true);
         self.record(state_topic, lock)?;
         self.commit(lock, |landing, cut| landing.from != cut)
     }
 
-    fn commit(&self, lock: &Lock, is_due: impl Fn(&Landing, Position) -> bool) -> Result<()> {
+    fn commit(&self, lock: &Lock, is_due: impl Fn(&GroupCarry, Position) -> bool) -> Result<()> {
         let mut commits = Vec::new();
         for (name, group) in &self.groups.groups {
             let mut checkpoints = Checkpoints::new();
@@ -361,6 +361,7 @@ impl<'a> Rebuilder<'a> {
         let cuts = Vec::from_iter(
             self.partitions.iter().map(|partition| (partition.mirror(), partition.entry.cut)),
         );
+        self.groups.rewind_synced(self.migration, &cuts)?;
         trim::trim(
             &self.migration.clusters().target,
             self.topic,

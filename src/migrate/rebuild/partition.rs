@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rangemap::RangeSet;
 
 use super::groups::MirrorGroups;
@@ -30,10 +30,10 @@ pub(super) struct PartitionRebuild<'a> {
     pub dead_letters: RangeSet<i64>,
     pub old: OldStretch,
     /// For each group that has not reached the new copy.
-    pub landings: BTreeMap<String, Landing>,
+    pub landings: BTreeMap<String, GroupCarry>,
 }
 
-pub(super) struct Landing {
+pub(super) struct GroupCarry {
     /// In the mirror.
     pub from: Position,
     /// In the source.
@@ -120,7 +120,7 @@ impl<'a> PartitionRebuild<'a> {
             let from = group.position(entry.partition, start);
             if from > entry.cut
                 || (from == entry.cut
-                    && entry.is_moving
+                    && entry.is_copy_final
                     && group.on_mirror.positions.contains_key(&entry.partition))
             {
                 continue;
@@ -131,7 +131,7 @@ impl<'a> PartitionRebuild<'a> {
                     self.old.goes_on_at(in_old_stretch(from), group.read_on_source(entry.partition))
                 }
             };
-            let lowest = to_store.get(&from).filter(|_| from > Position::default());
+            let lowest = to_store.get(&from);
             to_store.insert(from, lowest.map_or(goes_on_at, |lowest| goes_on_at.min(*lowest)));
             let has_read = self
                 .old
@@ -139,7 +139,12 @@ impl<'a> PartitionRebuild<'a> {
                 .max(group.read_on_source(entry.partition));
             self.landings.insert(
                 name.clone(),
-                Landing { from, goes_on_at, repeats: goes_on_at.distance_to(has_read), to: None },
+                GroupCarry {
+                    from,
+                    goes_on_at,
+                    repeats: goes_on_at.distance_to(has_read),
+                    to: None,
+                },
             );
         }
         if topic.has_compacted_mirror() && stored.is_empty() {
@@ -158,7 +163,7 @@ impl<'a> PartitionRebuild<'a> {
             ));
         }
         // Once the new copy is audited, it has what the source may have lost since.
-        for (group, landing) in self.landings.iter().filter(|_| !self.entry.is_moving) {
+        for (group, landing) in self.landings.iter().filter(|_| !self.entry.is_copy_final) {
             if let Some(offset) =
                 self.old.last_sole_copy.filter(|offset| !landing.from.has_passed(*offset))
             {
@@ -186,11 +191,15 @@ impl<'a> PartitionRebuild<'a> {
             show(self.first.distance_to(Position::after(source.offset)));
             let (has_letter, codec) =
                 (self.dead_letters.contains(&source.offset), logs.source.last_codec());
+            if self.old.has_later_replay(&source) {
+                continue;
+            }
             // Only the old stretch has a person's edits.
             if let Some(mirror_offset) = self.old.mended.get(&source.offset) {
-                if let Some(mended) = in_mirror.record_at(&mut logs.mirror, *mirror_offset)? {
-                    appender.add(source, mended, codec)?;
-                }
+                let mended = in_mirror.record_at(&mut logs.mirror, *mirror_offset)?.with_context(|| {
+                    format!("offset {mirror_offset} of {} has gone meanwhile. It is safe to run this again", self.mirror())
+                })?;
+                appender.add(source, mended, codec)?;
                 continue;
             }
             // An open letter is left to a replay, which also reaches the groups that have passed its place.

@@ -31,7 +31,7 @@ pub(super) struct Work<'a> {
 pub(super) struct Appended {
     pub by_cause: BTreeMap<RepairCause, u64>,
     pub dead_letters: u64,
-    /// The source offsets of those that the mirror has never had. Only a group that read them on the source has.
+    /// The source offsets of those that the mirror never had. They are repeats only for a group that read them on the source.
     missing: RangeSet<i64>,
     pub unmended: Unmended,
 }

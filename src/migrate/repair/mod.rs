@@ -1,5 +1,6 @@
 //! Mends what an audit finds by appending to the mirrors, or records that findings are accepted.
 
+mod accept;
 mod append;
 mod outcome;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rangemap::RangeSet;
 
+use self::accept::acceptances;
 use self::append::{Appended, Work, append};
 use self::outcome::{GroupRepeats, Left};
 pub(crate) use self::outcome::{RepairState, TopicRepair};
@@ -19,11 +21,10 @@ use super::topic_choice::TopicChoice;
 use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
 use super::workers::{self, Progress};
 use super::{OnProgress, breaks, look, own_offsets};
-use crate::clock::now_ms;
 use crate::mirror::proofs::{AuditedBy, FindingContext, MirrorStart, Proof, Remedy, keeps};
 use crate::mirror::{AWAITS_RUN, BreakKind, Damage, Kind, SourceTopic, count};
 use crate::protocol::Checkpoint;
-use crate::state::{Acceptance, Entry, Lock, RUNS_PER_ENTRY, Side, StateTopic, stored_id};
+use crate::state::{Lock, Side, StateTopic};
 
 /// The kinds that appending can mend.
 const MENDABLE: [Kind; 4] = [Kind::Missing, Kind::Lost, Kind::Altered, Kind::Stale];
@@ -78,10 +79,10 @@ pub(crate) fn run(
 fn audit(
     migration: &Migration,
     options: &VerifyOptions,
-    records: bool,
+    is_recorded: bool,
     progress: OnProgress,
 ) -> Result<AuditResult> {
-    let recorder = if records { Recorder::new(migration) } else { Recorder::none(migration) };
+    let recorder = if is_recorded { Recorder::new(migration) } else { Recorder::none(migration) };
     let result = verify::audit_topics(migration, options, &recorder, progress)?;
     recorder.finish()?;
     Ok(result)
@@ -92,7 +93,7 @@ impl Repair<'_> {
         let (mut outcome, mut plan) = (TopicRepair::new(&topic.route.source), Plan::new());
         let refusal = self.refusal(topic)?;
         if refusal.is_none() {
-            self.let_run_go_on(topic);
+            self.lower_mirror_floor(topic);
             plan = self.append(topic)?;
         }
         match (&self.options.accept, refusal) {
@@ -112,7 +113,7 @@ impl Repair<'_> {
             (None, None) => self.describe(topic, &plan, &mut outcome),
         }
 
-        // What waits for `run` is worth another repair, and an acceptance has tried none.
+        // `repair` is offered again as the remedy, unless it has just been tried and nothing waits for `run`.
         let awaits_run = plan
             .values()
             .any(|appended| appended.unmended.keys().any(|(_, why)| *why == AWAITS_RUN));
@@ -142,7 +143,7 @@ impl Repair<'_> {
     fn refusal(&self, topic: &SourceTopic) -> Result<Option<String>> {
         let (migration, invocation) = (self.migration, self.migration.invocation());
         let rebuild = Remedy::Rebuild(Arc::clone(&topic.route.source)).line(invocation);
-        // A start that has passed a record is what a repair mends. Settings that would drop it again are not.
+        // A repair mends what the mirror has lost at its start, so only the settings are judged here. They could drop it again.
         let kept = keeps(topic, migration.clusters().target.broker_count()?, &MirrorStart::InTime);
         Ok(if let Proof::Trouble(obstacle) | Proof::Pending(obstacle) = kept {
             Some(format!("the proof `keeps` fails: {}", obstacle.to_sentences(invocation)))
@@ -159,14 +160,14 @@ impl Repair<'_> {
         })
     }
 
-    /// One behind which `run` will write again what seems to be missing, or cannot tell what is.
+    /// Returns a break that forbids a repair, because `run` will write the missing records again or nothing tells which are missing.
     fn find_break(&self, topic: &SourceTopic) -> Result<Option<String>> {
         let counts = self.found.counts_of(topic);
         let mut found =
             breaks::of_topics(self.migration, |other| other.route.source == topic.route.source)?;
         found.retain(|_, broken| match broken.kind() {
             BreakKind::Expired => false,
-            // One that was restored from elsewhere is worth completing.
+            // A new mirror that has copies already was restored from elsewhere, so a repair may complete it.
             BreakKind::MirrorRecreated => broken.is_accepted() || counts.get(Kind::Mirrored) == 0,
             _ => true,
         });
@@ -174,7 +175,7 @@ impl Repair<'_> {
     }
 
     /// `run` halts at a mirror that ends before what it has seen there, until it is told that this is known.
-    fn let_run_go_on(&self, topic: &SourceTopic) {
+    fn lower_mirror_floor(&self, topic: &SourceTopic) {
         let lower_floor = |checkpoint: &mut Checkpoint, _, end| {
             checkpoint.floors.mirror = checkpoint.floors.mirror.map(|floor| floor.min(end))
         };
@@ -270,32 +271,10 @@ impl Repair<'_> {
         note: &str,
         outcome: &mut TopicRepair,
     ) -> Result<()> {
-        let runs = |set: &RangeSet<i64>| Vec::from_iter(set.iter().map(|run| (run.start, run.end)));
-        let mut entries = Vec::new();
-        for partition in 0..topic.max_partition_count() {
-            let Some(places) = self.found.damage[&topic.partition(partition)].get(&kind) else {
-                continue;
-            };
+        let entries = acceptances(&self.found, topic, kind, note, outcome);
+        if !entries.is_empty() {
             outcome.state =
                 if self.options.apply { RepairState::Accepted } else { RepairState::Planned };
-            outcome.accepted += count(&places.source).max(count(&places.mirror));
-            let (offsets, mirror_offsets) = (runs(&places.source), runs(&places.mirror));
-            for first in (0..offsets.len().max(mirror_offsets.len())).step_by(RUNS_PER_ENTRY) {
-                let some = |runs: &[(i64, i64)]| {
-                    runs.iter().skip(first).take(RUNS_PER_ENTRY).copied().collect()
-                };
-                entries.push(Entry::Acceptance(Acceptance {
-                    topic: topic.route.source.to_string(),
-                    partition,
-                    at_ms: now_ms(),
-                    source_id: stored_id(topic.source.described()),
-                    mirror_id: stored_id(topic.mirror.as_ref()),
-                    finding: kind.into_str().into(),
-                    note: note.into(),
-                    offsets: some(&offsets),
-                    mirror_offsets: some(&mirror_offsets),
-                }));
-            }
         }
         let Some(lock) = self.lock else { return Ok(()) };
         lock.check()?;

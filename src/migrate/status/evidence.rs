@@ -10,6 +10,7 @@ use super::model::{AuditStatus, Stage, TopicStatus};
 use super::movement::{Movement, Snapshot};
 use super::readers::Readers;
 use crate::job::Job;
+use crate::migrate::remembered;
 use crate::mirror::proofs::{
     Assessment, AuditedBy, Copying, Fleet, Gate, Invocation, LastAudit, MirrorOutput, MirrorStart,
     Observed, OpenLetters, Promoted,
@@ -237,8 +238,12 @@ impl Evidence<'_> {
             let passed = audit
                 .and_then(|audit| audit.verdict.as_ref())
                 .filter(|verdict| verdict.findings.is_empty());
+            let checkpoint = self
+                .movement
+                .and_then(|movement| movement.last.committed.get(&topic.partition(number)));
             let point =
-                audit.and_then(|audit| audit.sound.as_ref()).map(|point| point.source.position);
+                remembered::sound_point(self.job, self.decisions, topic, number, checkpoint)
+                    .map(|point| point.source.position);
             let sound_to =
                 passed.map(|verdict| verdict.source_end).max(point).filter(|to| *to <= log.end);
             size += log.start.distance_to(log.end);

@@ -14,7 +14,7 @@ pub(crate) struct VerifyOptions {
     pub until: Option<i64>,
     pub depth: Depth,
     pub shard: Option<Shard>,
-    /// Without it, every core is used.
+    /// `None` uses every core.
     pub threads: Option<NonZeroUsize>,
     /// How many records of each kind are named. All are counted.
     pub max_named: u64,

@@ -208,7 +208,7 @@ impl Auditor<'_> {
         let audits =
             Vec::from_iter((!self.options.has_window() || entry.is_bad_news()).then_some(entry));
         for entry in &audits {
-            self.recorder.add(if remembered::is_losing_records(topic) {
+            self.recorder.add(if remembered::is_compacted_by_mistake(topic) {
                 entry.lapsed()
             } else {
                 entry.clone()
@@ -296,7 +296,7 @@ impl Auditor<'_> {
         let kept = migration.sound_point(topic, number).filter(|_| options.depth != Depth::Resumed);
         let is_progress = |point: &SoundPoint| {
             !options.has_window()
-                && !remembered::is_losing_records(topic)
+                && !remembered::is_compacted_by_mistake(topic)
                 && kept.is_none_or(|kept| kept.mirror.position < point.mirror.position)
         };
         let (from, share) = (item.unread().start, size as f64 / item.size().max(1) as f64);
@@ -382,7 +382,7 @@ impl Auditor<'_> {
         let stamp = migration
             .checkpoint(&topic.partition(item.number))
             .map(|found| found.topics.written_by);
-        let verdict = Verdict {
+        let mut verdict = Verdict {
             at_ms: now_ms(),
             by: self.options.by,
             source_end: if self.options.has_window() {
@@ -402,6 +402,17 @@ impl Auditor<'_> {
             open_dead_letters: audited.report.open_dead_letters,
             endings: migration.decisions().ending_entries(topic).count(),
         };
+        // A window has not looked at all that an earlier audit found, so it clears none of that.
+        let earlier = migration.decisions().verdict(topic, item.number, migration.job());
+        if let Some(earlier) =
+            earlier.filter(|_| self.options.has_window() && !verdict.findings.is_empty())
+        {
+            verdict.has_other_output |= earlier.has_other_output;
+            for (kind, count) in &earlier.findings {
+                let found = verdict.findings.entry(kind.clone()).or_default();
+                *found = *count.max(found);
+            }
+        }
         let mut entry = self.blank_entry(item);
         // While the source has all its records, a letter that vanished shows as a finding.
         let is_source_whole = !topic.source.config().is_compacted()

@@ -1,6 +1,6 @@
 //! Writes what an audit finds to the state topic while it goes on, so that an interruption loses little.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +23,8 @@ struct Writer {
     /// By key.
     waiting: BTreeMap<String, Audit>,
     written: BTreeMap<String, Audit>,
+    /// The keys for which another command has recorded bad news since this audit began.
+    overtaken: BTreeSet<String>,
     written_at: Instant,
 }
 
@@ -34,6 +36,7 @@ impl<'m> Recorder<'m> {
             topic,
             waiting: BTreeMap::new(),
             written: BTreeMap::new(),
+            overtaken: BTreeSet::new(),
             written_at: Instant::now(),
         };
         Self { migration, writer: Some(Mutex::new(writer)) }
@@ -43,7 +46,7 @@ impl<'m> Recorder<'m> {
         Self { migration, writer: None }
     }
 
-    /// What fails now is tried again with the next.
+    /// A write that fails is tried again when a later audit is added.
     pub fn add(&self, audit: Audit) {
         let Some(mut writer) = self.writer.as_ref().map(Mutex::lock) else { return };
         writer.waiting.insert(Audit::key(&audit.topic, audit.partition), audit);
@@ -73,7 +76,14 @@ impl Writer {
             let at_start = migration.decisions().any_audit(&ours.topic, ours.partition);
             let stored = self.topic.decisions().any_audit(&ours.topic, ours.partition);
             let is_news = stored != self.written.get(key).or(at_start);
-            ours.is_bad_news() || !(is_news && stored.is_some_and(Audit::is_bad_news))
+            if is_news && stored.is_some_and(Audit::is_bad_news) {
+                self.overtaken.insert(key.clone());
+            }
+            if !self.overtaken.contains(key) {
+                return true;
+            }
+            *ours = ours.lapsed();
+            ours.verdict.is_some()
         });
         self.topic.write(
             self.waiting.values().map(|audit| Entry::Audit(audit.clone().into())).collect(),

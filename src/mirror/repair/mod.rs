@@ -20,7 +20,7 @@ use crate::topology::{Outcome, WaitingProcessor};
 /// How much is written between two looks at a table's logs.
 const STEP_BYTES: usize = 256 << 10;
 
-/// The one reason for leaving a finding that passes by itself.
+/// The only reason for leaving a finding that goes away without anybody acting.
 pub(crate) const AWAITS_RUN: &str =
     "its key has a newer value that `run` had not committed. Let it catch up";
 
@@ -98,8 +98,8 @@ impl Step {
     }
 }
 
-/// Writes some records, and returns once they are acknowledged. It is lent the logs, and the one that
-/// their sources came from.
+/// Writes the records, and returns once they are acknowledged. The second argument is the log that their
+/// sources were read from, which gives the codec.
 pub(crate) type Write<'w, L> = &'w mut dyn FnMut(&mut Logs<L>, &L, Vec<Append>) -> Result<()>;
 
 impl<L: Log> Repairer<'_, L> {

@@ -35,6 +35,8 @@ struct History {
     newest_copy: Option<(i64, i64)>,
     /// The source offset that its last mirror record names.
     last_claim: Option<i64>,
+    /// The source offset of its newest record that a person has edited.
+    last_mended: Option<i64>,
     has_producer: bool,
     /// This command has written it.
     is_written: bool,
@@ -47,7 +49,7 @@ impl Keys {
         self.findings.push_back((key, cause, Some(source.offset)));
     }
 
-    /// Any other repair of the key writes its last value too.
+    /// Adds a stale key unless it has a finding already, since that repair writes its last value too.
     fn watch_stale(&mut self, record: Option<Record>) {
         if let Some(key) = record.as_ref().and_then(Fingerprint::of_key)
             && self.histories.insert(key, History::default()).is_none()
@@ -116,6 +118,13 @@ impl<L: Log> Repairer<'_, L> {
                 "a producer writes its key straight to the mirror, and only that producer can give it its value",
             ));
         }
+        // The cleaner removes a producer's tombstone in time, and nothing then shows that there was one.
+        if self.promoted.is_some()
+            && self.topic.has_compacted_mirror()
+            && history.newest_copy.is_none()
+        {
+            return Ok(Err("a producer may have deleted its key on the mirror"));
+        }
         if let Some((claim, mirror_offset)) =
             history.newest_copy.filter(|(claim, _)| Some(*claim) > history.last_value)
         {
@@ -128,6 +137,11 @@ impl<L: Log> Repairer<'_, L> {
             return Ok(Err(AWAITS_RUN));
         }
         let mark = RepairMark { cause, in_place_of: about.filter(|about| *about != offset) };
+        if history.last_mended == Some(offset) {
+            return Ok(Err(
+                "the last value of its key is a person's edit, which the source does not have",
+            ));
+        }
         let source = step.lookups.record_at(self.source_lookup, offset)?;
         let append = source.map(|source| self.make(source, mark)).transpose()?.flatten();
         Ok(append.ok_or("its source record has gone since the audit"))
@@ -196,7 +210,7 @@ impl<L: Log> Repairer<'_, L> {
                 && last_claim.is_some_and(|last| last < claim)
                 && let Some(copy) = self.logs.mirror.record_at(mirror_offset)?
             {
-                // The mirror has taken it once, so it will hardly need a dead letter.
+                // `source` serves only a dead letter. The mirror has taken this copy before, so a stand-in will do.
                 let source = Record {
                     topic: self.topic.route.source.to_string().into(),
                     offset: claim,
@@ -224,6 +238,8 @@ impl<L: Log> Repairer<'_, L> {
                         .is_none_or(|at| !at.rules_out_copy(mirrored.offset, claim.offset()))
             });
             history.has_producer |= origin.is_none();
+            let mended = origin.filter(|origin| origin.is_mended());
+            history.last_mended = history.last_mended.max(mended.map(|origin| origin.offset()));
             history.last_claim = origin.map(|origin| origin.offset());
             history.newest_copy =
                 history.newest_copy.max(origin.map(|origin| (origin.offset(), mirrored.offset)));

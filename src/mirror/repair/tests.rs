@@ -1,15 +1,15 @@
 //! Repairs mirrors that are made from a seed, and tables on which others are at work.
 
 use super::{AWAITS_RUN, Append, Repairer, Unmended};
-use crate::mirror::audit::Kind;
 use crate::mirror::audit::tests::{Damage, damaged_mirrors};
+use crate::mirror::audit::{Boundary, Kind};
 use crate::mirror::continuity::earlier_source_before;
 use crate::mirror::log::{Log, Logs};
 use crate::mirror::testing::{
     Auditing, COMPACTED, MemoryLog, NOW_MS, Topics, copy_of, order, processor,
 };
 use crate::record::dead_letter::{self, Form, Owner};
-use crate::record::{Position, Record};
+use crate::record::{MENDED_HEADER, Position, REPLAY_HEADER, Record};
 use crate::seeds::seeds;
 
 /// `meanwhile` happens once, between the last look at the logs and the first write.
@@ -26,7 +26,7 @@ fn repair(
         committed: auditing.committed.unwrap_or(topics.logs.source.bounds().end),
         logs: &mut topics.logs,
         processor: processor(&topics.topic),
-        promoted: None,
+        promoted: auditing.is_promoted.then_some(Boundary::TO_COME),
         earlier_source_before: earlier_source_before(
             &auditing.accept_gaps,
             &topics.topic.partition(0),
@@ -177,4 +177,32 @@ fn a_deletion_needs_a_hole_of_this_very_source_above_its_start() {
     let mut purged = deleted();
     purged.logs.source.expire_before(1);
     repair(&mut purged, &Auditing::default(), |_| panic!("it writes")).unwrap();
+}
+
+#[test]
+fn a_key_that_has_left_a_promoted_table_is_not_brought_back() {
+    let mut topics = Topics::new(COMPACTED, COMPACTED);
+    topics.mirror(value(0));
+    topics.mirror(order(1).with_key("other"));
+    topics.logs.mirror.records.remove(0);
+    let promoted = Auditing { is_promoted: true, ..Auditing::default() };
+    assert_eq!(repair(&mut topics, &promoted, |_| panic!("it writes")).unwrap().len(), 1);
+}
+
+#[test]
+fn a_persons_edit_is_not_replaced_by_its_source() {
+    let mut topics = Topics::new(COMPACTED, COMPACTED);
+    topics.mirror(value(0));
+    topics.logs.mirror.records[0].value = Some(b"{}".into());
+    topics.set_aside(value(1));
+    let mut edit = copy_of(&topics.topic, &topics.logs.source.records[1]);
+    edit.value = Some(b"edited".into());
+    topics
+        .logs
+        .mirror
+        .append(edit.with_header(REPLAY_HEADER, "s.dlq:0:0").with_header(MENDED_HEADER, "true"));
+    assert_eq!(
+        repair(&mut topics, &Auditing::default(), |_| panic!("it writes")).unwrap().len(),
+        1
+    );
 }

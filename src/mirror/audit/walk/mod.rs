@@ -425,12 +425,7 @@ impl<L: Log> Walk<'_, L> {
         let has_letter = self.letters.count_at(offset) > 0;
         let holds_it = has_letter && self.letters.holds(source);
         if has_letter && !holds_it && !self.may_have_earlier_source {
-            self.tally.find(
-                Kind::Altered,
-                Some(offset),
-                None,
-                "its dead letter holds another record",
-            );
+            self.altered.insert_letter(offset);
             return Ok(());
         }
         if holds_it {
