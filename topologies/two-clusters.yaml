@@ -5,6 +5,7 @@ kafka: # the old cluster, which holds the sources
 target: # the new cluster; it takes no properties from `kafka`
   brokers: ${NEW_BROKERS:-new:9092}
   # properties_file: new-client.properties # a Java client's file, for TLS and SASL
+  # schemas: { registry: http://new-registry:8081 } # its own registry, whose ids the mirrors then have
 schemas:
   registry: ${SCHEMA_REGISTRY_URL:-http://localhost:8081}
 topics: # for the topics that are created on the new cluster
@@ -16,5 +17,5 @@ groups:
 streams:
   - from_pattern: 'shop\..+'
     exclude: '.*\.internal'
-    to: "{topic}" # on another cluster, a mirror can keep its source's name
+    to: "{topic}.mirror" # "{topic}" would do here, unless Hermes is to write to the new cluster one day
     dead_letters: shop-mirror.dlq # one for all

@@ -20,6 +20,7 @@ WAITS = {
     "target": "the target's acknowledgements",
     "group": "the group's coordinator",
     "other_guarantee": "replicas with the other guarantee to stop",
+    "predecessor": "the topology that it comes after to be promoted",
     "memory": "its turn in `memory_budget`",
     "stalled": "anything else, while records wait",
 }

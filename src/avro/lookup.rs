@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Schema;
+use super::counterparts::{Counterparts, TopicSubjects};
 
 /// The schemas of one topic. No call blocks.
 pub trait Subject: Send + Sync {
@@ -17,6 +18,11 @@ pub trait Subject: Send + Sync {
 /// Where subjects come from: a registry or a file.
 pub(crate) trait Subjects: Send + Sync {
     fn subject(&self, name: &str) -> Arc<dyn Subject>;
+
+    /// `None` unless the target has a registry of its own.
+    fn counterparts(&self, _: &TopicSubjects) -> Option<Arc<dyn Counterparts>> {
+        None
+    }
 }
 
 /// What a record needs.

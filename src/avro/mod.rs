@@ -2,6 +2,7 @@
 //! decoding the rest.
 
 mod compare;
+mod counterparts;
 mod cursor;
 pub(crate) mod decode;
 mod lookup;
@@ -14,6 +15,9 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use counterparts::{
+    Answer, Counterpart, Counterparts, Need, RecordPart, SchemaName, TopicSubjects,
+};
 pub(crate) use lookup::{Fixed, SchemaList, Subjects, context_of};
 pub use lookup::{KnownSchemas, Search, Subject, Wanted};
 pub(crate) use skip::BlankMetadata;

@@ -1,6 +1,8 @@
 //! The command line. Results go to standard output, logs and progress to standard error.
 
+mod acls;
 mod check;
+mod copy_schemas;
 mod dead_letters;
 mod demo;
 mod export_schemas;
@@ -93,6 +95,10 @@ enum Command {
     /// See, mend, retry or give up the records that were set aside
     #[command(subcommand)]
     DeadLetters(dead_letters::DeadLetters),
+    /// Register the topics' schemas in the target's registry
+    CopySchemas(copy_schemas::CopySchemas),
+    /// Print the ACLs that metamirror needs, or that the sources' clients need on the mirrors
+    Acls(acls::Acls),
     /// Write all of a registry's schemas to a file, for `schemas.file`
     ExportSchemas(export_schemas::ExportSchemas),
     /// Print the JSON Schema of topology files, for editors
@@ -230,6 +236,8 @@ impl App {
             Command::Status(status) => status.execute(loader),
             Command::Promote(promote) => promote.execute(loader),
             Command::DeadLetters(command) => command.execute(loader),
+            Command::CopySchemas(copy) => copy.execute(loader),
+            Command::Acls(acls) => acls.execute(loader),
             Command::ExportSchemas(export) => export.execute(loader),
             Command::Schema => output::json(&json_schema(&loader.readers)).map(|()| Verdict::Clean),
             Command::Completions { shell } => {

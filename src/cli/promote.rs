@@ -72,11 +72,6 @@ impl Promote {
         {
             output::line(format_args!("next: {step}"))?;
         }
-        if self.undo {
-            output::line(
-                "`verify` calls what producers wrote straight to a mirror foreign, unless it is promoted.",
-            )?;
-        }
         if totals.contains_key(&PromotionState::Planned) {
             output::line("Nothing was written. Add --apply to carry out this plan.")?;
         }

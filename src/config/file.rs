@@ -18,7 +18,7 @@ use crate::mirror::Guarantee;
 use crate::mirror::proofs::ProofName;
 use crate::reader::{ContentType, HeaderNames};
 use crate::topology::{
-    CloudEventsAttributes, Compression, ExtrasRules, HeaderStyle, MissingId, TimestampStyle,
+    CloudEventsAttributes, Compression, ExtrasRules, HeaderStyle, MissingId, Mode, TimestampStyle,
     ValueStyle,
 };
 
@@ -32,7 +32,7 @@ pub(super) struct File {
     /// The cluster with the source topics.
     pub kafka: Cluster,
     /// Another cluster for mirror and dead-letter topics. It takes no properties from `kafka`.
-    pub target: Option<Cluster>,
+    pub target: Option<Target>,
     /// What is promised about duplicates. Default `at_least_once`.
     pub guarantee: Option<Guarantee>,
     /// Where Avro schemas come from.
@@ -101,6 +101,30 @@ pub(super) struct Cluster {
     pub properties: Option<BTreeMap<String, String>>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Target {
+    /// `host:port`, as a list or separated by commas. Default: `bootstrap.servers` of `properties_file`.
+    brokers: Option<Vec<String>>,
+    /// A Java client's file, relative to this one. `properties` win.
+    properties_file: Option<PathBuf>,
+    /// Client properties, under librdkafka's or Java's names.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    properties: Option<BTreeMap<String, String>>,
+    /// The target's own registry, whose ids the mirrors then have. It takes `registry`, the credentials and `register`.
+    pub schemas: Option<Schemas>,
+}
+
+impl Target {
+    pub fn cluster(&self) -> Cluster {
+        Cluster {
+            brokers: self.brokers.clone(),
+            properties_file: self.properties_file.clone(),
+            properties: self.properties.clone(),
+        }
+    }
+}
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Topics {
@@ -136,6 +160,11 @@ pub(super) struct Schemas {
     pub client_secret: Option<String>,
     /// For `token_url`.
     pub scope: Option<String>,
+    /// HTTP headers for every request, such as Confluent Cloud's `target-sr-cluster`.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub headers: Option<BTreeMap<String, String>>,
+    /// Under `target`: lets `run` register the versions that the target lacks. Default false.
+    pub register: Option<bool>,
     /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
     /// A PEM client certificate.
@@ -161,6 +190,10 @@ pub(super) struct Stream {
     pub to: Option<String>,
     /// The dead-letter topic. Default `{topic}.dlq`.
     pub dead_letters: Option<String>,
+    /// Default `normalize`.
+    pub mode: Option<Mode>,
+    /// The name of a topology that has filled the same mirrors. This stream goes on in each once it is promoted there.
+    pub after: Option<String>,
     /// What the values are. Default `auto`.
     pub content_type: Option<ContentType>,
     /// For each field, the first reader that has it wins. Default `[headers, body]`.

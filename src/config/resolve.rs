@@ -8,7 +8,7 @@ use super::error::{InvalidFile, Result};
 use super::fingerprint::fingerprint;
 use super::readers::Readers;
 use super::scalars::{Interval, Names};
-use super::schemas::{Purpose, schema_source};
+use super::schemas::{Purpose, add_target, schema_source};
 use super::streams::Streams;
 use super::tree::Node;
 use super::{file, tree};
@@ -57,7 +57,7 @@ impl Loader {
         let target = file
             .target
             .as_ref()
-            .map(|target| cluster(target, root.near("target"), folder))
+            .map(|target| cluster(&target.cluster(), root.near("target"), folder))
             .transpose()?;
         let settings = settings(&file, root, &source, target.as_ref())?;
         let schemas = file.schemas.take().unwrap_or_default();
@@ -65,8 +65,14 @@ impl Loader {
             (None, None) => return Err(root.error("the key `streams` is missing")),
             (None, Some(streams)) => {
                 let across_clusters = target.is_some();
-                Streams { readers: &self.readers, schemas: &schemas, folder, across_clusters }
-                    .build(streams, root.near("streams"))?
+                Streams {
+                    name: &file.name,
+                    readers: &self.readers,
+                    schemas: &schemas,
+                    folder,
+                    across_clusters,
+                }
+                .build(streams, root.near("streams"))?
             }
             (Some(_), Some(_)) => {
                 return Err(root.near("streams").error("this program has its streams built in"));
@@ -80,7 +86,16 @@ impl Loader {
                 .placed(target.is_some())
                 .map_err(|error| root.near("kafka").error(error))?,
         };
+        let has_source_schemas = schemas.registry.is_some() || schemas.file.is_some();
         let mut schemas = schema_source(schemas, root.near("schemas"), folder, purpose)?;
+        if let Some(on_target) = file.target.and_then(|target| target.schemas) {
+            let node = root.near("target").near("schemas");
+            if !has_source_schemas {
+                return Err(node.error("ids can be translated only from the source's `schemas.registry` or `schemas.file`"));
+            }
+            schemas = add_target(schemas, on_target, node, folder, purpose)?;
+        }
+        let topology = topology.translating_ids(schemas.target().is_some());
         if purpose == Purpose::Run {
             schemas = schemas.waiting_for_subjects(settings.accept_missing_subjects.clone());
         }

@@ -1,16 +1,17 @@
-//! Turns the key `schemas` into a registry or a list.
+//! Turns the keys `schemas` and `target.schemas` into registries or a list.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::error::Result;
 use super::file;
 use super::tree::Node;
 use crate::avro::SchemaList;
 use crate::oauth::{Authorities, Grant, Provider, TokenSource};
-use crate::schema::{self, Credentials, Registry, RegistrySettings, Schemas};
+use crate::schema::{Credentials, Registry, RegistrySettings, Schemas};
 use crate::{secret, text_file};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -22,34 +23,70 @@ pub(crate) enum Purpose {
     OneOff,
 }
 
+/// These say how the source's schemas are read.
+const ONLY_FOR_SOURCE: [&str; 5] =
+    ["file", "subject", "namespace", "not_found_grace", "accept_missing_subjects"];
+
 pub(super) fn schema_source(
-    mut file: file::Schemas,
+    file: file::Schemas,
     node: &Node,
     folder: &Path,
     purpose: Purpose,
 ) -> Result<Schemas> {
-    let read = |path: &Option<PathBuf>, key| {
-        path.as_ref()
-            .map(|path| {
-                text_file::locate(folder, path)
-                    .and_then(|path| text_file::read(&path))
-                    .map_err(|error| node.near(key).error(error))
-            })
-            .transpose()
-    };
-    let mut urls = match (&file.registry, read(&file.file, "file")?) {
-        (Some(_), Some(_)) => return Err(node.error("give either `registry` or `file`")),
-        (None, None) => return Ok(SchemaList::default().into()),
-        (None, Some(text)) => {
-            let list =
-                schema::file::parse(&text).map_err(|error| node.near("file").error(error))?;
-            return Ok(list.into());
+    if file.register.is_some() {
+        return Err(node.near("register").error("`register` belongs under `target.schemas`"));
+    }
+    match (&file.registry, read(&file.file, node.near("file"), folder)?) {
+        (Some(_), Some(_)) => Err(node.error("give either `registry` or `file`")),
+        (None, None) => Ok(SchemaList::default().into()),
+        (None, Some(text)) => Schemas::parse(&text).map_err(|error| node.near("file").error(error)),
+        (Some(_), None) => {
+            let registry = Registry::new(settings(file, node, folder, purpose)?);
+            Ok(registry.map_err(|error| node.error(format_args!("{error:#}")))?.into())
         }
-        (Some(listed), None) => parse_urls(&listed.join(",")).ok_or_else(|| {
-            node.near("registry")
-                .error("expected a URL that starts with `http://` or `https://`, or several")
-        })?,
-    };
+    }
+}
+
+pub(super) fn add_target(
+    schemas: Schemas,
+    file: file::Schemas,
+    node: &Node,
+    folder: &Path,
+    purpose: Purpose,
+) -> Result<Schemas> {
+    if let Some(key) = ONLY_FOR_SOURCE.into_iter().find(|key| node.get(key).is_some()) {
+        return Err(node
+            .near(key)
+            .error(format_args!("`{key}` belongs under the source's `schemas`")));
+    }
+    let registers = file.register.unwrap_or_default();
+    let schemas = schemas.with_target(
+        settings(file, node, folder, purpose)?,
+        registers,
+        purpose == Purpose::Run,
+    );
+    schemas.map_err(|error| node.error(format_args!("{error:#}")))
+}
+
+fn read(path: &Option<PathBuf>, node: &Node, folder: &Path) -> Result<Option<String>> {
+    let read =
+        |path: &PathBuf| text_file::locate(folder, path).and_then(|path| text_file::read(&path));
+    path.as_ref().map(read).transpose().map_err(|error| node.error(error))
+}
+
+fn settings(
+    mut file: file::Schemas,
+    node: &Node,
+    folder: &Path,
+    purpose: Purpose,
+) -> Result<RegistrySettings> {
+    let read = |path: &Option<PathBuf>, key| read(path, node.near(key), folder);
+    let listed =
+        file.registry.as_ref().ok_or_else(|| node.error("the key `registry` is missing"))?;
+    let mut urls = parse_urls(&listed.join(",")).ok_or_else(|| {
+        node.near("registry")
+            .error("expected a URL that starts with `http://` or `https://`, or several")
+    })?;
     for url in &mut urls {
         secret::remember_url(url);
         let decoded = |part: &str| {
@@ -66,14 +103,27 @@ pub(super) fn schema_source(
     }
     let ca_pem = read(&file.ca_file, "ca_file")?;
     let grace = file.not_found_grace.as_ref().map_or(DEFAULT_GRACE, |grace| grace.0);
-    let registry = Registry::new(RegistrySettings {
+    Ok(RegistrySettings {
         urls,
+        headers: headers(&file, node.near("headers"))?,
         credentials: credentials(&file, node, ca_pem.clone())?,
         ca_pem,
         identity_pem: read(&file.cert_file, "cert_file")?.zip(read(&file.key_file, "key_file")?),
         grace: if purpose == Purpose::Run { grace } else { Duration::ZERO },
-    });
-    Ok(registry.map_err(|error| node.error(format_args!("{error:#}")))?.into())
+    })
+}
+
+fn headers(file: &file::Schemas, node: &Node) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, text) in file.headers.iter().flatten() {
+        // Any of them may be a key. The error quotes none.
+        let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(text.trim()).ok());
+        let (name, mut value) = parsed
+            .ok_or_else(|| node.near(name).error("it is no name and value of an HTTP header"))?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }
 
 /// A comma that no URL follows may belong to a password.

@@ -12,9 +12,25 @@ use super::fingerprint::stream_definition;
 use super::readers::Readers;
 use super::tree::Node;
 use crate::avro::Schema;
-use crate::topology::{Topology, TopologyBuilder, ValueStyle};
+use crate::topology::{After, Mode, Topology, TopologyBuilder, ValueStyle};
+
+/// A copy reads nothing in its records, and changes nothing in them.
+const NOT_FOR_A_COPY: [&str; 10] = [
+    "content_type",
+    "readers",
+    "on_missing_id",
+    "schema",
+    "schema_id",
+    "keep",
+    "drop",
+    "extras",
+    "version",
+    "output",
+];
 
 pub(super) struct Streams<'a> {
+    /// Of the topology.
+    pub name: &'a str,
     pub readers: &'a Readers,
     pub schemas: &'a file::Schemas,
     pub folder: &'a Path,
@@ -49,8 +65,19 @@ impl Streams<'_> {
         if let Some(template) = file.dead_letters {
             stream.dead_letters(template);
         }
-        if let Some(template) = file.subject.or(self.schemas.subject.clone()) {
+        if let Some(template) = file.subject.as_ref().or(self.schemas.subject.as_ref()) {
             stream.subject(template);
+        }
+        stream.names_subject = file.subject.is_some();
+        stream.mode = file.mode.unwrap_or_default();
+        if stream.mode == Mode::Copy {
+            refuse_what_a_copy_ignores(node)?;
+        }
+        if let Some(predecessor) = file.after {
+            if predecessor.is_empty() || predecessor == self.name {
+                return Err(node.near("after").error("`after` is the name of another topology"));
+            }
+            stream.after = Some(After { predecessor, writer: self.name.into() });
         }
         stream.namespace.clone_from(&self.schemas.namespace);
         let header_names = file.header_names.unwrap_or_default();
@@ -128,6 +155,20 @@ impl Streams<'_> {
         }
         Ok(())
     }
+}
+
+fn refuse_what_a_copy_ignores(stream: &Node) -> Result<()> {
+    let only_compresses =
+        |output: &Node| output.entries().iter().all(|(key, _)| key.text() == Some("compression"));
+    for key in NOT_FOR_A_COPY {
+        if let Some(node) = stream.get(key).filter(|node| key != "output" || !only_compresses(node))
+        {
+            return Err(node.error(format_args!(
+                "`{key}` does not go with `mode: copy`, which leaves records as they are"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn validated(conditions: Option<Vec<Condition>>, list: &Node) -> Result<Option<Vec<Condition>>> {

@@ -10,6 +10,7 @@ mod output_filter;
 mod provision;
 mod raises;
 mod refresher;
+mod succession;
 
 pub(crate) use self::findings::{Severity, findings, mirror_limits};
 pub(crate) use self::forecast::Forecast;
@@ -17,3 +18,4 @@ pub(crate) use self::new_topics::has_settings_of_an_output;
 pub(crate) use self::provision::Provisioner;
 pub(crate) use self::raises::to_text;
 pub(crate) use self::refresher::{Access, MetadataRefresher};
+pub(crate) use self::succession::{NOTICE, Successions};

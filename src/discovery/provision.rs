@@ -66,7 +66,8 @@ impl Provisioner {
 
     /// Looks, and makes the changes that the job allows.
     pub fn provision(&mut self) -> Result<ClusterView, KafkaError> {
-        let view = self.look()?;
+        let mut view = self.look()?;
+        self.refresher.record_successions(&mut view);
         self.follower.weigh(&view, false);
         let mut view = self.follower.follow(&mut self.refresher, view)?;
         let mut changes = self.plan(&mut view)?;
@@ -125,7 +126,10 @@ impl Provisioner {
             let is_complete = topic.mirror.is_some()
                 && topic.dead_letters.is_some()
                 && !topic.lacks_mirror_partitions();
-            may_change && topic.problem.is_none() && !is_complete
+            // Until its turn has come, the mirror is its predecessor's to create and to grow.
+            let is_predecessors = topic.stretch.why_waiting().is_some()
+                && (topic.mirror.is_none() || topic.lacks_mirror_partitions());
+            may_change && topic.problem.is_none() && !is_complete && !is_predecessors
         });
         if incomplete.is_empty() {
             return Ok(plan);

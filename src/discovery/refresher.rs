@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::first_counts::FirstCounts;
 use super::output_filter::OutputFilter;
+use super::succession::Successions;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::Cluster;
 use crate::mirror::{
-    ClusterView, Described, Source, SourceTopic, StartAt, Unavailable, is_same_topic,
+    ClusterView, Described, Source, SourceTopic, StartAt, Stretch, Unavailable, is_same_topic,
 };
 use crate::protocol::{KafkaError, TopicConfig, Topics};
 use crate::topology::Route;
@@ -44,6 +45,7 @@ pub(crate) struct MetadataRefresher {
     target_configs: ConfigCache,
     seen_outputs: BTreeSet<Arc<str>>,
     cluster_id: Option<Arc<str>>,
+    successions: Successions,
 }
 
 impl MetadataRefresher {
@@ -61,6 +63,7 @@ impl MetadataRefresher {
             target_configs: ConfigCache::default(),
             seen_outputs: BTreeSet::new(),
             cluster_id: None,
+            successions: Successions::new(job, &clusters.target),
         }
     }
 
@@ -163,6 +166,8 @@ impl MetadataRefresher {
                     .as_ref()
                     .map_or(0, |counts| counts.of(&route.source)),
                 awaits_outputs: false,
+                stretch: Stretch::Whole,
+                has_successor: false,
                 problem: conflict
                     .or(own_source)
                     .or_else(|| problem(&route.mirror))
@@ -174,7 +179,16 @@ impl MetadataRefresher {
             };
             view.topics.insert(Arc::clone(&topic.route.source), topic);
         }
+        self.successions.find_stretches(view.topics.values_mut())?;
+        if self.access == Access::Write {
+            self.successions.find_successors(&mut view);
+        }
         Ok(view)
+    }
+
+    /// Takes over the mirrors whose predecessors the last look has found promoted.
+    pub(super) fn record_successions(&mut self, view: &mut ClusterView) {
+        self.successions.record_due(view);
     }
 
     fn discover(&mut self) -> Result<(), KafkaError> {

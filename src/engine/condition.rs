@@ -31,6 +31,7 @@ pub(crate) enum PauseCause {
     Target,
     Group,
     OtherGuarantee,
+    Predecessor,
     Memory,
     /// Records wait and none is settled, for none of the other causes.
     Stalled,
@@ -75,6 +76,9 @@ impl Condition {
         };
         if partition.number >= topic.source.partition_count() {
             return Self::paused(PauseCause::Starting, "the partition is not described yet");
+        }
+        if let Some(why) = topic.stretch.why_waiting().filter(|_| topic.problem.is_none()) {
+            return Self::paused(PauseCause::Predecessor, why);
         }
         let Some(problem) = topic.problem_of(partition.number) else { return Self::Flowing };
         if topic.awaits_outputs && topic.problem.is_none() {

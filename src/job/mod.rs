@@ -121,9 +121,13 @@ impl Job {
         clusters.source.positions(partitions, self.settings.tuning.start_at.lookup())
     }
 
-    /// Says what to do, if a partition waits for a subject that has no version.
+    /// Says what to do, if a partition waits for a subject that has no version, or for a schema that the target lacks.
     pub fn missing_subject(&self, view: &ClusterView, partition: &Partition) -> Option<String> {
-        self.schemas.why_waiting(&view.topics.get(&partition.topic)?.route.subject())
+        let on_target =
+            self.schemas.target().and_then(|target| target.why_waiting(&partition.topic));
+        on_target.or_else(|| {
+            self.schemas.why_waiting(&view.topics.get(&partition.topic)?.route.subject())
+        })
     }
 
     /// The group that the workers join, and its cluster.

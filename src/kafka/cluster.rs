@@ -9,10 +9,10 @@ use kafka_protocol::messages::ApiKey;
 use super::client::{Attempt, Client};
 use super::network::Network;
 use super::settings::ClusterSettings;
-use super::wire::{ApiVersions, ConfigResource, DescribeConfigs};
+use super::wire::{ApiVersions, ConfigResource, DescribeAcls, DescribeConfigs};
 use crate::protocol::{
-    BrokerId, ClusterMetadata, Destination, EpochEnd, EpochQuestion, FindCoordinator, KafkaError,
-    ListOffsets, Lookup, OffsetForLeaderEpoch, Span, TopicConfig, Topics, answer_for,
+    Acl, BrokerId, ClusterMetadata, Destination, EpochEnd, EpochQuestion, FindCoordinator,
+    KafkaError, ListOffsets, Lookup, OffsetForLeaderEpoch, Span, TopicConfig, Topics, answer_for,
 };
 use crate::record::{Partition, Position};
 
@@ -52,6 +52,12 @@ impl Cluster {
 
     pub fn id(&self) -> Result<Option<String>, KafkaError> {
         Ok(self.metadata(Some(Vec::new()))?.cluster_id)
+    }
+
+    pub fn acls(&self) -> Result<Vec<Acl>, KafkaError> {
+        self.client().retry(TIMEOUT, |attempt| {
+            attempt.call(Destination::AnyBroker, DescribeAcls { name: None })
+        })
     }
 
     pub fn broker_count(&self) -> Result<usize, KafkaError> {

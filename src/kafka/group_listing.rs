@@ -63,9 +63,12 @@ impl Cluster {
         if self.settings().embedded {
             return Ok(true);
         }
-        let ask = |attempt: &Attempt| attempt.call(Destination::AnyBroker, DescribeAcls);
+        // No resource has this name. Only whether a broker lets us ask is of interest.
+        let ask = |attempt: &Attempt| {
+            attempt.call(Destination::AnyBroker, DescribeAcls { name: Some("__metamirror") })
+        };
         match self.client().retry(COORDINATOR_TIMEOUT, ask) {
-            Ok(()) => Ok(true),
+            Ok(_) => Ok(true),
             Err(error) if error.code() == Some(Code::SecurityDisabled) => Ok(true),
             Err(error) if error.is_retriable() => Err(error),
             Err(_) => Ok(false),

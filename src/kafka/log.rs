@@ -25,6 +25,8 @@ pub(crate) struct KafkaLog {
     end: Lookup,
     span: Span,
     exists: bool,
+    /// It is taken to start here at the earliest.
+    hidden_before: Position,
     peeked: Option<(Record<'static>, Storage)>,
     last_read: Option<(Position, Storage)>,
 }
@@ -50,6 +52,7 @@ impl KafkaLog {
     /// Takes the bounds that the partition has now. One that does not exist is empty.
     pub fn turn_to(&mut self, partition: Partition, topic: Option<&Described>) -> Result<()> {
         self.exists = topic.is_some_and(|topic| partition.number < topic.info.partition_count());
+        self.hidden_before = Position::default();
         self.span = if self.exists {
             self.cluster.spans(&[partition], self.end)?.remove(0)
         } else {
@@ -60,7 +63,8 @@ impl KafkaLog {
 
     /// Takes the partition to start here, until it is turned to another.
     pub fn hide_before(&mut self, position: Position) {
-        self.span.from = self.span.from.max(position).min(self.span.to);
+        self.hidden_before = position.min(self.span.to).max(self.hidden_before);
+        self.span.from = self.span.from.max(self.hidden_before);
     }
 
     /// Of the batch that held the last record that was read.
@@ -80,6 +84,7 @@ impl KafkaLog {
             end,
             span: empty_span(Partition::new("", 0)),
             exists: false,
+            hidden_before: Position::default(),
             peeked: None,
             last_read: None,
         }
@@ -95,6 +100,7 @@ impl Logs<KafkaLog> {
         // The mirror's end comes first: whatever it holds up to there is then within the source's bounds.
         let mirror = Partition::new(Arc::clone(&topic.route.mirror), number);
         self.mirror.turn_to(mirror, topic.mirror.as_ref())?;
+        self.mirror.hide_before(topic.stretch.start(number));
         self.source.turn_to_source(topic, number)?;
         self.set_partition(topic, number);
         Ok(())
@@ -158,7 +164,8 @@ impl Log for KafkaLog {
 
     fn refresh_start(&mut self) -> Result<Position> {
         if self.exists {
-            self.span.from = self.cluster.position(&self.span.partition, Lookup::Start)?;
+            self.span.from =
+                self.cluster.position(&self.span.partition, Lookup::Start)?.max(self.hidden_before);
         }
         Ok(self.span.from)
     }

@@ -73,7 +73,7 @@ fn answer(cluster: &dyn StandIn, request: &dyn Any) -> Result<Option<Box<dyn Any
         Ok(Some(Box::new(())))
     } else if request.is::<DescribeAcls>() {
         cluster.describe_acls()?;
-        Ok(Some(Box::new(())))
+        Ok(Some(Box::new(Vec::<crate::protocol::Acl>::new())))
     } else {
         Ok(None)
     }

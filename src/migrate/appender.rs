@@ -142,6 +142,7 @@ impl<'a> Appender<'a> {
             mirror: Some(&topic.route.mirror),
             cluster_id: topic.cluster_id.as_deref(),
             source_id: topic.source.id().map(AsRef::as_ref),
+            topology: topic.route.writer(),
         };
         let mut form = first_form(source, defect, &limits, now_ms());
         loop {

@@ -239,6 +239,7 @@ impl Finder<'_> {
 
     fn is_id_of(&self, topic: &SourceTopic, mirrored: &Record) -> bool {
         topic.route.id_of(mirrored) == Some(self.id)
+            || (topic.route.is_copy() && self.is_somewhere_in(mirrored))
             || mirrored.headers.iter().any(|header| {
                 header.is(OTHER_ID_HEADER) && header.value.as_deref() == Some(self.id)
             })

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
 use super::{absent_sources, remembered};
-use crate::discovery::{Access, MetadataRefresher};
+use crate::discovery::{Access, MetadataRefresher, Successions};
 use crate::job::{Clusters, Job};
 use crate::mirror::ClusterView;
 use crate::mirror::proofs::Invocation;
@@ -73,6 +73,7 @@ fn look(
     if sources == Sources::Optional {
         let decisions = state_topic.decisions();
         topics = absent_sources::find(&job, &clusters, view.as_ref(), decisions, choice)?.topics;
+        Successions::new(&job, &clusters.target).find_stretches(topics.iter_mut())?;
     }
     let view = view.unwrap_or_default();
     let retired = absent_sources::retired(&job, &clusters, &view, state_topic.decisions())?;
@@ -100,5 +101,11 @@ fn look(
         bail!("no such source topic exists on {}", migration.job().source.brokers);
     }
     let checkpoints = fetch_checkpoints(&migration, &migration.source_partitions())?;
+    // It has written before, so without its start in the mirror all of that would seem to be missing.
+    for topic in checkpoints.keys().filter_map(|partition| migration.topic(&partition.topic)) {
+        if let Some(why) = topic.stretch.why_waiting() {
+            bail!("`{}`: {why}", topic.route.source);
+        }
+    }
     Ok(migration.with_checkpoints(checkpoints).with_decisions(state_topic.decisions()))
 }

@@ -4,7 +4,9 @@
 //! Each command is a function. It fetches what the rules in `mirror` need, and acts on their answer.
 
 // The commands.
+pub(crate) mod acls;
 pub(crate) mod check;
+pub(crate) mod copy_schemas;
 pub(crate) mod dead_letters;
 pub(crate) mod find;
 pub(crate) mod inspect;
@@ -30,12 +32,13 @@ mod other_output;
 mod own_offsets;
 mod remembered;
 mod sample;
+mod successor;
 mod topic_choice;
 mod workers;
 
 pub(crate) use self::look::{Sources, open};
 pub(crate) use self::migration::Migration;
-pub(crate) use self::topic_choice::TopicChoice;
+pub(crate) use self::topic_choice::{TopicChoice, shell_word};
 
 /// Is told how much is done, and of how much.
 pub(crate) type OnProgress<'a> = &'a (dyn Fn(u64, u64) + Sync);

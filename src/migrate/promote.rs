@@ -10,14 +10,18 @@ use serde::Serialize;
 use super::migration::Migration;
 use super::topic_choice::TopicChoice;
 use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
-use super::{OnProgress, look, status};
+use super::{OnProgress, look, status, successor};
 use crate::clock::{Instant, now_ms, sleep};
+use crate::discovery::NOTICE;
 use crate::kafka::OUTPUT_END;
 use crate::mirror::proofs::{AuditedBy, Gate};
 use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::Lookup;
 use crate::record::{Partition, Position};
-use crate::state::{Entry, Lock, Promotion, Retirable, StateTopic, UndonePromotion, stored_id};
+use crate::state::{
+    Decisions, Entry, Lock, Promotion, Retirable, StateTopic, Succession, UndonePromotion,
+    stored_id,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -28,7 +32,7 @@ pub(crate) struct PromoteOptions {
     pub apply: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PromotionState {
     Refused,
@@ -59,6 +63,8 @@ pub(crate) enum Refusal {
     StillWritten,
     #[error("{0}")]
     NotProved(String),
+    #[error("the topology `{}` has written to the mirror after this one, and older records must not follow", .0.escape_debug())]
+    Succeeded(String),
 }
 
 impl Serialize for Refusal {
@@ -168,7 +174,9 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
     if let Some(why) = migration.decisions().refusal() {
         anyhow::bail!("{why}");
     }
-    let (mut outcomes, mut keys) = (Vec::new(), Vec::new());
+    let name = migration.job().name();
+    let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
+    let (mut outcomes, mut undone) = (Vec::new(), Vec::new());
     for topic in migration.topics() {
         let promotion = migration.decisions().promotion(topic);
         let state = match promotion {
@@ -176,31 +184,88 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
             Some(_) if apply => PromotionState::Undone,
             Some(_) => PromotionState::Planned,
         };
-        if let Some(Promotion { topic, .. }) = promotion {
-            keys.extend([Retirable::key(topic), Promotion::key(topic)]);
+        match refusal_to_undo(migration, migration.decisions(), topic)? {
+            Some(refused) => outcomes.push(refused),
+            None => {
+                undone.extend(promotion.map(|promotion| (topic, promotion)));
+                outcomes.push(PromotionOutcome::new(
+                    Arc::clone(&topic.route.source),
+                    state,
+                    promotion,
+                ));
+            }
         }
-        outcomes.push(PromotionOutcome::new(Arc::clone(&topic.route.source), state, promotion));
     }
-    if apply && !keys.is_empty() {
-        let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
-        state_topic.prepare_to_write(migration.topics())?;
-        let _lock = Lock::acquire(&mut state_topic)?;
-        state_topic.write(undone_promotions(migration)?)?;
-        state_topic.remove(keys)?;
+    if !apply || undone.is_empty() {
+        return Ok(outcomes);
+    }
+    state_topic.prepare_to_write(migration.topics())?;
+    let _lock = Lock::acquire(&mut state_topic)?;
+    state_topic.write(
+        undone
+            .iter()
+            .map(|(topic, promotion)| undone_entry(migration, topic, promotion))
+            .collect::<Result<_>>()?,
+    )?;
+    state_topic.remove(
+        undone
+            .iter()
+            .flat_map(|(_, promotion)| {
+                [Retirable::key(&promotion.topic), Promotion::key(&promotion.topic)]
+            })
+            .collect(),
+    )?;
+
+    // A successor that had begun stops when it sees this, and may write until then.
+    state_topic.refresh()?;
+    undone.retain(|(topic, _)| state_topic.decisions().successor(topic, name).is_some());
+    if !undone.is_empty() {
+        sleep(2 * NOTICE);
+    }
+    for (topic, promotion) in undone {
+        let Some(refused) = refusal_to_undo(migration, state_topic.decisions(), topic)? else {
+            state_topic.remove(Vec::from_iter(
+                state_topic.decisions().successor(topic, name).map(Succession::key),
+            ))?;
+            continue;
+        };
+        state_topic.write(vec![Entry::Promotion(promotion.clone())])?;
+        state_topic.remove(vec![UndonePromotion::key(&promotion.topic)])?;
+        outcomes.retain(|outcome| outcome.topic != refused.topic);
+        outcomes.push(refused);
     }
     Ok(outcomes)
 }
 
-fn undone_promotions(migration: &Migration) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for topic in migration.topics() {
-        let Some(promotion) = migration.decisions().promotion(topic).cloned() else { continue };
-        let mirrors = topic.mirror_partitions();
-        let ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
-        let mirror_ends = mirrors.iter().map(|at| ends[at]).collect();
-        entries.push(Entry::Undone(UndonePromotion { at_ms: now_ms(), promotion, mirror_ends }));
+fn refusal_to_undo(
+    migration: &Migration,
+    decisions: &Decisions,
+    topic: &SourceTopic,
+) -> Result<Option<PromotionOutcome>> {
+    match decisions.successor(topic, migration.job().name()) {
+        Some(succession) if successor::has_written(migration, topic, succession)? => {
+            Ok(Some(PromotionOutcome::refused(
+                &topic.route.source,
+                Refusal::Succeeded(succession.successor.clone()),
+            )))
+        }
+        _ => Ok(None),
     }
-    Ok(entries)
+}
+
+fn undone_entry(
+    migration: &Migration,
+    topic: &SourceTopic,
+    promotion: &Promotion,
+) -> Result<Entry> {
+    let mirrors = topic.mirror_partitions();
+    let ends = migration.clusters().target.positions(&mirrors, OUTPUT_END)?;
+    let mirror_ends = mirrors.iter().map(|at| ends[at]).collect();
+    Ok(Entry::Undone(UndonePromotion {
+        at_ms: now_ms(),
+        promotion: promotion.clone(),
+        mirror_ends,
+    }))
 }
 
 /// The topics are described anew, since a new partition is a change too.

@@ -41,7 +41,7 @@ impl TopicChoice {
     }
 }
 
-fn shell_word(text: &str) -> String {
+pub(crate) fn shell_word(text: &str) -> String {
     // Only a NUL cannot be quoted, and no argument has one.
     shlex::try_quote(text).map_or_else(|_| "''".into(), |word| word.into_owned())
 }

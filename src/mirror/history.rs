@@ -22,6 +22,8 @@ const TAILS: [i64; 4] = [200, 5_000, 100_000, 1_000_000];
 pub(crate) struct HistoryQuestion {
     pub wants_last_copy: bool,
     pub witness: Option<Witness>,
+    /// Whether the two registries have the same ids is for the inquirer to say.
+    pub wants_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub(crate) struct MirrorHistory {
     pub has_other_producer: bool,
     /// The source has another record than the witness at its offset, or should have one and has none.
     pub has_lost_witness: bool,
+    /// The target's registry has other ids than those in the mirror.
+    pub would_mix_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -131,7 +135,9 @@ impl Tail {
         logs.mirror.seek(range)?;
         while let Some(mirrored) = logs.mirror.read()? {
             let Some(origin) = logs.origin(&mirrored) else {
-                tail.first_foreign.get_or_insert(Position::before(mirrored.offset));
+                if !logs.is_of_predecessor(&mirrored) {
+                    tail.first_foreign.get_or_insert(Position::before(mirrored.offset));
+                }
                 continue;
             };
             if known_to.has_passed(origin.offset()) {
@@ -230,7 +236,7 @@ mod tests {
         witness: Option<Witness>,
         promotion: Option<Boundary>,
     ) -> MirrorHistory {
-        let question = HistoryQuestion { wants_last_copy: true, witness };
+        let question = HistoryQuestion { wants_last_copy: true, witness, wants_ids: false };
         question
             .answer(&topics.topic, &mut topics.logs, &mut processor(&topics.topic), promotion)
             .unwrap()

@@ -34,7 +34,7 @@ impl Inquiry {
     pub fn needs_logs(&self) -> bool {
         !matches!(
             self.about,
-            About::History(HistoryQuestion { wants_last_copy: false, witness: None })
+            About::History(HistoryQuestion { wants_last_copy: false, witness: None, .. })
         )
     }
 

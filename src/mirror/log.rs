@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rangemap::RangeSet;
 
-use super::origin::Origin;
+use super::origin::{Origin, is_of_predecessor};
 use super::topics::SourceTopic;
 use crate::record::{Bookmark, Partition, Position, Record};
 
@@ -95,18 +95,26 @@ pub(crate) struct Logs<L> {
     pub source: L,
     pub mirror: L,
     partition: Partition,
+    writer: Option<String>,
     is_searchable: bool,
 }
 
 impl<L> Logs<L> {
     /// They are of no partition until [`Self::set_partition`] is called.
     pub fn new(source: L, mirror: L) -> Self {
-        Self { source, mirror, partition: Partition::new("", 0), is_searchable: false }
+        Self {
+            source,
+            mirror,
+            partition: Partition::new("", 0),
+            writer: None,
+            is_searchable: false,
+        }
     }
 
     /// Says which partition the two logs have been turned to.
     pub fn set_partition(&mut self, topic: &SourceTopic, number: i32) {
         self.partition = topic.partition(number);
+        self.writer = topic.route.writer().map(str::to_owned);
         // Compaction can remove a first copy and keep a late one.
         self.is_searchable = topic.keeps_timestamps() && !topic.has_compacted_mirror();
     }
@@ -123,7 +131,11 @@ impl<L> Logs<L> {
 
     /// `None` for a record that does not name this source partition.
     pub fn origin(&self, mirrored: &Record) -> Option<Origin> {
-        Origin::of(mirrored, &self.partition)
+        Origin::of(mirrored, &self.partition, self.writer.as_deref())
+    }
+
+    pub(super) fn is_of_predecessor(&self, mirrored: &Record) -> bool {
+        is_of_predecessor(mirrored, self.writer.as_deref())
     }
 }
 

@@ -41,7 +41,9 @@ pub(crate) use self::letters::{
 };
 pub(crate) use self::log::{Log, Logs, Lookups, count, only};
 pub(crate) use self::old_stretch::{OldStretch, OldStretchQuestion};
-pub(crate) use self::origin::{LetterPlace, Origin, RepairCause, named_source};
+pub(crate) use self::origin::{
+    LetterPlace, Origin, RepairCause, is_of_predecessor, named_source, writer_of,
+};
 pub(crate) use self::payload::Decoders;
 pub(crate) use self::promise::{Guarantee, StartAt, TopicOverrides};
 pub(crate) use self::recent_ids::RecentIds;
@@ -49,6 +51,6 @@ pub(crate) use self::repair::{AWAITS_RUN, Append, Repairer, Unmended};
 pub(crate) use self::table::{Overwritten, ProducersKeys, TableQuestion, TableSurvey};
 pub(crate) use self::time_doubt::TimeDoubt;
 pub(crate) use self::topics::{
-    ClusterView, Described, Source, SourceTopic, Unavailable, is_same_topic,
+    ClusterView, Described, Source, SourceTopic, Stretch, Unavailable, is_same_topic,
 };
 pub(crate) use self::translate::{Landing, Translated, Translator};

@@ -5,6 +5,7 @@
 
 use crate::record::{
     MENDED_HEADER, Partition, Provenance, REPAIR_HEADER, REPLAY_HEADER, Record, SOURCE_HEADER,
+    TOPOLOGY_HEADER,
 };
 
 /// What a mirror record claims about one source partition.
@@ -104,9 +105,13 @@ impl LetterPlace {
 }
 
 impl Origin {
-    /// `None` for a record that does not name this source partition.
-    pub fn of(mirrored: &Record, source: &Partition) -> Option<Self> {
+    /// `None` for a record that does not name this source partition, or is not this writer's. Only a
+    /// topology that comes after another has a name there.
+    pub fn of(mirrored: &Record, source: &Partition, writer: Option<&str>) -> Option<Self> {
         let offset = named_source(mirrored)?.offset_in(source)?;
+        if writer_of(mirrored) != writer.map(str::as_bytes) {
+            return None;
+        }
         if let Some(text) = mirrored.header_text(REPAIR_HEADER) {
             return Some(Self { offset, writer: Writer::Repair(RepairMark::parse(text)) });
         }
@@ -154,6 +159,17 @@ pub(crate) fn named_source<'r>(mirrored: &'r Record) -> Option<Provenance<'r>> {
     Provenance::parse(mirrored.header_text(SOURCE_HEADER)?)
 }
 
+/// `None` for a record of the mirror's first topology, or of a producer.
+pub(crate) fn writer_of<'r>(mirrored: &'r Record) -> Option<&'r [u8]> {
+    mirrored.header(TOPOLOGY_HEADER)
+}
+
+/// Whether a record in a successor's stretch is a late replay, repair or copy by a predecessor, which answers for it.
+pub(crate) fn is_of_predecessor(mirrored: &Record, writer: Option<&str>) -> bool {
+    writer.is_some_and(|name| writer_of(mirrored) != Some(name.as_bytes()))
+        && named_source(mirrored).is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -163,7 +179,7 @@ mod tests {
         for (name, value) in headers {
             record = record.with_header(*name, *value);
         }
-        Origin::of(&record, &Partition::new("a:b", 1))
+        Origin::of(&record, &Partition::new("a:b", 1), None)
     }
 
     #[test]

@@ -41,6 +41,10 @@ impl Decoders {
         mirrored: &[u8],
     ) -> Option<bool> {
         match (style?, facts.body_form, facts.schema) {
+            _ if facts.has_new_prefix => {
+                let rest = |value| split_prefix(value).map(|(_, rest)| rest);
+                Some(rest(source) == rest(mirrored))
+            }
             (ValueStyle::Original, ..) | (_, None, _) => Some(source == mirrored),
             (_, Some(form), _) if crate::reader::JSON_FORMS.contains(&form) => {
                 Some(is_tail(source, mirrored) || is_member(source, mirrored))

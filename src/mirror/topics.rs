@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use super::promise::TopicOverrides;
-use crate::protocol::{Checkpoint, TopicConfig, TopicInfo};
-use crate::record::Partition;
+use crate::protocol::{Checkpoint, MirrorUse, TopicConfig, TopicInfo};
 use crate::record::dead_letter::DeadLetter;
+use crate::record::{Partition, Position};
 use crate::topology::Route;
 
 /// One look at the clusters.
@@ -48,6 +48,45 @@ pub(crate) struct SourceTopic {
     pub awaits_outputs: bool,
     /// Why no partition of the topic can be mirrored.
     pub problem: Option<String>,
+    pub stretch: Stretch,
+    /// Another topology has taken the mirror over. Only `run` looks for that.
+    pub has_successor: bool,
+}
+
+/// The part of a mirror that a topology answers for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Stretch {
+    #[default]
+    Whole,
+    /// It comes after another topology, and may not begin yet. The sentence says why.
+    Awaited(String),
+    /// Its predecessor is promoted, and `run` begins within seconds.
+    Imminent,
+    /// For each partition, where its predecessor's ends.
+    From(Arc<[Position]>),
+}
+
+impl Stretch {
+    pub fn start(&self, partition: i32) -> Position {
+        match self {
+            Self::Whole => Position::default(),
+            Self::Awaited(_) | Self::Imminent => Position::MAX,
+            Self::From(starts) => usize::try_from(partition)
+                .ok()
+                .and_then(|index| starts.get(index).copied())
+                .unwrap_or_default(),
+        }
+    }
+
+    pub fn why_waiting(&self) -> Option<&str> {
+        match self {
+            Self::Awaited(why) => Some(why),
+            Self::Imminent => {
+                Some("its predecessor is promoted, and `run` goes on in the mirror within seconds")
+            }
+            Self::Whole | Self::From(_) => None,
+        }
+    }
 }
 
 /// A view holds only sources that are present. Some commands also work without one.
@@ -145,6 +184,8 @@ impl SourceTopic {
             partitions_at_start: 0,
             awaits_outputs: false,
             problem: None,
+            stretch: Stretch::Whole,
+            has_successor: false,
         }
     }
 
@@ -258,8 +299,26 @@ impl SourceTopic {
     /// A topology can get another mirror, and a source another cluster. Only both together show
     /// that the letter is another's, and in doubt it must stay in sight.
     pub fn owns(&self, letter: &DeadLetter) -> bool {
-        letter.may_be_for(&self.route.mirror)
-            || is_same_topic(letter.owner().cluster_id, self.cluster_id.as_ref())
+        // A predecessor and its successor have one mirror, so only the name tells them apart.
+        letter.owner().topology == self.route.writer()
+            && (letter.may_be_for(&self.route.mirror)
+                || is_same_topic(letter.owner().cluster_id, self.cluster_id.as_ref()))
+    }
+
+    /// Whether the mirror was filled with the source's schema ids, and is now to get the target's.
+    pub fn changes_registry_since(&self, checkpoint: &Checkpoint) -> bool {
+        let stamp = &checkpoint.topics;
+        self.route.translates_ids
+            && !stamp.has_target_ids
+            && stamp.mirror_use != MirrorUse::Unused
+            && self.is_mirror(stamp.mirror_id.as_deref())
+    }
+
+    pub fn why_ids_would_mix(&self) -> String {
+        let Route { source, mirror, .. } = &self.route;
+        format!(
+            "`{mirror}` has the schema ids of the source's registry, and the target's registry does not have the same. Run `metamirror copy-schemas`. Unless that keeps them all, fill the mirror anew with `metamirror rebuild TOPOLOGY --topic {source}`, or take `target.schemas` out"
+        )
     }
 
     /// Whether its dead-letter topic has a time limit that the topology has not asked for.
@@ -288,6 +347,9 @@ impl SourceTopic {
     /// Why the outputs of a source partition cannot be written.
     pub fn problem_of(&self, partition: i32) -> Option<String> {
         let route = &self.route;
+        if let Some(why) = self.stretch.why_waiting() {
+            return Some(why.to_owned());
+        }
         match (&self.problem, &self.mirror, &self.dead_letters) {
             (Some(problem), ..) => Some(problem.clone()),
             (_, None, _) => {

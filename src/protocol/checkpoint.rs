@@ -74,6 +74,8 @@ pub(crate) struct TopicStamp {
     /// Where `start_at: latest` began, which nothing else would tell an audit.
     pub began_at: Option<Position>,
     pub written_by: WrittenBy,
+    /// The schema ids in the mirror are those of the target's registry.
+    pub has_target_ids: bool,
 }
 
 /// Which definitions of its stream have written to a mirror.
@@ -151,6 +153,7 @@ impl Checkpoint {
                     checkpoint.topics.written_by =
                         u64::from_str_radix(hash, 16).map_or(WrittenBy::Several, WrittenBy::One);
                 }
+                Some(("ids", "target")) => checkpoint.topics.has_target_ids = true,
                 Some(("began", offset)) => checkpoint.topics.began_at = parse(offset),
                 Some(("offset", offset)) => written_for = parse(offset),
                 Some(("floor", offset)) => checkpoint.floors.mirror = parse(offset),
@@ -201,6 +204,7 @@ impl Checkpoint {
             WrittenBy::One(hash) => add("stream", Some(&format_args!("{hash:x}"))),
             WrittenBy::Several => add("stream", Some(&"several")),
         }
+        add("ids", self.topics.has_target_ids.then_some(&"target"));
         add("dlq-id", self.topics.dead_letters_id.as_ref().map(|id| id as _));
         add("began", self.topics.began_at.as_ref().map(|position| position as _));
         add("floor", self.floors.mirror.as_ref().map(|floor| floor as _));
@@ -267,6 +271,7 @@ mod tests {
                 dead_letters_id: id,
                 mirror_use,
                 began_at: Some(Position::before(2)),
+                has_target_ids: mirror_use == MirrorUse::Used,
                 written_by: if mirror_use == MirrorUse::Used {
                     WrittenBy::One(u64::MAX)
                 } else {

@@ -3,6 +3,7 @@
 //! The engine speaks only these types. `kafka` turns them into bytes, and the simulation answers
 //! them from a model.
 
+mod acl;
 mod checkpoint;
 mod error;
 mod requests;
@@ -11,6 +12,7 @@ mod session_model;
 mod topic;
 mod topic_config;
 
+pub(crate) use self::acl::{Acl, Operation, Resource, ResourceType, WILDCARD};
 pub(crate) use self::checkpoint::{
     Checkpoint, Floors, MirrorUse, SyncMark, TopicStamp, Witness, WrittenBy,
 };

@@ -18,6 +18,26 @@ const ID_PREFIX: &str = "Avro, schema id in a prefix";
 const VERSION_PREFIX: &str = "Avro, schema version in a prefix";
 const UNNAMED: &str = "Avro, schema not named";
 
+/// What the number before a datum is.
+#[derive(Clone, Copy)]
+pub(crate) enum Prefix {
+    Id,
+    Version,
+    /// Either one, of the schema that a header names.
+    Named,
+}
+
+impl Prefix {
+    pub fn of_form(form: &str) -> Option<Self> {
+        match form {
+            ID_PREFIX => Some(Self::Id),
+            VERSION_PREFIX => Some(Self::Version),
+            NAMED_WITH_PREFIX => Some(Self::Named),
+            _ => None,
+        }
+    }
+}
+
 impl MessageContentReaderFactory for AvroReader {
     fn provide(&self, topic: &Topic) -> Box<dyn MessageContentReader> {
         Box::new(Reader::new(self, topic))

@@ -23,6 +23,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::avro::Prefix;
 pub use self::avro_options::AvroReader;
 pub use self::body::BodyReader;
 pub use self::cloudevents::CloudEventsReader;

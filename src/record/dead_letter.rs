@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::{Header, Provenance, Record};
+use super::{Header, Provenance, Record, TOPOLOGY_HEADER};
 
 const TOPIC: &str = "__streams.errors.topic";
 const PARTITION: &str = "__streams.errors.partition";
@@ -147,6 +147,8 @@ pub(crate) struct Owner<'a> {
     pub mirror: Option<&'a str>,
     pub cluster_id: Option<&'a str>,
     pub source_id: Option<&'a str>,
+    /// Only a topology that comes after another names itself.
+    pub topology: Option<&'a str>,
 }
 
 /// The dead letter for `source`, addressed to `topic`.
@@ -172,9 +174,12 @@ pub(crate) fn write<'a>(
         Header::new(MESSAGE, defect.message.as_str()),
         Header::named(EXCEPTION, defect.reason.as_str().as_bytes()),
     ]);
-    for (name, value) in
-        [(MIRROR, owner.mirror), (CLUSTER_ID, owner.cluster_id), (SOURCE_ID, owner.source_id)]
-    {
+    for (name, value) in [
+        (MIRROR, owner.mirror),
+        (CLUSTER_ID, owner.cluster_id),
+        (SOURCE_ID, owner.source_id),
+        (TOPOLOGY_HEADER, owner.topology),
+    ] {
         letter.headers.extend(value.map(|value| Header::named(name, value.as_bytes())));
     }
     letter.timestamp = match form {
@@ -255,7 +260,12 @@ impl<'a> DeadLetter<'a> {
     pub fn owner(&self) -> Owner<'a> {
         let added = &self.letter.headers[self.own_headers..];
         let text = |name| std::str::from_utf8(super::last_value(added, name)?).ok();
-        Owner { mirror: text(MIRROR), cluster_id: text(CLUSTER_ID), source_id: text(SOURCE_ID) }
+        Owner {
+            mirror: text(MIRROR),
+            cluster_id: text(CLUSTER_ID),
+            source_id: text(SOURCE_ID),
+            topology: text(TOPOLOGY_HEADER),
+        }
     }
 
     /// A letter that names no mirror may be anybody's.
@@ -293,8 +303,12 @@ mod tests {
             assert_eq!(read.original().unwrap(), source);
             assert!(read.may_be_for("any"));
         }
-        let owner =
-            Owner { mirror: Some("a.mirror"), cluster_id: Some("c"), source_id: Some("id") };
+        let owner = Owner {
+            mirror: Some("a.mirror"),
+            cluster_id: Some("c"),
+            source_id: Some("id"),
+            topology: None,
+        };
         let pointer = write(&source, &defect, Form::Pointer(99), "a.dlq", owner);
         let read = DeadLetter::read(&pointer).unwrap();
         assert_eq!((read.source.offset, read.original(), &pointer.value), (17, None, &None));

@@ -11,6 +11,8 @@ pub(crate) use position::{Bookmark, Partition, Position, Provenance};
 
 /// Names the source record of a mirror record, as `topic:partition:offset`.
 pub(crate) const SOURCE_HEADER: &str = "metamirror.source";
+/// Names the topology that wrote a record, if that comes after another in the same mirror.
+pub(crate) const TOPOLOGY_HEADER: &str = "metamirror.topology";
 /// Lists the metadata that no reader found and that was derived instead.
 pub(crate) const DERIVED_HEADER: &str = "metamirror.derived";
 /// Keeps an id that one reader found, where another reader's has won.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::KafkaLog;
-use crate::mirror::{Boundary, Inquiry, InquiryAnswer, Logs, is_same_topic};
+use crate::mirror::{About, Boundary, Inquiry, InquiryAnswer, Logs, MirrorHistory, is_same_topic};
 use crate::protocol::KafkaError;
 use crate::record::Position;
 use crate::state::StateTopic;
@@ -50,7 +50,18 @@ impl Inquirer {
             self.logs.turn_to(&inquiry.topic, inquiry.partition)?;
         }
         let mut processor = WaitingProcessor::new(&inquiry.topic.route, &self.job.schemas);
-        inquiry.answer(&mut self.logs, &mut processor, promotion)
+        let would_mix_ids = match (&inquiry.about, self.job.schemas.target()) {
+            (About::History(question), Some(target)) if question.wants_ids => {
+                !target.keeps_ids(&inquiry.topic.route.subjects())?
+            }
+            _ => false,
+        };
+        Ok(match inquiry.answer(&mut self.logs, &mut processor, promotion)? {
+            InquiryAnswer::History(history) => {
+                InquiryAnswer::History(MirrorHistory { would_mix_ids, ..history })
+            }
+            survey => survey,
+        })
     }
 
     /// There is none without the ACL to read the state topic.

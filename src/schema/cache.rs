@@ -35,9 +35,13 @@ impl Registry {
 
     pub fn new(settings: RegistrySettings) -> anyhow::Result<Self> {
         Ok(Self {
-            client: Arc::new(Client { http: Http::new(settings)? }),
+            client: Arc::new(Client { http: Arc::new(Http::new(settings)?) }),
             subjects: Mutex::default(),
         })
+    }
+
+    pub(super) fn http(&self) -> &Arc<Http> {
+        &self.client.http
     }
 
     pub fn url(&self) -> &str {

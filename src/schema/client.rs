@@ -1,10 +1,11 @@
 //! The Schema Registry's REST API. Each call goes on until the registry has answered.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::catalog::IdInContext;
 use super::http::{Forbidden, Http, NoSuchRoute, Route};
 use super::{MAX_REFERENCES, Registered, context_of};
 use crate::avro::Schema;
@@ -26,7 +27,7 @@ enum Absence<'a> {
 }
 
 pub(super) struct Client {
-    pub http: Http,
+    pub http: Arc<Http>,
 }
 
 impl Client {
@@ -54,11 +55,6 @@ impl Client {
     }
 
     pub async fn by_guid(&self, guid: u128, subject: &str) -> Option<Schema> {
-        #[derive(Deserialize)]
-        struct IdInContext {
-            context: String,
-            id: i32,
-        }
         let guid = uuid::Uuid::from_u128(guid).to_string();
         let mut registered: Registered =
             self.get_schema(&["schemas", "guids", &guid], subject).await?;
@@ -66,8 +62,7 @@ impl Client {
             let path = ["schemas", "guids", &guid, "ids"];
             let ids: Vec<IdInContext> =
                 self.get_unless(Route::to(&path), Absence::NoSuchRoute).await.unwrap_or_default();
-            let context = context_of(subject).map_or(".", |prefix| prefix.trim_matches(':'));
-            registered.id = ids.iter().find(|id| id.context == context).map(|id| id.id);
+            registered.id = IdInContext::beside(&ids, subject);
         }
         self.compile(Registered { version: None, ..registered }, &format!("with GUID {guid}")).await
     }

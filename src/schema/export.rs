@@ -20,11 +20,11 @@ pub(super) async fn all_schemas(http: &Http) -> Result<Vec<Registered>> {
     let (mut all, mut fetched) = (Vec::new(), BTreeSet::new());
     // A reference may lead into a context that the listing leaves out.
     while !unfetched.is_empty() {
-        let fetches = futures::stream::iter(&unfetched).map(|subject| versions(http, subject));
+        let fetches = futures::stream::iter(&unfetched).map(|subject| versions(http, subject, &[]));
         all.extend(fetches.buffered(CONCURRENT_SUBJECTS).try_concat().await?);
         fetched.append(&mut unfetched);
         for reference in all.iter().flat_map(|schema| schema.references.iter().flatten()) {
-            let subject = reference.subject.trim_start_matches(":.:");
+            let subject = reference.plain_subject();
             unfetched.extend((!fetched.contains(subject)).then(|| subject.to_owned()));
         }
     }
@@ -45,8 +45,16 @@ async fn subjects(http: &Http) -> Result<BTreeSet<String>> {
     }
 }
 
-async fn versions(http: &Http, subject: &str) -> Result<Vec<Registered>> {
+/// Those among `known` are not fetched again, since a version never changes.
+pub(super) async fn versions(
+    http: &Http,
+    subject: &str,
+    known: &[Registered],
+) -> Result<Vec<Registered>> {
     let version = async |number: i32| -> Result<Option<Registered>> {
+        if let Some(found) = known.iter().find(|entry| entry.version == Some(number)) {
+            return Ok(Some(found.clone()));
+        }
         let path = ["subjects", subject, "versions", &number.to_string()];
         let found: Option<Registered> = get(http, Route::to(&path)).await?;
         Ok(found.map(|found| Registered {

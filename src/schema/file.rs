@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Registered;
 use crate::avro::SchemaList;
 
-pub(crate) fn parse(text: &str) -> Result<SchemaList, String> {
+/// Returns the Avro schemas, and the entries of every type.
+pub(super) fn parse(text: &str) -> Result<(SchemaList, Vec<Registered>), String> {
     let entries: Vec<Registered> = serde_json::from_str(text).map_err(|error| {
         format!("expected an array of {{subject, version, id, schema}}: {error}")
     })?;
@@ -32,5 +33,5 @@ pub(crate) fn parse(text: &str) -> Result<SchemaList, String> {
         }
         list.0.push((entry.subject.clone(), Arc::new(entry.compile(fetched).map_err(failed)?)));
     }
-    Ok(list)
+    Ok((list, entries))
 }

@@ -1,4 +1,4 @@
-//! One GET from a registry: its nodes, its credentials, and what its answers mean.
+//! One request to a registry: its nodes, its credentials, and what its answers mean.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -6,11 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Identity, Response, StatusCode, Url};
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{Certificate, Identity, Method, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::oauth::TokenSource;
+use crate::record::excerpt;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Short, so that a node that is off does not use up a command's time for the others.
@@ -19,12 +22,27 @@ const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
-#[error("GET {0}: 403 Forbidden; check the credentials")]
-pub(super) struct Forbidden(Url);
+#[error("{0} {1}: 403 Forbidden; check the credentials")]
+pub(super) struct Forbidden(Method, Url);
 
 #[derive(Debug, thiserror::Error)]
-#[error("GET {0}: 404 Not Found, and not from a registry; check the URL")]
-pub(super) struct NoSuchRoute(Url);
+#[error("{0} {1}: 404 Not Found, and not from a registry; check the URL")]
+pub(super) struct NoSuchRoute(Method, Url);
+
+/// The registry has understood the request, and will not or cannot do that.
+#[derive(Debug, thiserror::Error)]
+#[error("{method} {url}: {status}{reason}")]
+pub(super) struct Rejected {
+    method: Method,
+    url: Url,
+    pub status: StatusCode,
+    reason: String,
+}
+
+/// Whether asking again would get the same answer.
+pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
+    error.is::<Forbidden>() || error.is::<NoSuchRoute>() || error.is::<Rejected>()
+}
 
 pub(crate) enum Credentials {
     None,
@@ -37,6 +55,8 @@ pub(crate) struct RegistrySettings {
     /// Of one or more nodes, without user name and password.
     pub urls: Vec<Url>,
     pub credentials: Credentials,
+    /// Sent with every request.
+    pub headers: HeaderMap,
     pub ca_pem: Option<String>,
     /// A client certificate and its PKCS #8 key.
     pub identity_pem: Option<(String, String)>,
@@ -71,7 +91,7 @@ impl Worth {
         match answer {
             Ok(Some(_)) => Self::Found,
             Ok(None) => Self::NotFound,
-            Err(error) if error.is::<Forbidden>() || error.is::<NoSuchRoute>() => Self::Refusal,
+            Err(error) if is_refusal(error) => Self::Refusal,
             Err(_) => Self::Failure,
         }
     }
@@ -92,6 +112,7 @@ pub(super) struct Http {
 impl Http {
     pub fn new(settings: RegistrySettings) -> anyhow::Result<Self> {
         let mut http = reqwest::Client::builder()
+            .default_headers(settings.headers.clone())
             .timeout(REQUEST_TIMEOUT)
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(format!("metamirror/{}", crate::version::VERSION));
@@ -120,16 +141,25 @@ impl Http {
         &self.settings.urls[self.current.load(Ordering::Relaxed)]
     }
 
+    pub async fn get<T: DeserializeOwned>(&self, route: Route<'_>) -> anyhow::Result<Option<T>> {
+        self.request(Method::GET, route, None).await
+    }
+
     /// Tries each node once, since one may be off or lag behind the others. `None` is the registry's
     /// own "not found".
-    pub async fn get<T: DeserializeOwned>(&self, route: Route<'_>) -> anyhow::Result<Option<T>> {
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: Route<'_>,
+        body: Option<&Value>,
+    ) -> anyhow::Result<Option<T>> {
         let (first, count) = (self.current.load(Ordering::Relaxed), self.settings.urls.len());
         let mut best = None;
         for node in (first..count).chain(0..first) {
             if self.quiet_until.lock()[node].is_some_and(|until| Instant::now() < until) {
                 continue;
             }
-            let answer = self.ask(node, route).await;
+            let answer = self.ask(node, method.clone(), route, body).await;
             let kind = answer.as_ref().map_or(2, |found| usize::from(found.is_none()));
             self.requests[kind].fetch_add(1, Ordering::Relaxed);
             let worth = Worth::of(&answer);
@@ -151,7 +181,9 @@ impl Http {
     async fn ask<T: DeserializeOwned>(
         &self,
         node: usize,
+        method: Method,
         route: Route<'_>,
+        body: Option<&Value>,
     ) -> anyhow::Result<Option<T>> {
         let mut url = self.settings.urls[node].clone();
         url.path_segments_mut()
@@ -165,10 +197,15 @@ impl Http {
         if let Some((name, value)) = route.query {
             url.query_pairs_mut().append_pair(name, value);
         }
-        let request = self
+        let mut request = self
             .client
-            .get(url.clone())
+            .request(method.clone(), url.clone())
             .header("Accept", "application/vnd.schemaregistry.v1+json, application/json");
+        if let Some(body) = body {
+            request = request
+                .header(CONTENT_TYPE, "application/vnd.schemaregistry.v1+json")
+                .body(body.to_string());
+        }
         let request = match &self.settings.credentials {
             Credentials::None => request,
             Credentials::Basic { username, password } => {
@@ -186,18 +223,25 @@ impl Http {
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_RESPONSE_BYTES {
-                bail!("the answer to GET {url} is larger than 16 MiB");
+                bail!("the answer to {method} {url} is larger than 16 MiB");
             }
         }
         match status {
             StatusCode::OK => serde_json::from_slice(&body)
                 .map(Some)
-                .map_err(|_| anyhow!("the answer to GET {url} is not a registry's")),
+                .map_err(|_| anyhow!("the answer to {method} {url} is not a registry's")),
             StatusCode::NOT_FOUND if is_not_found(&body) => Ok(None),
-            StatusCode::NOT_FOUND => bail!(NoSuchRoute(url)),
-            StatusCode::FORBIDDEN => bail!(Forbidden(url)),
-            StatusCode::UNAUTHORIZED => bail!("GET {url}: {status}; check the credentials"),
-            _ => bail!("GET {url}: {status}"),
+            StatusCode::NOT_FOUND => bail!(NoSuchRoute(method, url)),
+            StatusCode::FORBIDDEN => bail!(Forbidden(method, url)),
+            StatusCode::UNAUTHORIZED => bail!("{method} {url}: {status}; check the credentials"),
+            StatusCode::BAD_REQUEST
+            | StatusCode::METHOD_NOT_ALLOWED
+            | StatusCode::CONFLICT
+            | StatusCode::UNPROCESSABLE_ENTITY
+            | StatusCode::NOT_IMPLEMENTED => {
+                bail!(Rejected { method, url, status, reason: reason_in(&body) })
+            }
+            _ => bail!("{method} {url}: {status}"),
         }
     }
 }
@@ -210,6 +254,15 @@ fn is_not_found(body: &[u8]) -> bool {
     }
     serde_json::from_slice(body)
         .is_ok_and(|error: Error| (40401..40500).contains(&error.error_code))
+}
+
+/// The registry's own sentence, to follow a status.
+fn reason_in(body: &[u8]) -> String {
+    let error: Value = serde_json::from_slice(body).unwrap_or_default();
+    error["message"]
+        .as_str()
+        .map(|text| format!(": {}", excerpt(text.as_bytes(), 300)))
+        .unwrap_or_default()
 }
 
 /// It is a number of seconds, or a date.

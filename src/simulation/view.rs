@@ -33,6 +33,8 @@ pub fn describe(
             awaits_outputs: false,
             partitions_at_start: partitions,
             problem: None,
+            stretch: Default::default(),
+            has_successor: false,
         };
         view.topics.insert(name.into(), topic);
     }

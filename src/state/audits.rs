@@ -1,6 +1,6 @@
 //! The records of the state topic that are about audits, and about what is done with their findings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rangemap::RangeSet;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::mirror::proofs::AuditedBy;
 use crate::mirror::{Places, SoundPoint};
 use crate::record::{Bookmark, Position};
+use crate::schema::SchemaPair;
 
 /// What audits have found out about one partition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ pub(crate) struct Audit {
     pub dead_letters_id: Option<String>,
     /// By partition of that topic, without those at 0. This partition's letters before them were all seen ended.
     pub dead_letter_ends: Option<Vec<(i32, Position)>>,
+    /// With `target.schemas`, what the ids in the audited records rest on.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub schemas: BTreeSet<SchemaPair>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +54,9 @@ pub(crate) struct Verdict {
     pub open_dead_letters: u64,
     /// How many entries about ended dead letters it knew of.
     pub endings: usize,
+    /// A sentence about a schema of the topic that the target's registry lacked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lacking_schema: Option<String>,
 }
 
 /// An operator has accepted some findings of one kind in one partition.

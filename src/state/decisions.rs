@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::audits::{Acceptance, Audit, Rebuild, Verdict};
 use super::entries::{
-    Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, UndonePromotion, Vanished,
+    Ending, EndingKind, Entry, GroupMove, Promotion, Replay, Retirable, Succession,
+    UndonePromotion, Vanished,
 };
 use crate::job::Job;
 use crate::mirror::proofs::{Retirement, TombstoneDoubt};
@@ -62,10 +63,42 @@ impl Decisions {
 
     /// The last that was taken back, of today's mirror.
     pub fn undone_promotion(&self, topic: &SourceTopic) -> Option<&UndonePromotion> {
-        match self.entries.get(&format!("undone/{}", topic.route.source))? {
+        match self.entries.get(&UndonePromotion::key(&topic.route.source))? {
             Entry::Undone(undone) if undone.promotion.is_about(topic) => Some(undone),
             _ => None,
         }
+    }
+
+    /// For another topology, whose source may have another name.
+    pub fn promotion_of_mirror(&self, topic: &SourceTopic) -> Option<&Promotion> {
+        self.promotion(topic).or_else(|| {
+            self.under("promotion/".into()).find_map(|entry| match entry {
+                Entry::Promotion(promotion) if promotion.is_about(topic) => Some(promotion),
+                _ => None,
+            })
+        })
+    }
+
+    pub fn has_undone_mirror(&self, topic: &SourceTopic) -> bool {
+        self.under("undone/".into())
+            .any(|entry| matches!(entry, Entry::Undone(undone) if undone.promotion.is_about(topic)))
+    }
+
+    /// The one that comes after this topology in today's mirror.
+    pub fn successor(&self, topic: &SourceTopic, predecessor: &str) -> Option<&Succession> {
+        self.successions(topic).find(|succession| succession.predecessor == predecessor)
+    }
+
+    /// The one by which this topology has begun in today's mirror.
+    pub fn succession(&self, topic: &SourceTopic, successor: &str) -> Option<&Succession> {
+        self.successions(topic).find(|succession| succession.successor == successor)
+    }
+
+    fn successions<'d>(&'d self, topic: &SourceTopic) -> impl Iterator<Item = &'d Succession> {
+        self.under(format!("succession/{}/", topic.route.mirror)).filter_map(|entry| match entry {
+            Entry::Succession(found) if topic.is_mirror(found.mirror_id.as_deref()) => Some(found),
+            _ => None,
+        })
     }
 
     /// In a mirror partition, up to where producers had a right to write.

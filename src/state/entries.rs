@@ -26,6 +26,7 @@ pub(crate) enum Entry {
     Acceptance(Acceptance),
     Rebuild(Rebuild),
     Undone(UndonePromotion),
+    Succession(Succession),
     Replay(Replay),
     Retirable(Retirable),
     Vanished(Vanished),
@@ -60,6 +61,32 @@ pub(crate) struct UndonePromotion {
     pub promotion: Promotion,
     /// Where each partition of the mirror ended then.
     pub mirror_ends: Vec<Position>,
+}
+
+impl UndonePromotion {
+    pub fn key(topic: &str) -> String {
+        format!("undone/{topic}")
+    }
+}
+
+/// One topology goes on in a mirror that another has filled and promoted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Succession {
+    /// The predecessor's source.
+    pub topic: String,
+    pub at_ms: i64,
+    pub predecessor: String,
+    pub successor: String,
+    pub mirror: String,
+    pub mirror_id: Option<String>,
+    /// Where the successor's stretch of each partition begins.
+    pub mirror_starts: Vec<Position>,
+}
+
+impl Succession {
+    pub fn key(&self) -> String {
+        format!("succession/{}/{}", self.mirror, self.successor)
+    }
 }
 
 /// The last replay of all of a topic's dead letters.
@@ -182,7 +209,8 @@ impl Entry {
                 format!("accepted/{}/{}", accepted.topic, uuid::Uuid::new_v4())
             }
             Self::Rebuild(rebuild) => Rebuild::key(&rebuild.topic, rebuild.partition),
-            Self::Undone(undone) => format!("undone/{}", undone.promotion.topic),
+            Self::Undone(undone) => UndonePromotion::key(&undone.promotion.topic),
+            Self::Succession(succession) => succession.key(),
             Self::Replay(replay) => format!("replay/{}", replay.topic),
             Self::Retirable(retirable) => Retirable::key(&retirable.topic),
             Self::Vanished(vanished) => format!("vanished/{}", vanished.topic),

@@ -13,7 +13,7 @@ pub(crate) use self::audits::{Acceptance, Audit, Rebuild, Verdict};
 pub(crate) use self::decisions::Decisions;
 pub(crate) use self::entries::{
     Ending, EndingKind, Entry, GroupMove, MoveRefusal, Promotion, RUNS_PER_ENTRY, Replay,
-    Retirable, Side, UndonePromotion, Vanished, stored_id,
+    Retirable, Side, Succession, UndonePromotion, Vanished, stored_id,
 };
 pub(crate) use self::lock::Lock;
-pub(crate) use self::topic::StateTopic;
+pub(crate) use self::topic::{StateTopic, state_topic_of};

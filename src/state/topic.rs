@@ -36,10 +36,15 @@ pub(super) type Update = (String, Option<Entry>);
 
 impl StateTopic {
     pub fn new(job: &Arc<Job>, target: &Arc<Cluster>) -> Self {
+        Self::of_topology(job.name(), job, target)
+    }
+
+    /// That of any topology with the same target.
+    pub fn of_topology(name: &str, job: &Arc<Job>, target: &Arc<Cluster>) -> Self {
         Self {
             job: Arc::clone(job),
             target: Arc::clone(target),
-            name: name_for(job.name()).into(),
+            name: state_topic_of(name).into(),
             decisions: Decisions::default(),
             read: Default::default(),
             refused_at: None,
@@ -166,8 +171,11 @@ impl StateTopic {
 
     fn reset(&mut self, refusal: Option<String>) {
         self.refused_at = refusal.as_ref().map(|_| Instant::now());
-        self.decisions = refusal.map(Decisions::refused).unwrap_or_default();
-        self.read = Default::default();
+        // While there is nothing to forget, what a command has supposed stays.
+        if self.read != Default::default() || self.decisions.refusal() != refusal.as_deref() {
+            self.decisions = refusal.map(Decisions::refused).unwrap_or_default();
+            self.read = Default::default();
+        }
     }
 
     fn take(&mut self, record: &Record) {
@@ -208,7 +216,7 @@ impl Writer {
 }
 
 /// No pattern takes a topic that starts with two underscores. A group's name may be any text.
-fn name_for(topology: &str) -> String {
+pub(crate) fn state_topic_of(topology: &str) -> String {
     let is_legal = |c: &char| c.is_ascii_alphanumeric() || "._-".contains(*c);
     let legal: String = topology.chars().filter(is_legal).take(200).collect();
     if legal == topology {

@@ -1,6 +1,6 @@
 //! A topology as text, in the manner of Kafka Streams' `describe()`.
 
-use super::stream::Sources;
+use super::stream::{Mode, Sources};
 use super::{Route, Stream, Topology};
 
 impl Topology {
@@ -44,6 +44,9 @@ impl Topology {
             ("Processor", format!("read-{index}"), read),
             ("Processor", format!("normalize-{index}"), normalize),
         ];
+        if stream.mode == Mode::Copy {
+            chain.splice(1.., [("Processor", format!("copy-{index}"), "stores: []".into())]);
+        }
         let steps = stream.steps.iter().enumerate();
         chain.extend(steps.map(|(n, step)| {
             ("Processor", format!("{}-{index}.{n}", step.name), "stores: []".into())
@@ -67,7 +70,7 @@ impl Topology {
         }
         let dead_letters = topics(&stream.dead_letters, |route| &route.dead_letters);
         lines.push(format!("    Sink: dead-letters-{index} (topic: {dead_letters})"));
-        lines.push(format!("      <-- read-{index}"));
+        lines.push(format!("      <-- {}", chain[1].1));
     }
 }
 

@@ -6,8 +6,10 @@ mod extras;
 mod message;
 mod normalize;
 mod process;
+mod reach;
 mod routing;
 mod stream;
+mod target_ids;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -21,8 +23,10 @@ pub use message::Message;
 pub(crate) use normalize::{CloudEventsAttributes, Compression};
 pub use normalize::{HeaderStyle, TimestampStyle, ValueStyle};
 pub(crate) use process::{Facts, Field, IdSource, Outcome, Processor, is_guarded};
+pub(crate) use reach::Reach;
 pub(crate) use routing::Route;
 use stream::Sources;
+pub(crate) use stream::{After, Mode};
 pub use stream::{MissingId, Stream};
 pub(crate) use waiting::{WaitForSubjects, WaitingProcessor};
 
@@ -35,6 +39,8 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Topology {
     streams: Vec<Arc<Stream>>,
     across_clusters: bool,
+    /// The mirrors get the ids of another registry.
+    translates_ids: bool,
 }
 
 impl Topology {
@@ -45,8 +51,12 @@ impl Topology {
 
     /// The same streams, checked for whether their output really goes to another cluster.
     pub(crate) fn placed(&self, across_clusters: bool) -> Result<Self, TopologyError> {
-        let topology = Self { streams: self.streams.clone(), across_clusters };
+        let topology = Self { across_clusters, ..self.clone() };
         topology.validate().map(|()| topology)
+    }
+
+    pub(crate) fn translating_ids(self, translates_ids: bool) -> Self {
+        Self { translates_ids, ..self }
     }
 
     /// The topics that streams name one by one.
@@ -101,7 +111,8 @@ impl TopologyBuilder {
     /// Checks names and patterns, and that there is no loop and no mirror with two sources.
     pub fn build(self) -> Result<Topology, TopologyError> {
         let streams = self.streams.into_iter().map(Arc::new).collect();
-        let topology = Topology { streams, across_clusters: self.across_clusters };
+        let topology =
+            Topology { streams, across_clusters: self.across_clusters, translates_ids: false };
         topology.validate()?;
         Ok(topology)
     }

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::normalize::{Normalizer, replace, respell_cloudevent, set};
+use super::target_ids::{NewIds, Stop, TargetIds, Value};
 use super::{HeaderStyle, Message, MissingId, Route, TimestampStyle, ValueStyle};
 use crate::avro::{Fixed, Subjects, with_prefix};
 use crate::reader::{
-    Content, MAX_EXTRAS, MessageContentReader, Reading, Rules, SCHEMA_ID_HEADER, SchemaRef, Topic,
+    Content, MAX_EXTRAS, MessageContentReader, Prefix, Reading, Rules, SCHEMA_ID_HEADER, SchemaRef,
+    Topic,
 };
 use crate::record::{
     DERIVED_HEADER, Defect, Header, OTHER_ID_HEADER, Provenance, REPAIR_HEADER, REPLAY_HEADER,
-    Reason, Record, SOURCE_HEADER,
+    Reason, Record, SOURCE_HEADER, TOPOLOGY_HEADER,
 };
 use crate::spare;
 
@@ -51,6 +53,8 @@ pub(crate) struct Facts {
     pub disagreements: [bool; 4],
     pub header_form: Option<&'static str>,
     pub body_form: Option<&'static str>,
+    /// A schema id or version in the value's prefix has become the target's.
+    pub has_new_prefix: bool,
 }
 
 /// Where a record's id was found.
@@ -113,24 +117,30 @@ pub(crate) struct Processor {
     /// Empty before the first record and after a panic, which may leave a reader in any state.
     readers: Vec<Box<dyn MessageContentReader>>,
     normalizer: Normalizer,
+    target_ids: Option<TargetIds>,
     provenance: Vec<u8>,
 }
 
 impl Processor {
     pub fn new(route: &Route, subjects: &dyn Subjects) -> Self {
-        Self::for_topic(route, route.topic(subjects))
+        let goes_by_id = route.stream.sole_schema.is_some();
+        let target_ids =
+            subjects.counterparts(&route.subjects()).map(|found| TargetIds::new(found, goes_by_id));
+        Self::for_topic(route, route.topic(subjects), target_ids)
     }
 
     /// As it would have been under these rules, while `newest_version` was the subject's last.
     pub fn as_of(&self, rules: Rules, newest_version: i32) -> Self {
         let schemas = Arc::new(Fixed(Arc::new(self.topic.schemas.known().up_to(newest_version))));
         let blank_metadata = self.route.blank_metadata(rules);
-        Self::for_topic(&self.route, Topic { rules, schemas, blank_metadata, ..self.topic.clone() })
+        let topic = Topic { rules, schemas, blank_metadata, ..self.topic.clone() };
+        Self::for_topic(&self.route, topic, self.target_ids.clone())
     }
 
-    fn for_topic(route: &Route, topic: Topic) -> Self {
+    fn for_topic(route: &Route, topic: Topic, target_ids: Option<TargetIds>) -> Self {
         Self {
             topic,
+            target_ids,
             readers: Vec::new(),
             normalizer: Normalizer::new(route),
             provenance: Vec::new(),
@@ -149,6 +159,34 @@ impl Processor {
     /// The outcome depends on the record and the schemas alone, so a retry writes the same bytes.
     /// `None` if a reader is waiting for something, and the record must be offered again.
     pub fn process<'a>(&'a mut self, record: &'a Record<'a>) -> Option<Outcome<'a>> {
+        let outcome = if self.route.is_copy() { self.copy(record) } else { self.normalize(record) };
+        match outcome {
+            Ok(outcome) => Some(outcome),
+            Err(Stop::SetAside(defect)) => Some(Outcome::DeadLetter(defect)),
+            Err(Stop::Wait) => None,
+        }
+    }
+
+    fn copy<'a>(&'a mut self, record: &'a Record<'a>) -> Result<Outcome<'a>, Stop> {
+        let mut facts = Facts { received_at: record.timestamp, ..Facts::default() };
+        let (mut value, mut headers) =
+            (record.value.as_deref().map(Cow::Borrowed), spare::take(&spare::HEADERS));
+        headers.extend(record.headers.iter().map(Header::borrowed));
+        if let Some(target_ids) = &mut self.target_ids {
+            let names = &self.topic.header_names;
+            // Headers that only share the names of Hermes' stay as they are.
+            let named = names.schema_of(record).unwrap_or_default();
+            let new = target_ids
+                .look_up(record, named, Value::Opaque)?
+                .with_hermes_headers(record, names);
+            facts.has_new_prefix = new.apply(&mut value, &mut headers);
+        }
+        Provenance::of(record).overwrite(&mut self.provenance);
+        let mirrored = mirror_record(&self.route, record, &self.provenance, value, headers);
+        Ok(Outcome::Mirror(mirrored, facts))
+    }
+
+    fn normalize<'a>(&'a mut self, record: &'a Record<'a>) -> Result<Outcome<'a>, Stop> {
         let mut found = Found {
             kept: spare::take(&spare::HEADERS),
             // Hermes never writes two ids, so a header that differs from the body is someone else's.
@@ -157,11 +195,21 @@ impl Processor {
             ..Found::default()
         };
         let read = guarded("a reader", || self.read(record, &mut found));
-        match read.inspect_err(|_| self.readers.clear()).flatten() {
-            Ok(true) => Some(self.emit(record, found).unwrap_or_else(Outcome::DeadLetter)),
-            Ok(false) => None,
-            Err(defect) => Some(Outcome::DeadLetter(defect)),
+        if !read.inspect_err(|_| self.readers.clear()).flatten()? {
+            return Err(Stop::Wait);
         }
+        let Some(target_ids) = &mut self.target_ids else {
+            return Ok(self.emit(record, found, None)?);
+        };
+        let value = match (&found.payload, found.facts.is_avro) {
+            (Some(_), _) if self.route.stream.output.value != ValueStyle::Original => {
+                Value::Unwrapped
+            }
+            (_, true) => Value::Avro(found.facts.body_form.and_then(Prefix::of_form)),
+            (_, false) => Value::Opaque,
+        };
+        let new_ids = target_ids.look_up(record, found.facts.schema, value)?;
+        Ok(self.emit(record, found, Some(new_ids))?)
     }
 
     /// Returns false if a reader is not ready.
@@ -205,6 +253,7 @@ impl Processor {
         &'a mut self,
         record: &'a Record<'a>,
         found: Found<'a>,
+        new_ids: Option<NewIds>,
     ) -> Result<Outcome<'a>, Defect> {
         let stream = &self.route.stream;
         let Found { id, other_ids, extras, payload, payload_headers, mut kept, mut facts, .. } =
@@ -227,7 +276,7 @@ impl Processor {
             }
             (None, MissingId::Derive) => {
                 set(&mut kept, DERIVED_HEADER, Some(&b"id"[..]));
-                Uuid::new_v5(&Uuid::NAMESPACE_URL, provenance).to_string().into()
+                derived_id(self.route.writer(), provenance).into()
             }
         };
         let mut value = record.value.as_deref().map(Cow::Borrowed);
@@ -235,7 +284,11 @@ impl Processor {
             value = payload;
             payload_headers.into_iter().for_each(|header| replace(&mut kept, header));
         }
-        let Facts { received_at, schema, .. } = facts;
+        let Facts { received_at, mut schema, .. } = facts;
+        if let Some(new_ids) = new_ids {
+            schema = new_ids.schema;
+            facts.has_new_prefix = new_ids.apply(&mut value, &mut kept);
+        }
         let mut message =
             Message { source: record, id, received_at, schema, extras, value, headers: kept };
         self.normalizer.write(&self.route, &mut message)?;
@@ -254,24 +307,51 @@ impl Processor {
             // A deserializer that finds the header takes the prefix for the start of the datum.
             headers.retain(|header| !header.is(SCHEMA_ID_HEADER));
         }
-        headers.retain(|header| {
-            ![SOURCE_HEADER, REPLAY_HEADER, REPAIR_HEADER].iter().any(|own| header.is(own))
-        });
-        headers.push(Header::named(SOURCE_HEADER, provenance));
-        let mirrored = Record {
-            topic: Cow::Borrowed(&self.route.mirror),
-            partition: record.partition,
-            offset: 0,
-            timestamp: match stream.output.timestamp {
-                TimestampStyle::Source => timestamp.or(received_at),
-                TimestampStyle::Received => received_at,
-            },
-            key: record.key.as_deref().map(Cow::Borrowed),
-            value,
-            headers,
+        let mut mirrored = mirror_record(&self.route, record, provenance, value, headers);
+        mirrored.timestamp = match stream.output.timestamp {
+            TimestampStyle::Source => timestamp.or(received_at),
+            TimestampStyle::Received => received_at,
         };
         Ok(Outcome::Mirror(mirrored, facts))
     }
+}
+
+/// Adds the headers that say where the record comes from, in place of any that another mirror has given it.
+#[inline]
+fn mirror_record<'a>(
+    route: &'a Route,
+    source: &'a Record<'a>,
+    provenance: &'a [u8],
+    value: Option<Cow<'a, [u8]>>,
+    mut headers: Vec<Header<'a>>,
+) -> Record<'a> {
+    headers.retain(|header| {
+        ![SOURCE_HEADER, REPLAY_HEADER, REPAIR_HEADER, TOPOLOGY_HEADER]
+            .iter()
+            .any(|own| header.is(own))
+    });
+    headers.extend(route.writer().map(|name| Header::named(TOPOLOGY_HEADER, name.as_bytes())));
+    headers.push(Header::named(SOURCE_HEADER, provenance));
+    Record {
+        topic: Cow::Borrowed(&route.mirror),
+        partition: source.partition,
+        offset: 0,
+        timestamp: source.timestamp,
+        key: source.key.as_deref().map(Cow::Borrowed),
+        value,
+        headers,
+    }
+}
+
+/// A successor's source can have its predecessor's name and offsets, so its own name goes in too.
+fn derived_id(writer: Option<&str>, provenance: &[u8]) -> String {
+    let id = match writer {
+        None => Uuid::new_v5(&Uuid::NAMESPACE_URL, provenance),
+        Some(name) => {
+            Uuid::new_v5(&Uuid::NAMESPACE_URL, &[name.as_bytes(), b"/", provenance].concat())
+        }
+    };
+    id.to_string()
 }
 
 fn framed(datum: Cow<[u8]>, schema: Option<SchemaRef>) -> Result<Cow<[u8]>, Defect> {

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::stream::{Code, Sources};
+use super::stream::{Code, Mode, Sources};
 use super::{
     Compression, HeaderStyle, Stream, TimestampStyle, Topology, TopologyError, ValueStyle,
 };
-use crate::avro::{BlankMetadata, Fixed, KnownSchemas, Subjects};
+use crate::avro::{BlankMetadata, Fixed, KnownSchemas, Subjects, TopicSubjects};
 use crate::batch::Codec;
 use crate::pattern::{NamePattern, literal_prefixes, unfill};
 use crate::reader::{ContentType, Rules, Topic};
@@ -22,6 +22,8 @@ pub(crate) struct Route {
     pub source: Arc<str>,
     pub mirror: Arc<str>,
     pub dead_letters: Arc<str>,
+    /// The mirror gets the ids of another registry.
+    pub translates_ids: bool,
     pub(super) stream: Arc<Stream>,
 }
 
@@ -38,6 +40,7 @@ impl Route {
             source: source.into(),
             mirror: output(&stream.to),
             dead_letters: output(&stream.dead_letters),
+            translates_ids: false,
             stream: Arc::clone(stream),
         }
     }
@@ -46,7 +49,33 @@ impl Route {
         self.fill(&self.stream.subject)
     }
 
+    pub fn subjects(&self) -> TopicSubjects {
+        TopicSubjects {
+            topic: self.source.to_string(),
+            subject: self.subject(),
+            is_named: self.stream.names_subject,
+        }
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.stream.mode == Mode::Copy
+    }
+
+    /// The topology that has filled the mirror before this one.
+    pub fn predecessor(&self) -> Option<&str> {
+        Some(&self.stream.after.as_ref()?.predecessor)
+    }
+
+    /// The name by which its records are told from a predecessor's.
+    pub fn writer(&self) -> Option<&str> {
+        Some(&self.stream.after.as_ref()?.writer)
+    }
+
     pub fn definition(&self) -> String {
+        self.stream_definition() + if self.translates_ids { " target.schemas" } else { "" }
+    }
+
+    fn stream_definition(&self) -> String {
         let Stream {
             definition, output, header_names, on_missing_id, content_type, subject, ..
         } = &*self.stream;
@@ -81,12 +110,16 @@ impl Route {
     pub fn needs_subject(&self) -> bool {
         let by_name =
             self.stream.content_type == ContentType::Auto && self.source.ends_with("_avro");
-        self.stream.sole_schema.is_none()
+        !self.is_copy()
+            && self.stream.sole_schema.is_none()
             && (by_name || self.stream.content_type == ContentType::Avro)
     }
 
     /// The message id of a record that this route wrote.
     pub fn id_of<'r>(&self, mirrored: &'r Record) -> Option<&'r [u8]> {
+        if self.is_copy() {
+            return None;
+        }
         mirrored.header(match self.stream.output.headers {
             HeaderStyle::Hermes => &self.stream.header_names.id,
             HeaderStyle::Text => "messageId",
@@ -114,6 +147,9 @@ impl Route {
 
     /// How values are written; `None` if a user's step decides.
     pub fn value_style(&self) -> Option<ValueStyle> {
+        if self.is_copy() {
+            return Some(ValueStyle::Original);
+        }
         (!self.stream.maps_values()).then_some(self.stream.output.value)
     }
 
@@ -168,7 +204,10 @@ impl Topology {
             let is_own = !self.across_clusters && self.writes(topic);
             (!topic.starts_with("__") && !is_own).then_some(stream)
         };
-        self.streams.iter().find(lists).or_else(by_pattern).map(|stream| Route::new(topic, stream))
+        self.streams.iter().find(lists).or_else(by_pattern).map(|stream| Route {
+            translates_ids: self.translates_ids,
+            ..Route::new(topic, stream)
+        })
     }
 
     /// Those of these existing topics that a stream reads. A template with a pattern's groups does

@@ -26,6 +26,24 @@ pub enum MissingId {
     DeadLetter,
 }
 
+/// What a stream does with its records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mode {
+    /// It moves their metadata into headers.
+    #[default]
+    Normalize,
+    /// It leaves key, value and headers as they are, and adds only `metamirror.source`.
+    Copy,
+}
+
+/// A stream goes on in mirrors that another topology has filled.
+pub(crate) struct After {
+    pub predecessor: String,
+    /// The name of the stream's own topology, which its records carry.
+    pub writer: Arc<str>,
+}
+
 pub(super) enum Sources {
     Listed(Vec<String>),
     Pattern(String, Result<NamePattern, String>),
@@ -76,6 +94,8 @@ pub struct Stream {
     pub(super) sources: Sources,
     /// What a pattern leaves out.
     pub(crate) exclude: Vec<NamePattern>,
+    pub(crate) mode: Mode,
+    pub(crate) after: Option<After>,
     readers: Vec<NamedFactory>,
     pub(super) steps: Vec<Step>,
     pub(super) to: String,
@@ -84,6 +104,8 @@ pub struct Stream {
     pub(super) header_names: HeaderNames,
     pub(super) on_missing_id: MissingId,
     pub(super) subject: String,
+    /// The subject is the stream's own choice, and not a default.
+    pub(crate) names_subject: bool,
     pub(crate) namespace: Option<String>,
     pub(crate) sole_schema: Option<Arc<Schema>>,
     pub(crate) extras: ExtrasRules,
@@ -98,6 +120,8 @@ impl Stream {
         Self {
             sources,
             exclude: Vec::new(),
+            mode: Mode::default(),
+            after: None,
             readers: Vec::new(),
             steps: Vec::new(),
             to: "{topic}.mirror".into(),
@@ -106,6 +130,7 @@ impl Stream {
             header_names: HeaderNames::default(),
             on_missing_id: MissingId::default(),
             subject: "{name}".into(),
+            names_subject: false,
             namespace: None,
             sole_schema: None,
             extras: ExtrasRules::default(),
@@ -205,7 +230,7 @@ impl Stream {
     /// Names the Avro subject. `{topic}` stands for the source's name, and `{name}`, the default,
     /// for that name without `_avro`.
     pub fn subject(&mut self, template: impl Into<String>) -> &mut Self {
-        self.subject = template.into();
+        (self.subject, self.names_subject) = (template.into(), true);
         self
     }
 
@@ -246,7 +271,7 @@ impl Stream {
     }
 
     pub(super) fn readers(&self) -> Vec<NamedFactory> {
-        if self.lists_readers() {
+        if self.lists_readers() || self.mode == Mode::Copy {
             return self.readers.clone();
         }
         vec![

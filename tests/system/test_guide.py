@@ -11,6 +11,8 @@ from harness import ROOT, eventually, hermes
 from harness.guide import Guide
 from harness.kafka import EAGER, OwnKafka, Record, kafka_script, send
 
+ONE_REGISTRY = {"--target-registry http://new-registry:8081": ""}
+
 
 def consume_in_java(kafka, group, topic, count):
     program = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", kafka_script("classpath")]
@@ -21,7 +23,11 @@ def consume_in_java(kafka, group, topic, count):
 
 
 def test_one_cluster_where_the_producers_stay_on_hermes(kafka, product, name, registry):
-    names = {"old:9092": kafka.address, "--target new:9092": "", "http://registry:8081": registry.url}
+    names = ONE_REGISTRY | {
+        "old:9092": kafka.address,
+        "--target new:9092": "",
+        "http://registry:8081": registry.url,
+    }
     group = f"{name}-app"
     guide = Guide(product, names | {"shop": name, "billing": group})
 
@@ -93,7 +99,7 @@ class Publisher(Application):
                 assert error is None
                 self.acknowledged.add(message_id)
 
-            send(producer, self.topics[self.count % 2], record, note)
+            send(producer, self.topics[self.count % 2] + ".mirror" * is_on_mirror, record, note)
             producer.poll(0)
         producer.flush(60)
 
@@ -111,7 +117,7 @@ class Subscriber(Application):
         reset = "latest" if is_on_mirror else "earliest"
         config = {"group.id": self.group, "auto.offset.reset": reset, "auto.commit.interval.ms": 200}
         consumer = Consumer(kafka.config | config)
-        consumer.subscribe(self.topics)
+        consumer.subscribe([topic + ".mirror" * is_on_mirror for topic in self.topics])
         while not self.stopping.is_set():
             message = consumer.poll(0.05)
             if message is None or message.error():
@@ -135,7 +141,7 @@ def test_two_clusters_under_load_until_the_old_one_is_off(kafka, product, name, 
     billing, search = subscribers = [Subscriber(f"{name}-{team}", topics) for team in ("billing", "search")]
     with OwnKafka(tmp_path / "old", KAFKA_PROPERTIES=EAGER) as old:
         names = {"old:9092": old.address, "new:9092": new.address, "http://registry:8081": registry.url}
-        guide = Guide(product, names | {"shop": name, "billing": billing.group})
+        guide = Guide(product, ONE_REGISTRY | names | {"shop": name, "billing": billing.group})
         old.with_coordinator().create_all(topics, 3)
         old.produce(topics[0], [hermes.broken_order(10**6), Record(b'{"_w":true,"metadata":{"junk')])
         for application in (publisher, *subscribers):
@@ -223,4 +229,6 @@ def test_two_clusters_under_load_until_the_old_one_is_off(kafka, product, name, 
     report = json.loads((product.folder / "audit.json").read_text())
     assert report["ok"] and report["totals"]["native"] > 0
     assert (report["totals"]["mended"], report["totals"]["dismissed"]) == (1, 1)
-    assert [command for command in guide.unused if "--undo" not in command] == []
+    # test_whole_move.py runs the steps for ACLs, a second registry and a second topology.
+    elsewhere = {"--undo", "acls", "copy-schemas", "hermes.yaml"}
+    assert [command for command in guide.unused if elsewhere.isdisjoint(command.split())] == []

@@ -1,14 +1,12 @@
 """A real Apicurio, and what differs between registries."""
 
-import json
-import urllib.request
 
 import pytest
 
-from harness import ROOT, eventually, free_port, hermes
+from harness import eventually, free_port, hermes
+from harness.apicurio import Apicurio
 from harness.kafka import Record
 from harness.oauth import start_provider
-from harness.product import LOOPBACK, get
 from harness.registry import DIALECTS, Registry
 from test_schemas import preview
 
@@ -20,27 +18,14 @@ def header(result, name):
 
 
 def test_the_avro_job_against_apicurio(kafka, product, name):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
-    server = product.start(port, binary=ROOT / "scripts/apicurio")
-    eventually(lambda: "Listening on" in server.log or server.child.poll() is not None, timeout=400)
-    assert get(f"{url}/subjects")[0] == 200, server.log
-
-    def register(schema):
-        body, kind = (
-            json.dumps({"schema": json.dumps(schema)}).encode(),
-            "application/vnd.schemaregistry.v1+json",
-        )
-        request = urllib.request.Request(f"{url}/subjects/{name}/versions", body, {"Content-Type": kind})
-        return json.load(LOOPBACK.open(request, timeout=60))["id"].to_bytes(4, "big")
-
-    first, second = register(hermes.SCHEMA), register(LONGER)
+    apicurio = Apicurio(product).await_ready()
+    first, second = apicurio.register(name, hermes.SCHEMA), apicurio.register(name, LONGER)
     datums = [hermes.datum(number, hermes.now()) for number in range(4)]
     records = [hermes.payment(0), Record(b"\0" + first + datums[1]), Record(datums[2] + b"\2")]
     records += [Record(datums[3] + b"\2", headers=[("sid", second)]), hermes.payment(4, version=9)]
     kafka.produce(kafka.create(name), [*records, Record(b"x", headers=[("sid", b"999")])])
     topology = product.topology(
-        kafka.address, [{"from": name}], schemas={"registry": url, "not_found_grace": "0s"}
+        kafka.address, [{"from": name}], schemas={"registry": apicurio.url, "not_found_grace": "0s"}
     )
     product.call("check", topology)
     assert "unknown_schema 2" in product.backfill(topology).stdout
@@ -49,7 +34,7 @@ def test_the_avro_job_against_apicurio(kafka, product, name):
     assert [record.header("sid") for record in mirrored] == [first, first, second, second]
 
     product.call("export-schemas", topology, product.folder / "schemas.json")
-    server.kill()
+    apicurio.server.kill()
     from_file = product.topology(kafka.address, [{"from": name}], schemas={"file": "schemas.json"})
     assert product.json("verify", from_file)["totals"]["mirrored"] == 4
 

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use crate::cli::output::{self, count, describe_record, foreign_text, known};
 use crate::migrate::inspect::{Example, GroupSurvey, Inspection, Survey};
 use crate::record::excerpt;
+use crate::topology::Mode;
 
 /// Up to this many topics are described in full without being asked.
 const FEW_TOPICS: usize = 3;
@@ -46,9 +47,14 @@ fn print_topics(topics: &[Survey]) -> anyhow::Result<()> {
         });
         let lacks_subject =
             survey.subject.is_none() && matches!(survey.content_type, "avro" | "mixed");
+        let remark = match survey.mode {
+            Mode::Copy => ", to copy",
+            Mode::Normalize if lacks_subject => ", no subject",
+            Mode::Normalize => "",
+        };
         [
             survey.topic.clone(),
-            survey.content_type.to_owned() + if lacks_subject { ", no subject" } else { "" },
+            survey.content_type.to_owned() + remark,
             survey.partitions.to_string(),
             count(survey.offsets),
             known(survey.estimated_bytes, |bytes| ByteSize(bytes).to_string()),
@@ -87,7 +93,16 @@ fn print_groups(groups: &[GroupSurvey]) -> anyhow::Result<()> {
         ]
     });
     output::line("")?;
-    output::table(["GROUP", "STATE", "MEMBERS", "LAG", "TOPICS"], rows)
+    output::table(["GROUP", "STATE", "MEMBERS", "LAG", "TOPICS"], rows)?;
+    for GroupSurvey { group, internal_topics, .. } in
+        groups.iter().filter(|group| !group.internal_topics.is_empty())
+    {
+        output::line(foreign_text(&format!(
+            "`{group}` keeps state in {}. Moving its group does not move that: copy those topics too, or let the application start anew.",
+            internal_topics.join(", ")
+        )))?;
+    }
+    Ok(())
 }
 
 fn print_details(survey: &Survey) -> anyhow::Result<()> {

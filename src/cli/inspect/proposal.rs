@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::kafka::path_in;
 use crate::migrate::inspect::Survey;
 use crate::secret::{is_secret_key, secrets_in_urls};
+use crate::topology::Mode;
 
 /// Above this many sources, a dead-letter topic for each would be a burden to the cluster.
 const FEW_SOURCES: usize = 5;
@@ -24,7 +25,7 @@ pub(super) struct Connection {
     /// A client property; may be repeated. Give a secret as '${VAR}' or '${file:PATH}'
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", value_parser = key_and_value)]
     properties: Vec<(String, String)>,
-    /// Another cluster for the mirrors, which then keep their sources' names in the proposed topology
+    /// Another cluster for the mirrors
     #[arg(long, value_name = "BROKERS")]
     target: Option<String>,
     /// A property for --target; may be repeated
@@ -33,6 +34,12 @@ pub(super) struct Connection {
     /// A Java client's properties for --target
     #[arg(long, value_name = "FILE", requires = "target")]
     target_properties_file: Option<PathBuf>,
+    /// The URL of the schema registry of --target, whose ids the mirrors then have
+    #[arg(long, value_name = "URL", requires = "target")]
+    target_registry: Option<String>,
+    /// As --registry-option, for --target-registry
+    #[arg(long = "target-registry-option", value_name = "KEY=VALUE", value_parser = key_and_value, requires = "target_registry")]
+    target_registry_options: Vec<(String, String)>,
     /// The URL of the schema registry, or several separated by commas
     #[arg(long, value_name = "URL")]
     registry: Option<String>,
@@ -42,6 +49,9 @@ pub(super) struct Connection {
     /// Another key of a topology's `schemas`, such as username, password, token or ca_file; may be repeated
     #[arg(long = "registry-option", value_name = "KEY=VALUE", value_parser = key_and_value, requires = "registry")]
     registry_options: Vec<(String, String)>,
+    /// Propose to go on in the mirrors that the topology of this name has filled
+    #[arg(long, value_name = "NAME")]
+    after: Option<String>,
     /// The name of the proposed topology, and so its consumer group
     #[arg(long, default_value = "metamirror")]
     name: String,
@@ -63,6 +73,20 @@ fn with_whole_paths(properties: &[(String, String)]) -> std::io::Result<Vec<(Str
         }
     }
     Ok(properties)
+}
+
+/// A topology's paths are relative to itself, wherever it is written.
+fn schema_keys(
+    source: impl IntoIterator<Item = (String, String)>,
+    options: &[(String, String)],
+) -> std::io::Result<Vec<(String, String)>> {
+    let mut keys = Vec::from_iter(source.into_iter().chain(options.iter().cloned()));
+    for (_, path) in
+        keys.iter_mut().filter(|(key, path)| key.ends_with("file") && !path.contains("${"))
+    {
+        *path = std::path::absolute(&*path)?.display().to_string();
+    }
+    Ok(keys)
 }
 
 impl Connection {
@@ -107,16 +131,14 @@ impl Connection {
                 yaml += &format!("  properties:\n{}", section(key, "    ", properties));
             }
         }
+        if let Some(url) = self.target_registry.as_ref().filter(|_| target.is_some()) {
+            let keys =
+                schema_keys([("registry".to_owned(), url.clone())], &self.target_registry_options)?;
+            yaml += &format!("  schemas:\n{}", section("target_schemas", "    ", keys));
+        }
         let registry = self.registry.iter().map(|url| ("registry".to_owned(), url.clone()));
         let file = self.schemas.iter().map(|path| ("file".to_owned(), path.display().to_string()));
-        let mut schemas: Vec<_> =
-            registry.chain(file).chain(self.registry_options.clone()).collect();
-        // A topology's paths are relative to itself, wherever it is written.
-        for (_, path) in
-            schemas.iter_mut().filter(|(key, path)| key.ends_with("file") && !path.contains("${"))
-        {
-            *path = std::path::absolute(&*path)?.display().to_string();
-        }
+        let schemas = schema_keys(registry.chain(file), &self.registry_options)?;
         if !schemas.is_empty() {
             yaml += &format!("schemas:\n{}", section("schemas", "  ", schemas));
         }
@@ -125,7 +147,6 @@ impl Connection {
 
     /// One stream for each set of topics that are read alike.
     pub fn streams(&self, surveys: &[Survey]) -> String {
-        let to = scalar(if self.target.is_some() { "{topic}" } else { "{topic}.mirror" });
         let stem: String = self
             .name
             .chars()
@@ -136,12 +157,22 @@ impl Connection {
         let mut streams = BTreeMap::<String, Vec<&Survey>>::new();
         for survey in surveys {
             let name = survey.topic.strip_suffix("_avro").unwrap_or(&survey.topic);
-            let mut options = if survey.is_unmarked_avro {
-                "    content_type: avro\n".to_owned()
-            } else {
-                String::new()
-            };
-            if let Some(subject) = survey.subject.as_deref().filter(|subject| *subject != name) {
+            let is_copy = survey.mode == Mode::Copy;
+            // Hermes derives its Kafka topics' names, so it needs the same ones should it move to the target.
+            let to =
+                scalar(if is_copy && self.target.is_some() { "{topic}" } else { "{topic}.mirror" });
+            let mut options = format!("    to: {to}\n    dead_letters: {dead_letters}\n");
+            options
+                .extend(self.after.as_ref().map(|name| format!("    after: {}\n", scalar(name))));
+            if is_copy {
+                options += "    mode: copy\n";
+            } else if survey.is_unmarked_avro {
+                options += "    content_type: avro\n";
+            }
+            // A copy that names a subject says that its values are framed.
+            let is_needed =
+                |subject: &&str| if is_copy { survey.is_framed } else { *subject != name };
+            if let Some(subject) = survey.subject.as_deref().filter(is_needed) {
                 let template =
                     if subject == format!("{name}-value") { "{name}-value" } else { subject };
                 options += &format!("    subject: {}\n", scalar(template));
@@ -159,7 +190,7 @@ impl Connection {
                 );
                 yaml += &format!("      - {}  # {note}\n", scalar(&survey.topic));
             }
-            yaml += &format!("    to: {to}\n    dead_letters: {dead_letters}\n{options}");
+            yaml += &options;
         }
         yaml
     }

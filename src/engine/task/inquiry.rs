@@ -43,7 +43,8 @@ impl Task {
                 if context.clock.is_past_or_wake(pipe.witnessed_at + WITNESS_INTERVAL) =>
             {
                 pipe.witnessed_at = now;
-                let question = HistoryQuestion { wants_last_copy: false, witness: current.witness };
+                let question =
+                    HistoryQuestion { witness: current.witness, ..HistoryQuestion::default() };
                 (Inquiring::Witness(next), Position::default(), About::History(question))
             }
             _ => return,

@@ -161,6 +161,7 @@ impl Task {
     /// Whether the view says that an output is absent, or must not be written as it is.
     pub(super) fn are_outputs_unfit(&self) -> bool {
         self.topic_condition.halt().is_some_and(|halt| halt.cause() == HaltCause::TargetUnwritable)
+            || self.topic_condition.is_paused_by(PauseCause::Predecessor)
     }
 
     /// Whether there is no place to write its records to, by the view or by the leaders.

@@ -64,12 +64,16 @@ impl Task {
             mirror: Some(&topic.route.mirror),
             cluster_id: topic.cluster_id.as_deref(),
             source_id,
+            topology: topic.route.writer(),
         };
         let (build_state, lookbacks) = (&mut self.build_state, &mut pipe.lookbacks);
         let mirrored_to =
             self.positions.current().and_then(|found| found.mirrored_to).unwrap_or_default();
-        let held =
-            MirrorHolds { mirrored_to, producers: pipe.table.as_ref().map(Table::producers) };
+        let held = MirrorHolds {
+            mirrored_to,
+            producers: pipe.table.as_ref().map(Table::producers),
+            has_successor: topic.has_successor,
+        };
         let mut builder =
             SegmentBuilder::new(context, build_state, lookbacks, outputs, owner, codec, allowance)
                 .with_mirror_holds(held);

@@ -40,9 +40,9 @@ impl Task {
             return None;
         }
         let (topic, source) = (&self.shared.as_ref()?.topic, self.leaders.get(TopicRole::Source)?);
-        if context.tuning.mode.keeps_positions_on_target()
-            && self.leaders.get(TopicRole::Mirror).is_none()
-        {
+        let lacks_mirror = context.tuning.mode.keeps_positions_on_target()
+            && self.leaders.get(TopicRole::Mirror).is_none();
+        if lacks_mirror || topic.stretch.why_waiting().is_some() {
             return None;
         }
         if let Some(leader) = source.leader() {

@@ -174,7 +174,8 @@ impl Bench {
     /// The source offsets that the mirror's records name.
     pub fn mirrored(&self) -> Vec<i64> {
         let source = self.topic.partition(0);
-        let origins = self.log("s.mirror").iter().filter_map(|record| Origin::of(record, &source));
+        let origins =
+            self.log("s.mirror").iter().filter_map(|record| Origin::of(record, &source, None));
         origins.map(|origin| origin.offset()).collect()
     }
 

@@ -15,9 +15,8 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::{
     ApiKey, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
-    CreateTopicsResponse, DeleteRecordsRequest, DeleteRecordsResponse, DescribeAclsRequest,
-    DescribeAclsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
+    CreateTopicsResponse, DeleteRecordsRequest, DeleteRecordsResponse, DescribeConfigsRequest,
+    DescribeConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
 };
 
 use super::frame::Frame;
@@ -249,34 +248,5 @@ impl Wire for DeleteRecords {
         let response: DeleteRecordsResponse = body.parse()?;
         let answer = response.topics.first().and_then(|topic| topic.partitions.first());
         body.check(answer.ok_or_else(|| KafkaError::left_out(&self.partition))?.error_code)
-    }
-}
-
-/// Asks for the ACLs of a name that none has. Only whether a broker lets us ask is of interest.
-pub(crate) struct DescribeAcls;
-
-impl Wire for DescribeAcls {
-    type Output = ();
-
-    fn api(&self) -> (Api, RangeInclusive<i16>) {
-        (ApiKey::DescribeAcls.into(), 1..=3)
-    }
-
-    fn encode(&self, frame: &mut Frame) -> anyhow::Result<()> {
-        const ANY: i8 = 1;
-        let request = DescribeAclsRequest::default()
-            .with_resource_type_filter(ANY)
-            .with_resource_name_filter(Some(text("__metamirror")))
-            .with_pattern_type_filter(ANY)
-            .with_principal_filter(None)
-            .with_host_filter(None)
-            .with_operation(ANY)
-            .with_permission_type(ANY);
-        frame.put(&request)
-    }
-
-    fn decode(&self, mut body: Body) -> Result<(), KafkaError> {
-        let response: DescribeAclsResponse = body.parse()?;
-        body.check(response.error_code)
     }
 }

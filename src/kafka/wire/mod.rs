@@ -1,5 +1,6 @@
 //! Requests and responses as bytes. `kafka-protocol` knows each message's layout.
 
+mod acls;
 mod admin;
 mod frame;
 mod group_details;
@@ -16,9 +17,10 @@ mod transactions;
 
 use std::ops::RangeInclusive;
 
+pub(super) use self::acls::DescribeAcls;
 pub(super) use self::admin::{
-    ByName, ConfigResource, CreatePartitions, CreateTopics, DeleteRecords, DescribeAcls,
-    DescribeConfigs, IncrementalAlterConfigs,
+    ByName, ConfigResource, CreatePartitions, CreateTopics, DeleteRecords, DescribeConfigs,
+    IncrementalAlterConfigs,
 };
 pub(crate) use self::admin::{NewTopic, Settings};
 pub(super) use self::frame::{Frame, read_frame};

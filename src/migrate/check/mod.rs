@@ -16,6 +16,7 @@ use crate::kafka::{GroupMember, has_no_effect};
 use crate::mirror::proofs::{Fleet, Invocation, ProofName, replica_shortfall, scope, settle};
 use crate::mirror::{ClusterView, Guarantee, Logs, SourceTopic};
 use crate::record::Partition;
+use crate::schema::TargetRegistry;
 use crate::state::StateTopic;
 use crate::topology::Route;
 
@@ -72,6 +73,11 @@ fn check_online(job: &Arc<Job>, checklist: &mut Checklist) {
     if let Err(error) = check_outputs(job, &clusters, &view, checklist) {
         checklist
             .warn(format_args!("cannot hold the mirrors against the streams' outputs: {error:#}"));
+    }
+    if let Some(target) = job.schemas.target()
+        && !check_target_registry(target, &view, checklist)
+    {
+        return;
     }
     let sampled =
         rehearsal::rehearse(job, &clusters, &view, &forecast, checklist).unwrap_or_else(|error| {
@@ -170,6 +176,16 @@ fn check_outputs(
     let (decisions, mut logs) =
         (state_topic.decisions(), Logs::connect(&clusters.source, &clusters.target));
     for (name, topic) in &view.topics {
+        let changes_registry = |at: &Partition| {
+            checkpoints.get(at).is_some_and(|found| topic.changes_registry_since(found))
+        };
+        if let Some(target) = job.schemas.target()
+            && topic.partitions().iter().any(changes_registry)
+            && !target.keeps_ids(&topic.route.subjects())?
+        {
+            checklist.fail(topic.why_ids_would_mix());
+            continue;
+        }
         let is_known = (0..topic.max_partition_count()).any(|number| {
             decisions.verdict(topic, number, job).is_some_and(|verdict| verdict.has_other_output)
         });
@@ -246,6 +262,9 @@ fn check_topic(job: &Job, topic: &SourceTopic, forecast: &Forecast, checklist: &
     let source = format!("`{}` has {partitions} partition(s)", route.source);
     match (forecast.refusal(topic), topic.problem_of(partitions - 1)) {
         (Some(refusal), _) => checklist.fail(refusal),
+        (None, Some(why)) if topic.stretch.why_waiting().is_some() && topic.problem.is_none() => {
+            checklist.pass(format_args!("{source}; {why}"))
+        }
         (None, None) => checklist.pass(format_args!("{source} and goes to `{}`", route.mirror)),
         (None, Some(_)) if is_created && topic.lacks_mirror_partitions() => {
             checklist.fail(format_args!(
@@ -286,6 +305,46 @@ fn check_registry(job: &Job, any_route: Option<&Route>, checklist: &mut Checklis
         Err(error) => checklist.fail(format_args!("cannot use the registry: {error:#}")),
     }
     answer.is_ok()
+}
+
+/// Returns whether a sample of records can be tried without waiting for a schema.
+fn check_target_registry(
+    target: &TargetRegistry,
+    view: &ClusterView,
+    checklist: &mut Checklist,
+) -> bool {
+    let topics =
+        Vec::from_iter(view.topics.values().map(|topic| (topic.route.subjects(), BTreeSet::new())));
+    let subjects = match target.copy(&topics, false) {
+        Ok(subjects) => subjects,
+        Err(error) => {
+            checklist.fail(format_args!("cannot compare the registries: {error:#}"));
+            return false;
+        }
+    };
+    let mut is_complete = true;
+    for copy in &subjects {
+        let (subject, lacking) = (copy.subject.escape_debug(), copy.lacking().count());
+        let lacks = format!("the subject `{subject}` lacks {lacking} version(s) on the target");
+        is_complete &= lacking == 0;
+        match &copy.conflict {
+            Some(conflict) => checklist.fail(format_args!("the subject `{subject}`: {conflict}")),
+            None if lacking == 0 => {}
+            None if target.registers() => checklist.warn(format_args!(
+                "{lacks}. `run` will register them, and no record is tried out until then"
+            )),
+            None => checklist
+                .fail(format_args!("{lacks}; run `metamirror copy-schemas TOPOLOGY --apply`")),
+        }
+    }
+    if is_complete {
+        checklist.pass(format_args!(
+            "the registry at {} has all versions of {} subject(s)",
+            target.url(),
+            subjects.len()
+        ));
+    }
+    is_complete
 }
 
 fn check_subjects<'r>(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::checklist::Checklist;
+use crate::avro::{RecordPart, Subjects, split_prefix};
 use crate::batch::Codec;
 use crate::clock::now_ms;
 use crate::discovery::{Forecast, Severity, mirror_limits};
@@ -108,6 +109,13 @@ fn plan(job: &Job, clusters: &Clusters, topics: &[&SourceTopic]) -> Result<Sampl
     Ok(sample)
 }
 
+fn has_unclaimed_prefix(job: &Job, topic: &SourceTopic, source: &Record) -> bool {
+    let is_framed =
+        || job.schemas.counterparts(&topic.route.subjects())?.is_framed(RecordPart::Value);
+    source.value.as_deref().and_then(split_prefix).is_some_and(|(id, _)| id > 0)
+        && is_framed() == Some(false)
+}
+
 impl<'a> Rehearsal<'a> {
     fn new(job: &'a Job, topic: &'a SourceTopic, forecast: &Forecast) -> Self {
         Self {
@@ -167,7 +175,19 @@ impl<'a> Rehearsal<'a> {
             }
         }
         let is_opaque = source.value.as_deref().is_some_and(|value| !is_json(value));
-        if is_opaque && facts.id_source == IdSource::Neither && !facts.is_avro {
+        if self.topic.route.translates_ids
+            && !facts.is_avro
+            && has_unclaimed_prefix(job, self.topic, source)
+        {
+            self.note("prefix", || {
+                "the value starts like a schema id, and is copied as it is since the topic is not known to be framed. If it is, name one of its subjects under `subject`".into()
+            });
+        }
+        if is_opaque
+            && !self.topic.route.is_copy()
+            && facts.id_source == IdSource::Neither
+            && !facts.is_avro
+        {
             let subject = self.topic.route.subject();
             self.note("opaque", || {
                 format!("no reader finds a message id, and the value is not JSON, so it is copied as it is. If it is Avro, the subject `{subject}` needs its schema")

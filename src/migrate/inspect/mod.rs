@@ -12,11 +12,15 @@ use self::trial::Trial;
 use super::OnProgress;
 use super::migration::Migration;
 use super::sample::Sample;
+use crate::avro::{SchemaName, split_prefix};
+use crate::batch::Codec;
 use crate::kafka::Scanner;
 use crate::mirror::SourceTopic;
 use crate::protocol::{Lookup, Span};
-use crate::reader::{HeaderNames, is_json};
+use crate::reader::{HeaderNames, SCHEMA_ID_HEADER, is_json};
 use crate::record::{Partition, Record};
+use crate::schema::TypedSubject;
+use crate::topology::Mode;
 
 const WEIGHED_BYTES: u64 = 1 << 20;
 /// Of a topic's dead letters between its ends, this many join the dump.
@@ -67,7 +71,7 @@ pub(crate) fn run(
 fn survey_groups(migration: &Migration, spans: &[Span]) -> Result<Vec<GroupSurvey>> {
     let ends: HashMap<&Partition, _> =
         spans.iter().map(|span| (&span.partition, span.to)).collect();
-    let mut surveys = Vec::new();
+    let (mut surveys, all_topics) = (Vec::new(), migration.clusters().source.topic_names()?);
     for (group, details) in migration.clusters().source.groups()? {
         let (mut topics, mut lag) = (Vec::new(), 0);
         for (partition, checkpoint) in &details.checkpoints {
@@ -80,7 +84,8 @@ fn survey_groups(migration: &Migration, spans: &[Span]) -> Result<Vec<GroupSurve
         if !topics.is_empty() {
             let state = if details.is_live { "live" } else { "empty" };
             let members = details.members.map(|members| members.count);
-            surveys.push(GroupSurvey { group, state, members, lag, topics });
+            let internal_topics = internal_topics(&group, &all_topics);
+            surveys.push(GroupSurvey { group, state, members, lag, topics, internal_topics });
         }
     }
     Ok(surveys)
@@ -114,21 +119,33 @@ fn survey_topic(
     ends.sort_by_key(|record| (record.partition, record.offset));
     classify(migration, &ends, &mut survey)?;
 
-    let mut trial = Trial::new(&migration.job().schemas, survey)?;
+    let schemas = &migration.job().schemas;
+    let mut copying = Trial::new(schemas, Survey { mode: Mode::Copy, ..survey.clone() })?;
+    // Hermes' suffix says whose it is, and so may a topic that has no records yet.
+    let is_hermes = survey.topic.ends_with("_avro") || survey.content_type == "unknown";
+    let is_readable = !matches!(survey.content_type, "protobuf" | "json_schema");
+    let mut reading = is_readable.then(|| Trial::new(schemas, survey)).transpose()?;
+    let mut try_out = |record: &Record<'static>, codec: Option<Codec>| -> Result<bool> {
+        let mut is_sound = true;
+        for trial in reading.iter_mut().chain([&mut copying]) {
+            codec.into_iter().for_each(|codec| trial.count_codec(codec));
+            is_sound &= trial.add(record)?;
+        }
+        Ok(is_sound)
+    };
     for record in &ends {
-        trial.add(record)?;
+        try_out(record, None)?;
         dump(record)?;
     }
     let mut dumped = 0;
     sample.read_between(scanner, size.between, |record, codec| {
-        trial.count_codec(codec);
-        if !trial.add(&record)? && dumped < DUMPED_FAILURES {
+        if !try_out(&record, Some(codec))? && dumped < DUMPED_FAILURES {
             dumped += 1;
             dump(&record)?;
         }
         Ok(())
     })?;
-    Ok(trial.finish())
+    Ok(reading.filter(|trial| is_hermes || trial.has_metadata()).unwrap_or(copying).finish())
 }
 
 /// Finds the content type and the subject.
@@ -147,6 +164,19 @@ fn classify(migration: &Migration, sample: &[Record], survey: &mut Survey) -> Re
     if has_suffix || marked > 0 || other > json {
         survey.subject = find_subject(migration, &survey.topic)?;
     }
+    if let Some(framing) = find_framing(migration, sample, survey)? {
+        survey.is_framed = true;
+        survey.content_type = match &*framing.schema_type {
+            "PROTOBUF" => "protobuf",
+            "JSON" => "json_schema",
+            _ => "avro",
+        };
+        if survey.content_type != "avro" {
+            survey.subject = Some(framing.name);
+            return Ok(());
+        }
+        survey.subject.get_or_insert(framing.name);
+    }
     survey.is_unmarked_avro = survey.subject.is_some() && other > 0 && json == 0;
     survey.content_type = match (has_suffix || marked > 0 || survey.is_unmarked_avro, json, other) {
         (true, 0, _) => "avro",
@@ -156,6 +186,50 @@ fn classify(migration: &Migration, sample: &[Record], survey: &mut Survey) -> Re
         (false, ..) => "other",
     };
     Ok(())
+}
+
+/// The schema that the newest value names as Confluent's serializers do, if most values name one.
+fn find_framing(
+    migration: &Migration,
+    sample: &[Record],
+    survey: &Survey,
+) -> Result<Option<TypedSubject>> {
+    let id_of = |record: &Record| {
+        let (id, _) = split_prefix(record.header(SCHEMA_ID_HEADER).or(record.value.as_deref())?)?;
+        (id > 0).then_some(id)
+    };
+    let values = Vec::from_iter(sample.iter().filter(|record| record.value.is_some()));
+    let ids = Vec::from_iter(values.iter().filter_map(|record| id_of(record)));
+    let Some(id) =
+        ids.last().filter(|_| 2 * ids.len() > values.len() && !survey.topic.ends_with("_avro"))
+    else {
+        return Ok(None);
+    };
+    let subject = survey.subject.clone().unwrap_or_else(|| format!("{}-value", survey.topic));
+    // Not every registry says which subjects have an id, and the survey is worth having without.
+    let found = migration.job().schemas.typed_subject(SchemaName::Id(*id), &subject);
+    Ok(found
+        .inspect_err(|error| {
+            tracing::warn!("cannot tell the schema of `{}`: {error:#}", survey.topic)
+        })
+        .unwrap_or_default())
+}
+
+/// Kafka Streams names its topics after its group. A sink's group is named after its connector, whose settings lie in Connect's topics.
+fn internal_topics(group: &str, all: &[String]) -> Vec<String> {
+    let is_of_streams = |topic: &str| {
+        topic.strip_prefix(group).is_some_and(|rest| {
+            rest.starts_with('-')
+                && (rest.ends_with("-changelog") || rest.ends_with("-repartition"))
+        })
+    };
+    let is_of_connect = |topic: &str| {
+        group.starts_with("connect-")
+            && ["connect-config", "connect-offset", "connect-status"]
+                .iter()
+                .any(|part| topic.contains(part))
+    };
+    all.iter().filter(|topic| is_of_streams(topic) || is_of_connect(topic)).cloned().collect()
 }
 
 /// Tries the names that Hermes and Confluent's serializers give to subjects.

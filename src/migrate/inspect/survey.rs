@@ -8,7 +8,7 @@ use strum::VariantNames;
 
 use crate::record::Record;
 use crate::record::file::Line;
-use crate::topology::{Facts, Field};
+use crate::topology::{Facts, Field, Mode};
 
 /// A consumer group that has offsets on the surveyed topics.
 #[derive(Serialize)]
@@ -19,9 +19,11 @@ pub(crate) struct GroupSurvey {
     pub members: Option<usize>,
     pub lag: u64,
     pub topics: Vec<String>,
+    /// Those in which its Kafka Streams application or Kafka Connect keeps state. Moving the group does not move them.
+    pub internal_topics: Vec<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct Survey {
     pub topic: String,
     pub partitions: i32,
@@ -35,9 +37,11 @@ pub(crate) struct Survey {
     pub repeated_ids: u64,
     /// Counts of sampled records, by their batches' codec.
     pub codecs: BTreeMap<&'static str, u64>,
-    /// `json`, `avro`, `mixed`, `other`, or `unknown` for a topic with no values.
+    /// `json`, `avro`, `protobuf`, `json_schema`, `mixed`, `other`, or `unknown` for a topic with no values.
     pub content_type: &'static str,
-    /// The Avro subject, if one with schemas was found.
+    /// What is proposed for it. The figures below are those of that mode.
+    pub mode: Mode,
+    /// The subject, if one with schemas was found.
     pub subject: Option<String>,
     /// Counts of sampled records, here and in the next three.
     pub forms: BTreeMap<String, u64>,
@@ -52,9 +56,12 @@ pub(crate) struct Survey {
     /// The topic is Avro although neither its name nor its headers say so.
     #[serde(skip)]
     pub is_unmarked_avro: bool,
+    /// Its values start with the id of a schema in `subject`.
+    #[serde(skip)]
+    pub is_framed: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Failing {
     pub count: u64,
     /// Of the first, as are the next two.
@@ -63,13 +70,13 @@ pub(crate) struct Failing {
     pub offset: i64,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Example {
     pub before: Shown,
     pub after: Shown,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Shown {
     #[serde(flatten, serialize_with = "as_line")]
     pub record: Record<'static>,

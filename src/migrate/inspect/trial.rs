@@ -6,15 +6,17 @@ use super::survey::{Example, Failing, Shown, Survey};
 use crate::batch::Codec;
 use crate::mirror::{Decoders, RecentIds};
 use crate::reader::ContentType;
-use crate::record::Record;
+use crate::record::{Reason, Record};
 use crate::schema::Schemas;
-use crate::topology::{Facts, Outcome, Route, Topology, WaitingProcessor};
+use crate::topology::{Facts, IdSource, Outcome, Route, Topology, WaitingProcessor};
 
 pub(super) struct Trial<'a> {
     route: Route,
     processor: WaitingProcessor<'a>,
     survey: Survey,
     recent_ids: RecentIds,
+    /// A record has shown a sign of metadata, even a broken one.
+    has_metadata: bool,
     /// A source record and its mirror record.
     example: Option<(Record<'static>, Record<'static>, Facts)>,
 }
@@ -23,8 +25,9 @@ impl<'a> Trial<'a> {
     /// The survey's content type and subject are known.
     pub fn new(schemas: &'a Schemas, survey: Survey) -> Result<Self> {
         let mut builder = Topology::builder();
-        builder
-            .stream([&survey.topic])
+        let stream = builder.stream([&survey.topic]);
+        stream.mode = survey.mode;
+        stream
             .content_type(if survey.is_unmarked_avro {
                 ContentType::Avro
             } else {
@@ -33,7 +36,18 @@ impl<'a> Trial<'a> {
             .subject(survey.subject.as_deref().unwrap_or("{name}"));
         let route = builder.build()?.route(&survey.topic).context("the stream lists the topic")?;
         let processor = WaitingProcessor::new(&route, schemas);
-        Ok(Self { route, processor, survey, recent_ids: RecentIds::default(), example: None })
+        Ok(Self {
+            route,
+            processor,
+            survey,
+            recent_ids: RecentIds::default(),
+            has_metadata: false,
+            example: None,
+        })
+    }
+
+    pub fn has_metadata(&self) -> bool {
+        self.has_metadata
     }
 
     pub fn count_codec(&mut self, codec: Codec) {
@@ -46,6 +60,8 @@ impl<'a> Trial<'a> {
         survey.sampled += 1;
         self.processor.process(record, |outcome| match outcome {
             Outcome::Mirror(mirrored, facts) => {
+                self.has_metadata |=
+                    facts.id_source != IdSource::Neither || facts.header_form.is_some();
                 survey.count(record, &mirrored, &facts);
                 let id = self.route.id_of(&mirrored);
                 survey.repeated_ids +=
@@ -60,6 +76,8 @@ impl<'a> Trial<'a> {
                 true
             }
             Outcome::DeadLetter(defect) => {
+                self.has_metadata |=
+                    matches!(defect.reason(), Reason::MalformedEnvelope | Reason::BadMetadata);
                 let Record { partition, offset, .. } = *record;
                 let first =
                     || Failing { count: 0, message: defect.message().into(), partition, offset };

@@ -129,6 +129,9 @@ fn refusals(migration: &Migration, topic: &SourceTopic) -> Result<Vec<String>> {
     if migration.decisions().promotion(topic).is_some() {
         refusals.push(format!("`{name}` is promoted, so its mirror is its producers' own, and the source cannot give their records back"));
     }
+    if let Some(predecessor) = topic.route.predecessor() {
+        refusals.push(format!("`{name}` comes after the topology `{predecessor}`, whose records its source cannot give back. Use `repair`"));
+    }
     if let Proof::Trouble(obstacle) =
         keeps(topic, clusters.target.broker_count()?, &MirrorStart::InTime)
     {
@@ -398,6 +401,7 @@ impl<'a> Rebuilder<'a> {
                 .mirror
                 .map(|floor| if was_interrupted { floor.min(end) } else { end });
             checkpoint.current_rules_from = Some(partition.entry.cut);
+            checkpoint.topics.has_target_ids = self.topic.route.translates_ids;
             checkpoint.topics.written_by = WrittenBy::One(self.topic.route.fingerprint());
         })
     }

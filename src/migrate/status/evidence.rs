@@ -15,7 +15,7 @@ use crate::mirror::proofs::{
     Assessment, AuditedBy, Copying, Fleet, Gate, Invocation, LastAudit, MirrorOutput, MirrorStart,
     Observed, OpenLetters, Promoted,
 };
-use crate::mirror::{Break, SourceTopic};
+use crate::mirror::{Break, SourceTopic, Stretch};
 use crate::protocol::Span;
 use crate::record::{Partition, Position};
 use crate::state::Decisions;
@@ -82,7 +82,12 @@ impl Evidence<'_> {
         match (movement, &observed.copying) {
             (
                 Some(movement),
-                Some(copying @ (Copying::NotStarted | Copying::Behind { .. } | Copying::CaughtUp)),
+                Some(
+                    copying @ (Copying::NotStarted
+                    | Copying::AwaitsPredecessor(_)
+                    | Copying::Behind { .. }
+                    | Copying::CaughtUp),
+                ),
             ) => {
                 self.add_figures(topic, movement, copying, &mut status);
             }
@@ -99,6 +104,9 @@ impl Evidence<'_> {
         let Movement { starts, first, last, breaks } = movement;
         let partitions = topic.partitions();
         let Some(lag) = movement.lag(last, &partitions) else { return Copying::NoLeader };
+        if let (Stretch::Awaited(why), None) = (&topic.stretch, &topic.problem) {
+            return Copying::AwaitsPredecessor(why.clone());
+        }
         let has_begun = partitions.iter().any(|partition| last.committed.contains_key(partition));
         let problem = if has_begun {
             topic.problem_of(topic.source.partition_count() - 1)
@@ -217,6 +225,7 @@ impl Evidence<'_> {
             last.at_ms = last.at_ms.min(verdict.at_ms);
             last.open_letters += verdict.open_dead_letters;
             last.has_later_endings |= verdict.open_dead_letters > 0 && endings > verdict.endings;
+            last.lacking_schema = last.lacking_schema.or(verdict.lacking_schema.clone());
             last.has_other_output |= verdict.has_other_output;
             last.unaudited +=
                 logs.and_then(|logs| logs.get(index)).map_or(0, |log| verdict.unaudited(log));
@@ -270,7 +279,9 @@ impl Evidence<'_> {
 fn stages(observed: &Observed, assessment: &Assessment) -> BTreeSet<Stage> {
     let mut holding = BTreeSet::new();
     match observed.copying {
-        Some(Copying::NotStarted) => _ = holding.insert(Stage::NotStarted),
+        Some(Copying::NotStarted | Copying::AwaitsPredecessor(_)) => {
+            _ = holding.insert(Stage::NotStarted)
+        }
         Some(Copying::Unwritable(..)) if observed.topic.mirror.is_none() => {
             _ = holding.insert(Stage::NotStarted)
         }

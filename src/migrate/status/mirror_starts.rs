@@ -164,7 +164,7 @@ fn find_cuts<'t>(
     }
     let mut starts =
         clusters.target.positions(&Vec::from_iter(by_mirror.keys().cloned()), Lookup::Start)?;
-    starts.retain(|_, start| *start > Position::default());
+    starts.retain(|at, start| *start > by_mirror[at].stretch.start(at.number));
     let mut cuts = Vec::new();
     for mirror in clusters.target.spans(&Vec::from_iter(starts.into_keys()), Lookup::StableEnd)? {
         let topic = by_mirror[&mirror.partition];
@@ -207,14 +207,14 @@ fn oldest_owed(
 
 /// By mirror partition: before the source record that its first record names. One fetch serves many.
 fn first_origins(clusters: &Clusters, cuts: &[Cut]) -> Result<HashMap<Partition, Position>> {
-    let sources: HashMap<_, _> =
-        cuts.iter().map(|cut| (&cut.mirror.partition, &cut.source)).collect();
+    let by_mirror: HashMap<_, _> = cuts.iter().map(|cut| (&cut.mirror.partition, cut)).collect();
     let spans: Vec<_> = cuts.iter().map(|cut| cut.mirror.clone()).collect();
     let mut origins = HashMap::new();
     Scanner::new(&clusters.target).first_records(&spans, |record| {
         let mirror = Partition::new(&*record.topic, record.partition);
-        if let Some(origin) =
-            Origin::of(record, sources[&mirror]).filter(|origin| !origin.is_out_of_turn())
+        let Cut { source, topic, .. } = by_mirror[&mirror];
+        if let Some(origin) = Origin::of(record, source, topic.route.writer())
+            .filter(|origin| !origin.is_out_of_turn())
         {
             origins.insert(mirror, Position::before(origin.offset()));
         }

@@ -9,7 +9,9 @@ use super::Verification;
 use crate::migrate::migration::Migration;
 use crate::mirror::proofs::ProofName;
 use crate::pattern::NamePattern;
-use crate::state::{Acceptance, Ending, EndingKind, Promotion, UndonePromotion, Vanished};
+use crate::state::{
+    Acceptance, Ending, EndingKind, Promotion, Succession, UndonePromotion, Vanished,
+};
 
 #[derive(Serialize)]
 pub(crate) struct Handover<'a> {
@@ -39,7 +41,11 @@ pub(crate) struct Handover<'a> {
     topics_replication: Option<i32>,
     assume: &'a BTreeMap<ProofName, String>,
     groups_exclude: Vec<&'a str>,
-    caveat: &'static str,
+    /// Whose ids the mirrors have: `target`, or `source` if they still depend on that registry.
+    schema_registry: &'static str,
+    /// Where a topology has gone on after another, from either side.
+    successions: Vec<&'a Succession>,
+    caveat: String,
     #[serde(flatten)]
     report: &'a Verification,
 }
@@ -49,6 +55,11 @@ impl<'a> Handover<'a> {
         let (job, clusters, decisions) =
             (migration.job(), migration.clusters(), migration.decisions());
         let endings = migration.topics().iter().flat_map(|topic| decisions.ending_entries(topic));
+        let mut caveat =
+            "Readers that commit no offsets and join no group cannot be seen.".to_owned();
+        if job.schemas.target().is_none() {
+            caveat += " Any schema ids in the mirrors are those of the source's registry, so the mirrors still depend on it.";
+        }
         Ok(Self {
             format: 1,
             time: format!("{:.0}", jiff::Timestamp::now()),
@@ -89,7 +100,19 @@ impl<'a> Handover<'a> {
             topics_replication: job.settings.topics.replication,
             assume: &job.settings.assumptions,
             groups_exclude: job.settings.groups.exclude.iter().map(NamePattern::text).collect(),
-            caveat: "Readers that commit no offsets and join no group cannot be seen.",
+            schema_registry: if job.schemas.target().is_some() { "target" } else { "source" },
+            successions: migration
+                .topics()
+                .iter()
+                .flat_map(|topic| {
+                    [
+                        decisions.succession(topic, job.name()),
+                        decisions.successor(topic, job.name()),
+                    ]
+                })
+                .flatten()
+                .collect(),
+            caveat,
             report,
         })
     }

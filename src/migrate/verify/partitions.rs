@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -23,6 +24,7 @@ use crate::mirror::{
 };
 use crate::protocol::Span;
 use crate::record::{Partition, Position};
+use crate::schema::Comparison;
 use crate::state::{Audit, Verdict, stored_id};
 use crate::topology::WaitingProcessor;
 
@@ -60,6 +62,8 @@ struct Item<'m> {
     number: i32,
     window: Range<Position>,
     letters: Letters<'m>,
+    /// Of the whole topic. It is empty without `target.schemas`.
+    schemas: Arc<Comparison>,
     resume_from: Option<&'m SoundPoint>,
 }
 
@@ -143,6 +147,12 @@ fn items<'m>(
     })?;
     let mut items = Vec::new();
     for topic in migration.topics() {
+        let schemas = Arc::new(compare_schemas(migration, topic)?);
+        // The ids that were audited mean something else if the target's registry has changed since.
+        let has_same_ids = |number| {
+            let audit = migration.decisions().audit(topic, number, migration.job());
+            audit.is_some_and(|audit| audit.schemas.is_subset(&schemas.pairs))
+        };
         for number in
             (0..topic.max_partition_count()).filter(|number| is_chosen(&topic.partition(*number)))
         {
@@ -156,11 +166,20 @@ fn items<'m>(
                     .unwrap_or_else(|| Letters::new(topic, Endings::default())),
                 resume_from: migration
                     .sound_point(topic, number)
-                    .filter(|_| options.depth == Depth::Resumed),
+                    .filter(|_| options.depth == Depth::Resumed && has_same_ids(number)),
+                schemas: Arc::clone(&schemas),
             });
         }
     }
     Ok(items)
+}
+
+fn compare_schemas(migration: &Migration, topic: &SourceTopic) -> Result<Comparison> {
+    let Some(target) = migration.job().schemas.target() else { return Ok(Comparison::default()) };
+    let audits = (0..topic.max_partition_count())
+        .filter_map(|number| migration.decisions().audit(topic, number, migration.job()));
+    target
+        .compare(&topic.route.subjects(), &audits.flat_map(|audit| audit.schemas.clone()).collect())
 }
 
 /// Whether the findings are the work of another output. `was_changed` is what the topology's offsets say.
@@ -359,10 +378,19 @@ impl Auditor<'_> {
     }
 
     /// With what earlier audits have said about the dead letters, and nothing else.
-    fn blank_entry(&self, &Item { topic, number, .. }: &Item) -> Audit {
+    fn blank_entry(&self, item: &Item) -> Audit {
+        let &Item { topic, number, .. } = item;
         let (job, checkpoint) =
             (self.migration.job(), self.migration.checkpoint(&topic.partition(number)));
+        let mut schemas = item.schemas.pairs.clone();
+        schemas.extend(
+            job.schemas
+                .target()
+                .into_iter()
+                .flat_map(|target| target.pairs_in_use(&topic.route.source)),
+        );
         Audit {
+            schemas,
             topic: topic.route.source.to_string(),
             partition: number,
             source_id: stored_id(topic.source.described()),
@@ -401,6 +429,7 @@ impl Auditor<'_> {
             settled: counts.get(Kind::Repaired) + counts.get(Kind::Accepted),
             open_dead_letters: audited.report.open_dead_letters,
             endings: migration.decisions().ending_entries(topic).count(),
+            lacking_schema: item.schemas.lacking.clone(),
         };
         // A window has not looked at all that an earlier audit found, so it clears none of that.
         let earlier = migration.decisions().verdict(topic, item.number, migration.job());

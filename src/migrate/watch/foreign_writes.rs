@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::engine::PartitionStatus;
 use crate::kafka::{Cluster, Scanner};
-use crate::mirror::{ClusterView, Origin};
+use crate::mirror::{ClusterView, Origin, is_of_predecessor};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
 use crate::state::Decisions;
@@ -47,6 +47,7 @@ impl ForeignWrites {
                 && mirror.info.may_read
                 && mirror.info.leader(source.number).is_some()
                 && decisions.promotion(topic).is_none()
+                && topic.stretch.why_waiting().is_none()
                 && !self.found.contains(&source.topic)
             {
                 sources
@@ -59,8 +60,10 @@ impl ForeignWrites {
         for (partition, to) in target.positions(&mirrors, Lookup::StableEnd)? {
             let newest = Position::before(to.next_offset() - NEWEST_OFFSETS);
             let source = sources[&partition];
-            let newest =
-                newest.max(decisions.promoted_until(&view.topics[&source.topic], source.number));
+            let topic = &view.topics[&source.topic];
+            let newest = newest
+                .max(decisions.promoted_until(topic, source.number))
+                .max(topic.stretch.start(source.number));
             let from = self.sampled.get(&partition).map_or(newest, |sampled| newest.max(*sampled));
             spans.push(Span { partition, from, to });
         }
@@ -74,7 +77,9 @@ impl ForeignWrites {
             bytes += record.size();
             let mirror = Partition::new(&*record.topic, record.partition);
             let source = sources[&mirror];
-            let is_ours = Origin::of(&record, source).is_some();
+            let writer = view.topics[&source.topic].route.writer();
+            let is_ours =
+                Origin::of(&record, source, writer).is_some() || is_of_predecessor(&record, writer);
             if !is_ours && self.found.insert(Arc::clone(&source.topic)) {
                 tracing::warn!(
                     topic = &*source.topic,

@@ -231,22 +231,23 @@ impl GroupSync {
                 source_log.turn_to_source(topic, source.number)?;
             }
             // The record of a producer or of an earlier source is unread for every group.
-            let source_offset = |record: &Record| match Origin::of(record, &source) {
-                Some(origin)
-                    if may_repeat_offsets
-                        && !origin.is_mended()
-                        && is_of_earlier_source(
-                            topic,
-                            &mut source_log,
-                            &mut processor,
-                            record,
-                            origin.offset(),
-                        )? =>
-                {
-                    Ok(None)
-                }
-                origin => Ok(origin.map(Origin::offset)),
-            };
+            let source_offset =
+                |record: &Record| match Origin::of(record, &source, topic.route.writer()) {
+                    Some(origin)
+                        if may_repeat_offsets
+                            && !origin.is_mended()
+                            && is_of_earlier_source(
+                                topic,
+                                &mut source_log,
+                                &mut processor,
+                                record,
+                                origin.offset(),
+                            )? =>
+                    {
+                        Ok(None)
+                    }
+                    origin => Ok(origin.map(Origin::offset)),
+                };
             let has_finished =
                 advance(&mut scanner, &span, source_offset, unknown.collect(), deadline)?;
             for cursor in cursors {

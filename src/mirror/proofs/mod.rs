@@ -29,10 +29,11 @@ pub(crate) use self::rules::{
     SHARE_GROUP_ADVICE, TOMBSTONES_IN_DOUBT, groups_are_known, keeps, scope, tombstones,
 };
 pub(crate) use self::start::first_lost;
-use ProofName::{Audited, Copied, Keeps, Letters, Producers, Readers, Scope};
+use ProofName::{Audited, Copied, Keeps, Letters, Producers, Readers, Schemas, Scope};
 
 /// The order in which an operator goes about them. A promotion audits too, so that comes last.
-const ORDER_OF_STEPS: [ProofName; 7] = [Copied, Scope, Keeps, Letters, Readers, Producers, Audited];
+const ORDER_OF_STEPS: [ProofName; 8] =
+    [Copied, Scope, Keeps, Letters, Readers, Producers, Audited, Schemas];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Gate {
@@ -52,8 +53,8 @@ impl Gate {
             Self::CaughtUp => &[Copied],
             Self::ReadersMoved => &[Copied, Readers],
             Self::Promote => &[Copied, Keeps, Letters, Audited],
-            Self::Complete => &[Copied, Keeps, Letters, Audited, Scope],
-            Self::Deletable => &[Copied, Keeps, Letters, Audited, Readers, Producers],
+            Self::Complete => &[Copied, Keeps, Letters, Audited, Schemas, Scope],
+            Self::Deletable => &[Copied, Keeps, Letters, Audited, Schemas, Readers, Producers],
             Self::Retirable => ProofName::VARIANTS,
         }
     }

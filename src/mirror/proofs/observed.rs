@@ -88,6 +88,8 @@ pub(crate) enum Copying {
     Unwritable(String, bool),
     Broken(Partition, Break),
     NotStarted,
+    /// With why it may not go on in its predecessor's mirror yet.
+    AwaitsPredecessor(String),
     /// With a partition that has stood still for so many seconds, while no other backlog moved.
     Behind {
         lag: u64,
@@ -150,6 +152,8 @@ pub(crate) struct LastAudit {
     /// Of the findings.
     pub by: AuditedBy,
     pub has_other_output: bool,
+    /// A sentence about a schema that the target's registry lacked.
+    pub lacking_schema: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -33,6 +33,8 @@ pub(crate) enum ProofName {
     Letters,
     /// An audit of today's output has found nothing wrong, up to the source's end.
     Audited,
+    /// With `target.schemas`, the audit has found each of the topic's schemas in the target's registry.
+    Schemas,
     /// Every consumer group is known, and none reads the source.
     Readers,
     /// The topic is promoted, and its producers write plain records to the mirror alone.

@@ -13,6 +13,7 @@ pub(crate) enum Remedy {
     Check,
     Replay,
     Audit,
+    CopySchemas,
     Repair,
     /// Of this source topic.
     Rebuild(Arc<str>),
@@ -87,6 +88,9 @@ impl Remedy {
             Self::Check => format!("metamirror check {file}"),
             Self::Replay => format!("metamirror dead-letters replay {file}{topic_flags}"),
             Self::Audit => format!("metamirror verify {file}{topic_flags} --complete"),
+            Self::CopySchemas => format!(
+                "metamirror copy-schemas {file}{topic_flags} --apply && metamirror verify {file}{topic_flags} --resume"
+            ),
             Self::Repair => format!("metamirror repair {file}{topic_flags} --apply"),
             Self::Rebuild(topic) => format!(
                 "metamirror rebuild {file} --topic {topic} --apply  # with `run` and the mirror's consumers stopped"

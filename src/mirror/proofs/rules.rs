@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use super::keeps::{Shortfall, replica_shortfall, shortfalls};
 use super::observed::{
-    Copying, Fleet, HiddenGroups, MirrorOutput, MirrorStart, Observed, Retirement, TombstoneDoubt,
-    Unmoved,
+    Copying, Fleet, HiddenGroups, LastAudit, MirrorOutput, MirrorStart, Observed, Retirement,
+    TombstoneDoubt, Unmoved,
 };
 use super::proof::{Proof, ProofName};
 use super::remedy::{FindingContext, Remedy};
@@ -32,6 +32,7 @@ pub(super) fn judge(name: ProofName, observed: &Observed) -> Proof {
         ),
         ProofName::Letters => letters(observed),
         ProofName::Audited => audited(observed),
+        ProofName::Schemas => schemas(observed),
         ProofName::Readers => readers(observed),
         ProofName::Producers => producers(observed),
     }
@@ -49,6 +50,7 @@ fn without_source(name: ProofName, observed: &Observed) -> Proof {
     match (name, record, &observed.topic.source) {
         (ProofName::Letters, Retirement::NotRecorded, _) => letters(observed),
         (ProofName::Letters, ..) if observed.letters.is_some_and(|open| open.count > 0) => letters(observed),
+        (ProofName::Schemas, ..) if !observed.topic.route.translates_ids => Proof::Holds,
         (ProofName::Scope, _, Source::Deleted) => scope(observed.fleet),
         (_, Retirement::Recorded, _) if name != ProofName::Scope || has_scope => {
             Proof::HoldsByNote("it held when the source was last seen".into())
@@ -108,6 +110,10 @@ fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
                 format!("Decide whether to go on, with `accept_gaps: [\"{}\"]`", broken.token());
             Proof::trouble(format!("{partition}: {broken}"), Remedy::Decide(remedy))
         }
+        Copying::AwaitsPredecessor(why) => Proof::pending(
+            why,
+            Remedy::Decide("Stop the producers of the old source, and run `promote` with the topology that `after` names".into()),
+        ),
         Copying::NotStarted => {
             if fleet.is_running == Some(true) {
                 Proof::pending(
@@ -263,6 +269,21 @@ fn audited(observed: &Observed) -> Proof {
         (None, None) => {
             Proof::pending("no audit of the stream's present output is recorded", Remedy::Audit)
         }
+    }
+}
+
+/// The audit compares each record's ids, and so `audited` fails for one that is wrong.
+fn schemas(observed: &Observed) -> Proof {
+    match &observed.audit {
+        _ if !observed.topic.route.translates_ids => Proof::Holds,
+        Some(LastAudit { lacking_schema: Some(why), .. }) => {
+            Proof::pending(format!("at the last audit, {why}"), Remedy::CopySchemas)
+        }
+        Some(audit) if audit.unaudited_partitions == 0 => Proof::Holds,
+        _ => Proof::pending(
+            "no audit has held its schemas against the target's registry",
+            Remedy::Audit,
+        ),
     }
 }
 

@@ -12,7 +12,9 @@ use crate::mirror::audit::Places;
 use crate::mirror::identity::Fingerprint;
 use crate::mirror::log::{Log, Lookups};
 use crate::mirror::origin::{RepairCause, RepairMark};
-use crate::record::{Header, Position, Provenance, Record, SOURCE_HEADER, excerpt};
+use crate::record::{
+    Header, Position, Provenance, Record, SOURCE_HEADER, TOPOLOGY_HEADER, excerpt,
+};
 use crate::topology::Outcome;
 
 /// The keys that have a finding.
@@ -173,6 +175,9 @@ impl<L: Log> Repairer<'_, L> {
         let Some(copy) = self.logs.mirror.record_at(mirror_offset)? else {
             return Ok(Err("its value has left the mirror since the audit"));
         };
+        // A derived id would be that of the value which it deletes.
+        let id =
+            Header::new(&*self.processor.topic().header_names.id, uuid::Uuid::new_v4().to_string());
         let source = Record {
             topic: self.topic.route.source.to_string().into(),
             partition: self.logs.partition().number,
@@ -180,17 +185,16 @@ impl<L: Log> Repairer<'_, L> {
             timestamp: Some(self.now_ms),
             key: copy.key,
             value: None,
-            // A derived id would be that of the value which it deletes.
-            headers: vec![Header::new(
-                &*self.processor.topic().header_names.id,
-                uuid::Uuid::new_v4().to_string(),
-            )],
+            headers: Vec::from_iter((!self.topic.route.is_copy()).then_some(id)),
         };
         let mark = RepairMark::of(RepairCause::Deleted);
         if let Some(append @ Append::Copy { .. }) = self.make(source.clone(), mark)? {
             return Ok(Ok(append));
         }
-        let headers = vec![Header::new(SOURCE_HEADER, Provenance::of(&source).to_bytes())];
+        let mut headers = Vec::from_iter(
+            self.topic.route.writer().map(|name| Header::new(TOPOLOGY_HEADER, name)),
+        );
+        headers.push(Header::new(SOURCE_HEADER, Provenance::of(&source).to_bytes()));
         let copy = Record { topic: copy.topic, headers, ..source.clone() };
         Ok(Ok(Append::Copy { source, copy: marked(copy, mark), mark }))
     }

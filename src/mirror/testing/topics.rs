@@ -106,7 +106,7 @@ impl Topics {
         let defect = Defect::new(Reason::RecordTooLarge, "the mirror refused it");
         let source_id = self.topic.source.id().map(AsRef::as_ref);
         let owner = if self.names_owner {
-            Owner { mirror: Some("s.mirror"), cluster_id: None, source_id }
+            Owner { mirror: Some("s.mirror"), source_id, ..Owner::default() }
         } else {
             Owner::default()
         };

@@ -30,6 +30,11 @@ impl Brokers {
         Self { source, target }
     }
 
+    /// For a topology whose sources are on the target.
+    pub fn only_target(&self) -> Self {
+        Self { source: self.target.clone(), target: self.target.clone() }
+    }
+
     /// Only one of the two may be held at a time.
     pub fn on(&self, side: ClusterSide) -> MutexGuard<'_, Broker> {
         if side == ClusterSide::Source { self.source.lock() } else { self.target.lock() }

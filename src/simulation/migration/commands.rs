@@ -72,6 +72,10 @@ pub fn promote(job: Job) -> Result<Vec<PromotionOutcome>> {
     promote::run(&open(job, Sources::Required)?, &options, &|_, _| {})
 }
 
+pub fn undo(job: Job) -> Result<Vec<PromotionOutcome>> {
+    promote::undo(&open(job, Sources::Optional)?, true)
+}
+
 pub fn offsets(job: Job, flags: OffsetsFlags) -> Result<Moves> {
     let options = MoveOptions {
         groups: GroupChoice::new(BTreeSet::new(), None, Vec::new(), None).unwrap(),

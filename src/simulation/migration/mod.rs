@@ -25,3 +25,6 @@ mod agreement;
 mod bugs;
 mod oracle;
 mod tests;
+
+// Another end of a migration, with a world and a script of its own.
+mod succession;

@@ -49,7 +49,7 @@ pub fn migrate(seed: u64, bug: Option<Bug>) -> (Result<Ending, Failure>, String)
 }
 
 struct Operator {
-    timeline: Rc<Timeline>,
+    timeline: Rc<Timeline<World>>,
     scenario: Scenario,
     random: Rng,
     /// The sources that it has deleted itself, as a step told it to.

@@ -60,6 +60,7 @@ pub struct Oracle {
     damages: usize,
     expects_internal: bool,
     expects_text_headers: bool,
+    expects_copies: bool,
     /// Something has happened after which a table may be wrong for good, though no gate may pass then.
     may_be_stale: bool,
     has_lost_offsets: bool,
@@ -80,6 +81,7 @@ impl Oracle {
             damages: 0,
             expects_internal: false,
             expects_text_headers: false,
+            expects_copies: false,
             may_be_stale: false,
             has_lost_offsets: false,
             purged: BTreeSet::new(),
@@ -111,6 +113,10 @@ impl Oracle {
 
     pub fn note_damage(&mut self) {
         self.damages += 1;
+    }
+
+    pub fn expect_copies(&mut self) {
+        self.expects_copies = true;
     }
 
     pub fn expect_text_headers(&mut self) {
@@ -168,7 +174,7 @@ impl Oracle {
                     || replaced.contains(&serial)
                     // A lost one looks like a cleaned one. `check_table` sees whether its key is the worse for it.
                     || (kind == Kind::Tombstone && self.damages > 0)
-                    || (kind == Kind::Internal && !self.expects_internal)
+                    || (kind == Kind::Internal && !self.expects_internal && !self.expects_copies)
                 {
                     continue;
                 }
@@ -186,7 +192,27 @@ impl Oracle {
     /// Each message that both sides have is on the mirror as today's output says.
     fn check_output(&self, topic: &str) -> Result<(), Failure> {
         let owed = serials(self.brokers.source().kept_until(topic, 0));
+        let values = BTreeMap::from_iter(
+            self.brokers
+                .source()
+                .kept_until(topic, 0)
+                .into_iter()
+                .map(|it| (serial_of(it), it.value.clone())),
+        );
         let target = self.brokers.target();
+        for copy in
+            target.kept_until(&mirror_of(topic), 0).into_iter().filter(|_| self.expects_copies)
+        {
+            if values
+                .get(&serial_of(copy))
+                .is_some_and(|value| *value != copy.value || copy.header("id").is_some())
+            {
+                return fail(
+                    Symptom::GateLeavesOldOutput,
+                    format!("{topic}: message {} is no copy", serial_of(copy)),
+                );
+            }
+        }
         let (new, old): (Vec<_>, Vec<_>) = target
             .kept_until(&mirror_of(topic), 0)
             .into_iter()

@@ -11,7 +11,7 @@ use super::ledger::Kind;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
 use crate::simulation::scenario::NAME;
-use crate::topology::{HeaderStyle, TimestampStyle, Topology, ValueStyle};
+use crate::topology::{HeaderStyle, Mode, TimestampStyle, Topology, ValueStyle};
 
 pub const EPOCH_MS: i64 = 1_800_000_000_000;
 pub const HOUR_MS: i64 = 3_600_000;
@@ -52,6 +52,8 @@ pub struct Scenario {
     pub changes_filter: bool,
     /// At some step, the operator gives the headers another style.
     pub changes_output: bool,
+    /// The stream has `mode: copy`, and so neither a filter nor an output to change.
+    pub copies: bool,
     is_exactly_once: bool,
     records_per_second: Option<f64>,
     latency: Duration,
@@ -72,16 +74,19 @@ impl Scenario {
             let keeping = random.choice([Keeping::AWeek, Keeping::ForEver, Keeping::LastValues]);
             sources.push(Source { name, partitions: random.i32(1..=2), keeping: keeping.unwrap() });
         }
+        // It is drawn on the side, so that the seeds which are known for a fault keep all else.
+        let copies = one_in(&mut random.clone().fork(), 6);
         Self {
             sources,
+            copies,
             has_two_clusters: random.bool(),
             has_strict_mirrors: one_in(random, 3),
             has_broken_messages: one_in(random, 3),
-            changes_filter: one_in(random, 6),
+            changes_filter: one_in(random, 6) && !copies,
             is_exactly_once: one_in(random, 3),
             records_per_second: one_in(random, 4).then_some(8.0),
             latency: Duration::from_millis(random.u64(1..20)),
-            changes_output: one_in(random, 4),
+            changes_output: one_in(random, 4) && !copies,
         }
     }
 
@@ -89,8 +94,9 @@ impl Scenario {
         let keeps_all = edits.has_removed_filter;
         let is_new_version = keeps_all && bug != Some(Bug::AuditOutlivesOutput);
         let mut builder = Topology::builder();
-        builder
-            .stream(self.sources.iter().map(|source| source.name))
+        let stream = builder.stream(self.sources.iter().map(|source| source.name));
+        stream.mode = if self.copies { Mode::Copy } else { Mode::Normalize };
+        stream
             .to(mirror_of("{topic}"))
             .dead_letters(DEAD_LETTERS)
             .output(

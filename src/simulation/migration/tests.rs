@@ -1,12 +1,16 @@
 //! The tests that run simulated migrations.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::bugs::Bug;
 use super::operator::{Ending, migrate};
 use super::oracle::Symptom;
+use super::scenario::Scenario;
+use super::world::World;
 use crate::seeds::seeds;
 use crate::simulation::tests::{number_from_env, run_seeds};
+use crate::state::{Entry, MoveRefusal, StateTopic};
 
 /// A gate that never passes proves nothing.
 const MIN_RETIRED_PERCENT: u64 = 70;
@@ -88,4 +92,17 @@ fn planted_bugs_are_caught() {
         }
     }
     assert!(missed.is_empty(), "never caught: {missed:?}");
+}
+
+/// `offsets --wait` rests on this where no audit was ever recorded.
+#[test]
+fn what_a_command_supposes_outlasts_a_look_at_a_state_topic_that_does_not_exist() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let job = Arc::new(World::new(&Scenario::draw(&mut random), None, &mut random).job());
+    let mut state_topic = StateTopic::new(&job, &job.connect().unwrap().target);
+    let refusal =
+        MoveRefusal { group: "app".into(), at_ms: 0, about: String::new(), why: "no".into() };
+    state_topic.suppose(Entry::Refusal(refusal));
+    state_topic.refresh().unwrap();
+    assert_eq!(state_topic.decisions().move_refusal("app", String::new), Some("no"));
 }

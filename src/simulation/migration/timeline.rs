@@ -4,29 +4,33 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::time::Duration;
 
 use super::scenario::EPOCH_MS;
-use super::world::World;
 use crate::clock::simulated::Time;
 
 const TICK: Duration = Duration::from_millis(250);
 
-pub struct Timeline {
-    now: Cell<Duration>,
-    next_tick_at: Cell<Duration>,
-    world: RefCell<World>,
+/// What goes on while time passes.
+pub trait Ticking {
+    fn tick(&mut self, now: Duration);
 }
 
-impl Timeline {
-    pub fn new(world: World) -> Self {
+pub struct Timeline<W> {
+    now: Cell<Duration>,
+    next_tick_at: Cell<Duration>,
+    world: RefCell<W>,
+}
+
+impl<W> Timeline<W> {
+    pub fn new(world: W) -> Self {
         Self { now: Cell::default(), next_tick_at: Cell::new(TICK), world: RefCell::new(world) }
     }
 
     /// The world stands still for as long as this is held.
-    pub fn world(&self) -> RefMut<'_, World> {
+    pub fn world(&self) -> RefMut<'_, W> {
         self.world.borrow_mut()
     }
 }
 
-impl Time for Timeline {
+impl<W: Ticking> Time for Timeline<W> {
     fn elapsed(&self) -> Duration {
         self.now.get()
     }

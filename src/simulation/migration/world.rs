@@ -13,6 +13,7 @@ use super::process::Process;
 use super::producers::Producers;
 use super::readers::Reader;
 use super::scenario::{DAY_MS, Edits, Scenario, mirror_of};
+use super::timeline::Ticking;
 use crate::engine::Halt;
 use crate::job::Job;
 use crate::protocol::{Checkpoint, TopicConfig};
@@ -46,6 +47,9 @@ impl World {
     pub fn new(scenario: &Scenario, bug: Option<Bug>, random: &mut Rng) -> Self {
         let (brokers, edits) = (Brokers::new(scenario), Edits::default());
         let mut oracle = Oracle::new(&brokers);
+        if scenario.copies {
+            oracle.expect_copies();
+        }
         let mut producers = Vec::new();
         for source in &scenario.sources {
             let ledger = oracle.ledger();
@@ -99,31 +103,6 @@ impl World {
 
     pub fn journal(&self) -> String {
         self.journal.join("\n")
-    }
-
-    pub fn tick(&mut self, now: Duration) {
-        self.oracle.watch_moves(&self.readers, self.now);
-        self.now = now;
-        self.brokers.source().tick(now);
-        self.brokers.target().tick(now);
-        if self.people_act_at.is_some_and(|at| at <= now) {
-            self.people_act_at = Some(now + PEOPLES_INTERVAL);
-            for producers in &mut self.producers {
-                if producers.has_straggler_on_table() {
-                    self.oracle.note_risk_of_stale_keys();
-                }
-                producers.act(&self.brokers, self.oracle.ledger(), now);
-            }
-            for reader in &mut self.readers {
-                reader.act(&self.brokers, now);
-            }
-            while let Some((deed, topic)) = self.owners.take_due(now) {
-                self.suffer(deed, topic);
-            }
-        }
-        if let Some(process) = &mut self.process {
-            process.act(&self.brokers, now);
-        }
     }
 
     /// What the log of `run` says, if a partition is halted.
@@ -346,6 +325,33 @@ impl World {
                 }
             }
             _ => {}
+        }
+    }
+}
+
+impl Ticking for World {
+    fn tick(&mut self, now: Duration) {
+        self.oracle.watch_moves(&self.readers, self.now);
+        self.now = now;
+        self.brokers.source().tick(now);
+        self.brokers.target().tick(now);
+        if self.people_act_at.is_some_and(|at| at <= now) {
+            self.people_act_at = Some(now + PEOPLES_INTERVAL);
+            for producers in &mut self.producers {
+                if producers.has_straggler_on_table() {
+                    self.oracle.note_risk_of_stale_keys();
+                }
+                producers.act(&self.brokers, self.oracle.ledger(), now);
+            }
+            for reader in &mut self.readers {
+                reader.act(&self.brokers, now);
+            }
+            while let Some((deed, topic)) = self.owners.take_due(now) {
+                self.suffer(deed, topic);
+            }
+        }
+        if let Some(process) = &mut self.process {
+            process.act(&self.brokers, now);
         }
     }
 }

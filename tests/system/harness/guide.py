@@ -12,15 +12,16 @@ class Guide:
         for old, new in (names | {"60s": "2s"}).items():
             text = text.replace(old, new)
         self.commands = [line for line in text.replace("\\\n", "").splitlines() if line]
-        self.unused, self.product = set(self.commands), product
+        self.unused, self.product, self.count = set(self.commands), product, 0
 
     def script(self, words):
         """The first command that has all these words."""
         command = next(line for line in self.commands if set(words.split()) <= set(line.split()))
         self.unused.discard(command)
+        self.count += 1
         command = re.sub("^metamirror", shlex.quote(str(BINARY)), command)
-        listen = " --listen 127.0.0.1:0" if words == "run" else ""
-        return f"cd {self.product.folder} && exec {command}{listen}"
+        listen = " --listen 127.0.0.1:0" if words.startswith("run") else ""
+        return f"set -o pipefail; cd {self.product.folder} && exec {command}{listen}"
 
     def call(self, words, status=0):
         return self.product.call("-c", self.script(words), binary="bash", status=status).stdout

@@ -1,4 +1,4 @@
-"""A small server that follows the read side of the Schema Registry API, in three makers' dialects."""
+"""A small server that follows the Schema Registry API, in three makers' dialects."""
 
 import json
 import threading
@@ -19,7 +19,9 @@ class Registry:
         self.outage = None  # an HTTP status that every request gets
         self.dialect, self.is_forbidden = "confluent", False
         self.retry_after, self.listing_limit = None, None
-        self.authorization = authorization
+        self.authorization, self.headers = authorization, {}
+        # Without a mode of its own, it has no such routes.
+        self.mode, self.modes, self.levels = None, {}, {}
         self.server = Server(("127.0.0.1", 0), Handler)
         self.server.registry = self
         if tls:
@@ -45,6 +47,15 @@ class Registry:
                 found = [e for e in self.entries if (str(e["id"]), context_of(e["subject"])) == (id, context)]
                 keys = ("schema", "references", "schemaType")
                 return {k: v for k, v in found[0].items() if k in keys} if found else unknown_id
+            case ["schemas", "ids", id, "versions"]:
+                found = [e for e in self.entries if str(e["id"]) == id]
+                return [{key: e[key] for key in ("subject", "version")} for e in found] or unknown_id
+            case ["mode"] if self.mode:
+                return {"mode": self.mode}
+            case ["mode", subject] if self.mode:
+                return {"mode": self.modes[subject]} if subject in self.modes else 40409
+            case ["config", subject]:
+                return {"compatibilityLevel": self.levels[subject]} if subject in self.levels else 40408
             case ["schemas", "guids", guid]:
                 found = [entry for entry in self.entries if entry.get("guid") == guid]
                 return {"schema": found[0]["schema"]} if found else 40403
@@ -57,6 +68,29 @@ class Registry:
             case ["subjects", subject, "versions", version]:
                 found = [e for e in visible if (e["subject"], str(e["version"])) == (subject, version)]
                 return found[0] if found else 40402
+        return 404
+
+    def change(self, method, path, body):
+        match method, path:
+            case "POST", ["subjects", subject]:
+                keys = ("schema", "references", "schemaType")
+                own = [e for e in self.entries if e["subject"] == subject]
+                return next((e for e in own if all(e.get(key) == body.get(key) for key in keys)), 40403)
+            case "POST", ["subjects", subject, "versions"]:
+                if ("id" in body) != (self.modes.get(subject) == "IMPORT"):
+                    return 42205
+                version = 1 + sum(e["subject"] == subject for e in self.entries)
+                id = 1 + max((e["id"] for e in self.entries), default=0)
+                self.entries.append({"subject": subject, "version": version, "id": id} | body)
+                return {"id": self.entries[-1]["id"]}
+            case "PUT", ["config", subject]:
+                self.levels[subject] = body["compatibility"]
+                return body
+            case "PUT", ["mode", subject] if self.mode:
+                self.modes[subject] = body["mode"]
+                return body
+            case "DELETE", ["mode", subject]:
+                return {"mode": self.modes.pop(subject)}
         return 404
 
     def close(self):
@@ -73,11 +107,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         registry, url = self.server.registry, urlsplit(self.path)
         registry.requests.append(self.path)
-        if registry.authorization != self.headers["Authorization"]:
+        path = [unquote(step) for step in url.path.strip("/").split("/")]
+        wanted = registry.headers | {"Authorization": registry.authorization}
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+        if any(self.headers[name] != value for name, value in wanted.items()):
             answer = 401
-        else:
-            path = [unquote(step) for step in url.path.strip("/").split("/")]
+        elif self.command == "GET":
             answer = registry.outage or registry.answer(path, parse_qs(url.query))
+        else:
+            answer = registry.outage or registry.change(self.command, path, body)
         is_error = isinstance(answer, int)
         body = json.dumps({"error_code": answer, "message": "no"} if is_error else answer).encode()
         self.send_response(int(str(answer)[:3]) if is_error else 200)
@@ -87,6 +125,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    do_POST = do_PUT = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

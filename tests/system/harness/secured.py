@@ -30,7 +30,7 @@ listener.name.sasl.oauthbearer.connections.max.reauth.ms=3000
 listener.name.sasl.scram-sha-256.connections.max.reauth.ms=3000
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 listener.name.sasl.plain.sasl.jaas.config={module}.plain.PlainLoginModule required \
-    user_admin="{password}" user_limited="{password}";
+    user_admin="{password}" user_limited="{password}" user_mirror="{password}";
 listener.name.sasl.scram-sha-256.sasl.jaas.config={module}.scram.ScramLoginModule required;
 listener.name.sasl.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;
 listener.name.sasl.oauthbearer.sasl.jaas.config={module}.oauthbearer.OAuthBearerLoginModule required \

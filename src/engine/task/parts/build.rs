@@ -46,6 +46,8 @@ pub struct MirrorHolds<'a> {
     /// It has the copies of all records before this source position.
     pub mirrored_to: Position,
     pub producers: Option<&'a ProducersKeys>,
+    /// Another topology goes on in it, so a record would come after newer ones.
+    pub has_successor: bool,
 }
 
 struct OpenBatch<'a> {
@@ -265,6 +267,10 @@ impl<'a> SegmentBuilder<'a> {
                     matches!(next, Ahead::Written(entry) if entry.source_offset > source.offset);
                 if was_passed_over && let Some(visit) = self.take_if_dead_lettered(source) {
                     return visit;
+                }
+                if self.held.has_successor {
+                    let why = "it was written to the source after the promotion, and another topology has gone on in the mirror";
+                    return self.add_dead_letter(source, &Defect::new(Reason::Overtaken, why));
                 }
                 if self.held.producers.is_some_and(|keys| keys.may_overtake(output)) {
                     let why = "a producer writes straight to the compacted mirror, and may have a newer value of this key there";

@@ -31,6 +31,9 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn decide(&self, tuning: &Tuning) -> Result<Checkpoint, Halt> {
+        if self.history.would_mix_ids {
+            return Err(Halt::new(HaltCause::TargetUnwritable, self.topic.why_ids_would_mix()));
+        }
         let mut next = match self.checkpoint {
             Some(checkpoint) => {
                 self.with_checkpoint(tuning, &self.not_before_promotion(checkpoint))?
@@ -241,6 +244,7 @@ impl Evidence<'_> {
             topics.written_by = WrittenBy::Unknown;
         }
         topics.written_by = topics.written_by.and(self.topic.route.fingerprint());
+        topics.has_target_ids = self.topic.route.translates_ids;
         let mut next =
             Checkpoint { is_copy: false, consumer_metadata: None, sync: None, ..earlier.clone() };
         if topics.mirror_id != earlier.topics.mirror_id {

@@ -61,6 +61,7 @@ pub struct Lookback {
     output: TopicRole,
     /// The name by which the dead letters of this topology are known.
     mirror: Arc<str>,
+    writer: Option<Arc<str>>,
     paging: Paging,
     /// It may also take a page that another task has wanted.
     request: Option<RequestId>,
@@ -81,6 +82,7 @@ impl Lookback {
         Self {
             output,
             mirror: mirror.map(|mirror| Arc::clone(&mirror.partition().topic)).unwrap_or_default(),
+            writer: partitions.writer().cloned(),
             paging: if is_possible { Paging::Idle } else { Paging::Read },
             request: None,
             position: floor.unwrap_or_default(),
@@ -211,8 +213,9 @@ impl Lookback {
             timestamp: compared.filter(|_| !storage.has_append_time).map(|found| found.timestamp),
         };
         if self.output == TopicRole::DeadLetters {
-            let letter =
-                DeadLetter::read(record).filter(|letter| letter.may_be_for(&self.mirror))?;
+            let letter = DeadLetter::read(record).filter(|letter| {
+                letter.may_be_for(&self.mirror) && letter.owner().topology == self.writer.as_deref()
+            })?;
             let reason = Reason::named(letter.reason)?;
             let found = entry(letter.source.offset_in(source)?, letter.original().as_ref());
             // A pointer's timestamp is all that tells its record from another at that offset.
@@ -223,7 +226,8 @@ impl Lookback {
             };
             return Some(Written { reason: Some(reason), timestamp, ..found });
         }
-        let origin = Origin::of(record, source).filter(|origin| !origin.is_out_of_turn())?;
+        let origin = Origin::of(record, source, self.writer.as_deref())
+            .filter(|origin| !origin.is_out_of_turn())?;
         Some(entry(origin.offset(), Some(record)))
     }
 }

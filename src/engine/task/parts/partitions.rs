@@ -109,7 +109,11 @@ impl KnownPartition {
 }
 
 #[derive(Default)]
-pub struct Partitions([Option<KnownPartition>; 3]);
+pub struct Partitions {
+    known: [Option<KnownPartition>; 3],
+    /// The name that this topology's records carry, if it comes after another.
+    writer: Option<Arc<str>>,
+}
 
 /// Which of the three have come to stand for another partition than before.
 #[derive(Default)]
@@ -120,11 +124,15 @@ pub struct Replaced {
 
 impl Partitions {
     pub fn get(&self, role: TopicRole) -> Option<&KnownPartition> {
-        self.0[role as usize].as_ref()
+        self.known[role as usize].as_ref()
+    }
+
+    pub fn writer(&self) -> Option<&Arc<str>> {
+        self.writer.as_ref()
     }
 
     pub fn get_mut(&mut self, role: TopicRole) -> Option<&mut KnownPartition> {
-        self.0[role as usize].as_mut()
+        self.known[role as usize].as_mut()
     }
 
     pub fn leader(&self, role: TopicRole) -> Option<Leader> {
@@ -136,7 +144,7 @@ impl Partitions {
     }
 
     pub fn needs_metadata(&self) -> bool {
-        self.0.iter().flatten().any(KnownPartition::needs_metadata)
+        self.known.iter().flatten().any(KnownPartition::needs_metadata)
     }
 
     /// Whether the mirror is compacted, and may be read.
@@ -159,10 +167,11 @@ impl Partitions {
         number: i32,
     ) -> Replaced {
         let Some(topic) = topic else {
-            self.0[TopicRole::Source as usize] = None;
+            self.known[TopicRole::Source as usize] = None;
             return Replaced::default();
         };
         let (route, letters) = (&topic.route, topic.dead_letters.as_ref());
+        self.writer = route.writer().map(Arc::from);
         let letters_number = topic.dead_letter_partition(number).number;
         let mut follow = |role, name: &Arc<str>, number, described| {
             self.follow_one(context, role, Partition::new(Arc::clone(name), number), described)
@@ -182,7 +191,7 @@ impl Partitions {
         partition: Partition,
         described: Option<&Described>,
     ) -> bool {
-        let slot = &mut self.0[role as usize];
+        let slot = &mut self.known[role as usize];
         let old = slot.take();
         let Some(Described { info, config }) =
             described.filter(|described| partition.number < described.info.partition_count())

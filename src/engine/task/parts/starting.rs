@@ -250,8 +250,10 @@ impl Starting {
     ) -> Option<HistoryQuestion> {
         let is_written = self.mirror_end() > Some(Position::default());
         let Some(checkpoint) = checkpoint else {
-            return (is_written && !topic.was_recreated)
-                .then_some(HistoryQuestion { wants_last_copy: true, witness: None });
+            return (is_written && !topic.was_recreated).then_some(HistoryQuestion {
+                wants_last_copy: true,
+                ..HistoryQuestion::default()
+            });
         };
         if topic.is_recreated_since(checkpoint) {
             return None;
@@ -265,8 +267,9 @@ impl Starting {
         // Somebody else may have set it back, to before a promotion.
         let wants_promotion = is_written && checkpoint.current_rules_from.is_none();
         let witness = checkpoint.witness;
-        (wants_last_copy || wants_promotion || witness.is_some())
-            .then_some(HistoryQuestion { wants_last_copy, witness })
+        let wants_ids = topic.changes_registry_since(checkpoint);
+        (wants_last_copy || wants_promotion || wants_ids || witness.is_some())
+            .then_some(HistoryQuestion { wants_last_copy, witness, wants_ids })
     }
 
     /// In the order in which they must be asked.

@@ -8,7 +8,7 @@ use super::{Boundary, Walk};
 use crate::mirror::audit::counts::Kind;
 use crate::mirror::identity::{Identity, Sameness};
 use crate::mirror::log::Log;
-use crate::mirror::origin::Origin;
+use crate::mirror::origin::{Origin, writer_of};
 use crate::record::Record;
 use crate::topology::{IdSource, Outcome, ValueStyle};
 
@@ -36,6 +36,9 @@ impl<L: Log> Walk<'_, L> {
         self.disorder.take_if(|_| origin.is_some());
         if is_earlier {
             self.tally.count(Kind::EarlierSource);
+        } else if self.logs.is_of_predecessor(mirrored) {
+            self.last_native = Some(mirrored.offset);
+            self.tally.count(Kind::Native);
         } else if origin.is_some() || self.boundary_at(mirrored.offset).is_none() {
             let detail = "it names no record of this source partition";
             self.tally.find(Kind::Foreign, None, Some(mirrored.offset), detail);
@@ -107,6 +110,8 @@ impl<L: Log> Walk<'_, L> {
     /// A schema that only the mirror's producers know is not waited for, since it is none of Hermes'.
     fn is_wrapped(&mut self, native: &Record) -> bool {
         self.topic.route.value_style() != Some(ValueStyle::Original)
+            // A successor's audit judges its records.
+            && writer_of(native).is_none()
             && match self.comparer.processor.process_if_ready(native) {
                 Some(Outcome::Mirror(_, facts) | Outcome::Filtered(facts)) => {
                     matches!(facts.id_source, IdSource::Body | IdSource::Both)
