@@ -25,6 +25,21 @@ pub(crate) enum Need {
     KeptId(i32),
 }
 
+impl Need {
+    pub fn part_and_name(self) -> (RecordPart, SchemaName) {
+        match self {
+            Self::Counterpart(part, name) => (part, name),
+            Self::KeptId(id) => (RecordPart::Key, SchemaName::Id(id)),
+        }
+    }
+}
+
+impl std::fmt::Display for RecordPart {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(if *self == Self::Key { "key" } else { "value" })
+    }
+}
+
 /// The same schema in the target's registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Counterpart {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{self, Bar, count, foreign_text};
 use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
-use crate::migrate::{self, Sources, copy_schemas};
+use crate::migrate::{self, Sources, schema_needs};
 use crate::schema::SubjectCopy;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ impl CopySchemas {
         };
         let migration = migrate::open(job, file, &choice, Sources::Required)?;
         let subjects = Bar::during("topics", |progress| {
-            copy_schemas::run(&migration, target, self.apply, progress)
+            schema_needs::copy(&migration, target, self.apply, progress)
         })?;
         if self.scope.json {
             output::json(&json!({"applied": self.apply, "subjects": subjects}))?;

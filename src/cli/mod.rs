@@ -77,7 +77,7 @@ enum Command {
     /// Show what the mirror would get for a record file, without a broker
     Preview(preview::Preview),
     /// Survey topics without changing anything, dump records, and propose a topology
-    Inspect(inspect::Inspect),
+    Inspect(Box<inspect::Inspect>),
     /// Show where the whole migration stands, and what to do next
     Status(status::Status),
     /// Audit the mirror against its source

@@ -18,4 +18,4 @@ pub(crate) use self::new_topics::has_settings_of_an_output;
 pub(crate) use self::provision::Provisioner;
 pub(crate) use self::raises::to_text;
 pub(crate) use self::refresher::{Access, MetadataRefresher};
-pub(crate) use self::succession::{NOTICE, Successions};
+pub(crate) use self::succession::{Successions, TIME_TO_NOTICE};

@@ -19,7 +19,7 @@ use crate::state::{Decisions, Entry, StateTopic, Succession};
 use crate::throttle::warn_throttled;
 
 /// How long a running topology may take to notice an entry in a state topic.
-pub(crate) const NOTICE: Duration = Duration::from_secs(3);
+pub(crate) const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
 /// Mirroring does not depend on its own state topic, so one that does not answer must not slow each look.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
@@ -101,7 +101,19 @@ impl Successions {
             self.failed_at = refreshed.is_err().then(Instant::now);
         }
         for topic in view.topics.values_mut() {
-            topic.has_successor = self.own.decisions().successor(topic, self.job.name()).is_some();
+            let decisions = self.own.decisions();
+            let Some(succession) = decisions.successor(topic, self.job.name()) else { continue };
+            if decisions.promotion(topic).is_some() {
+                topic.has_successor = true;
+                // A promotion may be taken back at any moment, and that must be seen soon.
+                self.failed_at = None;
+            } else {
+                // Its records may belong on the mirror again, and a dead letter would lose their order.
+                topic.stretch = Stretch::Awaited(format!(
+                    "its promotion is being taken back from the topology `{}`. If this lasts, run `metamirror promote --undo --apply` again",
+                    succession.successor.escape_debug()
+                ));
+            }
         }
     }
 
@@ -126,6 +138,9 @@ impl Successions {
 
     fn record(&self, due: &[Succession], view: &ClusterView) -> Result<()> {
         self.own.prepare_to_write(&Vec::from_iter(view.topics.values().cloned()))?;
+        // Creating the state topic can take longer than the predecessor has to notice.
+        let due =
+            Vec::from_iter(due.iter().map(|due| Succession { at_ms: now_ms(), ..due.clone() }));
         self.own.write(due.iter().cloned().map(Entry::Succession).collect())?;
         for (name, state_topic) in &self.predecessors {
             let theirs = due.iter().filter(|succession| succession.predecessor == *name);
@@ -136,7 +151,7 @@ impl Successions {
 
     fn standing(&self, topic: &SourceTopic, predecessor: &str, theirs: &Decisions) -> Standing {
         let (name, mirror) = (self.job.name(), &topic.route.mirror);
-        // A promotion can be undone only while the successor has written nothing, so its start means nothing then.
+        // This topology's own entry is ignored after an undo. It had written nothing then, so that start is out of date.
         let own = self
             .own
             .decisions()
@@ -148,7 +163,9 @@ impl Successions {
                 "the topology `{}` already comes after `{predecessor}` in `{mirror}`. If that is this one's earlier name, go back to it",
                 other.successor.escape_debug()
             )),
-            (Some(_), Some(recorded)) if now_ms() - recorded.at_ms < NOTICE.as_millis() as i64 => {
+            (Some(_), Some(recorded))
+                if now_ms() - recorded.at_ms < TIME_TO_NOTICE.as_millis() as i64 =>
+            {
                 Standing::Settled(Stretch::Imminent)
             }
             (Some(_), Some(recorded)) => Standing::Settled(from(recorded)),

@@ -74,12 +74,30 @@ impl Cluster {
         group: &str,
         partitions: &[Partition],
     ) -> Result<HashMap<Partition, Checkpoint>, KafkaError> {
+        self.fetch_checkpoints(group, partitions, false)
+    }
+
+    /// It waits until no transaction can change them any more.
+    pub fn stable_checkpoints(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> Result<HashMap<Partition, Checkpoint>, KafkaError> {
+        self.fetch_checkpoints(group, partitions, true)
+    }
+
+    fn fetch_checkpoints(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+        requires_stable: bool,
+    ) -> Result<HashMap<Partition, Checkpoint>, KafkaError> {
         if partitions.is_empty() {
             return Ok(HashMap::new());
         }
         let mut partitions = partitions.to_vec();
         partitions.sort_unstable();
-        let request = OffsetFetch { group: group.into(), partitions, requires_stable: false };
+        let request = OffsetFetch { group: group.into(), partitions, requires_stable };
         self.client().retry(COORDINATOR_TIMEOUT, |attempt| {
             let answers = attempt.call(coordinator(attempt, group)?, request.clone());
             let mut checkpoints = HashMap::new();

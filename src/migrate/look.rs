@@ -101,7 +101,7 @@ fn look(
         bail!("no such source topic exists on {}", migration.job().source.brokers);
     }
     let checkpoints = fetch_checkpoints(&migration, &migration.source_partitions())?;
-    // It has written before, so without its start in the mirror all of that would seem to be missing.
+    // A topology that has written, and does not know its start in the mirror, would report all its records as missing.
     for topic in checkpoints.keys().filter_map(|partition| migration.topic(&partition.topic)) {
         if let Some(why) = topic.stretch.why_waiting() {
             bail!("`{}`: {why}", topic.route.source);

@@ -6,7 +6,6 @@
 // The commands.
 pub(crate) mod acls;
 pub(crate) mod check;
-pub(crate) mod copy_schemas;
 pub(crate) mod dead_letters;
 pub(crate) mod find;
 pub(crate) mod inspect;
@@ -14,6 +13,7 @@ pub(crate) mod offsets;
 pub(crate) mod promote;
 pub(crate) mod rebuild;
 pub(crate) mod repair;
+pub(crate) mod schema_needs;
 pub(crate) mod status;
 pub(crate) mod verify;
 pub(crate) mod watch;

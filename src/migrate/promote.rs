@@ -12,7 +12,7 @@ use super::topic_choice::TopicChoice;
 use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
 use super::{OnProgress, look, status, successor};
 use crate::clock::{Instant, now_ms, sleep};
-use crate::discovery::NOTICE;
+use crate::discovery::TIME_TO_NOTICE;
 use crate::kafka::OUTPUT_END;
 use crate::mirror::proofs::{AuditedBy, Gate};
 use crate::mirror::{Kind, SourceTopic};
@@ -177,6 +177,8 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
     let name = migration.job().name();
     let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
     let (mut outcomes, mut undone) = (Vec::new(), Vec::new());
+    // The successions that an interrupted undo has not removed.
+    let mut left_over = Vec::new();
     for topic in migration.topics() {
         let promotion = migration.decisions().promotion(topic);
         let state = match promotion {
@@ -188,6 +190,8 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
             Some(refused) => outcomes.push(refused),
             None => {
                 undone.extend(promotion.map(|promotion| (topic, promotion)));
+                let succession = migration.decisions().successor(topic, name);
+                left_over.extend(succession.filter(|_| promotion.is_none()).map(Succession::key));
                 outcomes.push(PromotionOutcome::new(
                     Arc::clone(&topic.route.source),
                     state,
@@ -196,11 +200,12 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
             }
         }
     }
-    if !apply || undone.is_empty() {
+    if !apply || (undone.is_empty() && left_over.is_empty()) {
         return Ok(outcomes);
     }
     state_topic.prepare_to_write(migration.topics())?;
     let _lock = Lock::acquire(&mut state_topic)?;
+    state_topic.remove(left_over)?;
     state_topic.write(
         undone
             .iter()
@@ -216,11 +221,11 @@ pub(crate) fn undo(migration: &Migration, apply: bool) -> Result<Vec<PromotionOu
             .collect(),
     )?;
 
-    // A successor that had begun stops when it sees this, and may write until then.
+    // A successor may write until it sees that the promotion is gone. If it does, the promotion is restored.
     state_topic.refresh()?;
     undone.retain(|(topic, _)| state_topic.decisions().successor(topic, name).is_some());
     if !undone.is_empty() {
-        sleep(2 * NOTICE);
+        sleep(2 * TIME_TO_NOTICE);
     }
     for (topic, promotion) in undone {
         let Some(refused) = refusal_to_undo(migration, state_topic.decisions(), topic)? else {

@@ -26,6 +26,6 @@ pub(super) fn has_written(
             }
         }
     }
-    // It has added a partition for its own source.
+    // After the handover only the successor adds partitions, so a further one counts as a write.
     Ok(topic.mirror_partitions().len() > succession.mirror_starts.len())
 }

@@ -123,6 +123,15 @@ impl Break {
         }
     }
 
+    /// Without offsets, a source that was created again cannot be told from one of its name on another cluster.
+    pub fn or_of_another_topology(self) -> Self {
+        let what = format!(
+            "the mirror has copies of another topic of this name. If another topology fills it, name that one under `after`. Otherwise {}",
+            self.what
+        );
+        Self { what, ..self }
+    }
+
     /// For a mirror that exists. `end` is its partition's, where that has been asked for.
     pub fn mirror_recreated(
         topic: &SourceTopic,

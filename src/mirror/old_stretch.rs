@@ -3,7 +3,7 @@
 //! The rule for a group is that of every move: it never skips a record that it has not read. So it goes
 //! on at the oldest source record that it would still have met, or that the mirror never gave it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use rangemap::RangeSet;
@@ -39,6 +39,10 @@ pub(crate) struct OldStretch {
     /// How many copies the source has lost, and the mirror offset of the last.
     pub sole_copies: u64,
     pub last_sole_copy: Option<i64>,
+    /// In the source, the last offset that has expired there and has a copy here.
+    pub last_expired: Option<i64>,
+    /// How many keys end in a value here, although the source has deleted them and cleaned the tombstone.
+    pub undeleted_keys: usize,
     /// The source offsets of the dead letters whose records it has.
     pub delivered: RangeSet<i64>,
     /// By source offset, the mirror offsets of replays with a person's edits.
@@ -106,6 +110,8 @@ impl OldStretchQuestion<'_> {
         let mut highest = BTreeMap::<Position, Position>::new();
         let (mut lacking, mut lookups) = (Lacking::default(), Lookups::default());
         let mut cleaned_tombstones = HashMap::new();
+        // The keys whose last copy so far is a value that compaction has removed from the source.
+        let mut cleaned_values = HashSet::new();
         let (mut reached, mut is_before_mirror) = (self.first, mirror_start > Position::default());
 
         logs.source.seek(self.first..source.end)?;
@@ -126,6 +132,10 @@ impl OldStretchQuestion<'_> {
             };
             let is_repeat = reached.has_passed(offset);
             let key = Fingerprint::of_key(&mirrored);
+            cleaned_values.remove(&key);
+            if source.start.has_passed(offset) {
+                found.last_expired = found.last_expired.max(Some(offset));
+            }
             match sameness {
                 Some(Sameness::Different) if self.may_have_earlier_source => {
                     found.add_sole_copy(mirrored.offset)
@@ -139,6 +149,7 @@ impl OldStretchQuestion<'_> {
                 {
                     cleaned_tombstones
                         .extend(mirrored.value.is_none().then_some((key, mirrored.offset)));
+                    cleaned_values.extend(mirrored.value.is_some().then_some(key));
                 }
                 _ => found.add_sole_copy(mirrored.offset),
             }
@@ -185,6 +196,13 @@ impl OldStretchQuestion<'_> {
         cleaned_tombstones
             .into_values()
             .for_each(|mirror_offset| found.add_sole_copy(mirror_offset));
+        logs.source.seek(source)?;
+        while !cleaned_values.is_empty()
+            && let Some(record) = logs.source.read()?
+        {
+            cleaned_values.remove(&Fingerprint::of_key(&record));
+        }
+        found.undeleted_keys = cleaned_values.len();
         found.lacking = lacking.offsets;
         for position in self.positions {
             let low =
@@ -241,5 +259,37 @@ impl OldStretch {
         if is_mended {
             self.mended.insert(offset, mirrored.offset);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mirror::testing::{COMPACTED, Topics, order, processor};
+
+    #[test]
+    fn a_key_is_undeleted_only_if_the_source_has_no_record_of_it_left() {
+        let mut topics = Topics::new(COMPACTED, COMPACTED);
+        for (serial, key) in (0..).zip(["deleted", "updated", "kept"]) {
+            topics.mirror(order(serial).with_key(key));
+        }
+        let committed = topics.logs.source.bounds().end;
+        topics.logs.source.append(order(3).with_key("updated"));
+        topics.logs.source.records.drain(..2);
+        let (end, mut lookup) = (topics.logs.mirror.bounds().end, topics.logs.source.clone());
+        let question = OldStretchQuestion {
+            topic: &topics.topic,
+            old_end: end,
+            cut: end,
+            first: Position::default(),
+            committed,
+            dead_letters: &RangeSet::new(),
+            may_have_earlier_source: false,
+            positions: &[],
+            now_ms: 0,
+        };
+        let found =
+            question.answer(&mut topics.logs, &mut lookup, &mut processor(&topics.topic), |_| {});
+        assert_eq!(found.unwrap().undeleted_keys, 1);
     }
 }

@@ -103,7 +103,9 @@ impl TableQuestion {
             let was_suspect = last_copies.remove(&key).is_some();
             overwritten.remove(&key);
             let mut origin = logs.origin(&mirrored);
-            if origin.is_some_and(|origin| origin.is_replay()) {
+            // A predecessor's late record is older than all of this source's, and holds none of them back.
+            if origin.is_some_and(|origin| origin.is_replay()) || logs.is_of_predecessor(&mirrored)
+            {
                 continue;
             }
             origin.take_if(|claim| {

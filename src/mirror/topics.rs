@@ -58,7 +58,7 @@ pub(crate) struct SourceTopic {
 pub(crate) enum Stretch {
     #[default]
     Whole,
-    /// It comes after another topology, and may not begin yet. The sentence says why.
+    /// It shares the mirror with another topology, and may not write now. The sentence says why.
     Awaited(String),
     /// Its predecessor is promoted, and `run` begins within seconds.
     Imminent,

@@ -169,7 +169,8 @@ impl Reader {
         let fit = self.fit(schema, value, UNNAMED).or_else(|misfit| {
             let (number, datum) = split_prefix(value).ok_or(misfit)?;
             named.id = named.id.or((named.version != Some(number)).then_some(number));
-            self.fit(schema, datum, ID_PREFIX)
+            let is_version = named.version == Some(number) && named.id != Some(number);
+            self.fit(schema, datum, if is_version { VERSION_PREFIX } else { ID_PREFIX })
         });
         let fit = fit.map_err(|misfit| misfit_of(format_args!("the stream's schema"), misfit))?;
         Ok(Fit { schema: SchemaRef { id: schema.id().or(named.id), ..named }, ..fit })

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::marks::{Mark, Marks};
-use super::scenario::NAME;
 use crate::avro::SchemaList;
 use crate::engine::{
     Endpoint, Engine, Event, HaltCause, Input, Now, Observer, Output, RecordCounts, Tuning,
@@ -69,15 +68,16 @@ pub struct Worker {
 impl Worker {
     pub fn new(tuning: Tuning, number: usize, first_ids: Vec<Arc<str>>, marks: &Marks) -> Self {
         let is_on_target = tuning.mode.keeps_positions_on_target();
+        let name = tuning.name.clone();
         Self {
             engine: Engine::new(
                 tuning,
-                format!("{NAME}-{number}"),
+                format!("{name}-{number}"),
                 Arc::new(SchemaList::default()),
                 Box::new(MarkObserver(marks.clone())),
             ),
             first_ids,
-            group: if is_on_target { positions_group(NAME) } else { NAME.into() },
+            group: if is_on_target { positions_group(&name) } else { name },
             member_id: None,
             subscription: Vec::new(),
             owned: Vec::new(),

@@ -57,6 +57,9 @@ pub(crate) struct Verdict {
     /// A sentence about a schema of the topic that the target's registry lacked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lacking_schema: Option<String>,
+    /// A sentence about a prefix that may be an id of the source's registry, and is not translated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unclaimed_prefix: Option<String>,
 }
 
 /// An operator has accepted some findings of one kind in one partition.

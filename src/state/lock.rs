@@ -46,7 +46,10 @@ impl Lock {
             }
             writer.write([(key.clone(), None)])?;
             if throttle::allow("state", "lock").is_some() {
-                tracing::info!("waiting for another command that acts on this topology");
+                tracing::info!(
+                    "waiting for another command that acts on this topology; the lock of one that was killed lapses within {} s",
+                    CLAIM_LIFETIME_MS / 1000
+                );
             }
             sleep(Duration::from_millis(fastrand::u64(200..1200)));
         }

@@ -174,8 +174,8 @@ impl Processor {
         headers.extend(record.headers.iter().map(Header::borrowed));
         if let Some(target_ids) = &mut self.target_ids {
             let names = &self.topic.header_names;
-            // Headers that only share the names of Hermes' stay as they are.
-            let named = names.schema_of(record).unwrap_or_default();
+            // Other teams use `sid` and `sv` too, so they count only beside Hermes' message id.
+            let named = record.header(&names.id).and_then(|_| names.schema_of(record).ok()?);
             let new = target_ids
                 .look_up(record, named, Value::Opaque)?
                 .with_hermes_headers(record, names);

@@ -47,15 +47,20 @@ pub(super) struct NewIds {
 pub(super) struct TargetIds {
     counterparts: Arc<dyn Counterparts>,
     /// The stream has one schema with an id, whatever version a record names.
-    goes_by_id: bool,
+    prefers_id_to_version: bool,
     /// This saves taking a lock for each record.
     found: BTreeMap<Need, Counterpart>,
     is_known_framed: [bool; 2],
 }
 
 impl TargetIds {
-    pub fn new(counterparts: Arc<dyn Counterparts>, goes_by_id: bool) -> Self {
-        Self { counterparts, goes_by_id, found: BTreeMap::new(), is_known_framed: [false; 2] }
+    pub fn new(counterparts: Arc<dyn Counterparts>, prefers_id_to_version: bool) -> Self {
+        Self {
+            counterparts,
+            prefers_id_to_version,
+            found: BTreeMap::new(),
+            is_known_framed: [false; 2],
+        }
     }
 
     /// `named` is the schema that the readers or Hermes' headers give.
@@ -79,7 +84,7 @@ impl TargetIds {
 
         let counterpart = match named.and_then(|named| self.name_of(named)) {
             None => None,
-            // A deletion needs no schema, and must not be held back for one that nobody knows.
+            // A tombstone needs no schema, so it is mirrored even if the source's registry lacks the one that it names.
             Some(name) if record.value.is_none() => {
                 self.find(Need::Counterpart(RecordPart::Value, name))?
             }
@@ -101,11 +106,11 @@ impl TargetIds {
             (Value::Avro(Some(Prefix::Id)), Some((_, found))) => Some(found.id),
             (Value::Avro(Some(Prefix::Version)), Some((_, found))) => Some(found.version),
             (_, Some((_, found))) if found.source_id == Some(number) => Some(found.id),
-            (_, Some((named, found))) => (named.version == Some(number)).then_some(found.version),
-            (_, None) if number > 0 && self.is_framed(RecordPart::Value)? => {
+            (_, Some((named, found))) if named.version == Some(number) => Some(found.version),
+            _ if number > 0 && self.is_framed(RecordPart::Value)? => {
                 Some(self.require(Need::Counterpart(RecordPart::Value, SchemaName::Id(number)))?.id)
             }
-            (_, None) => None,
+            _ => None,
         };
         new.prefix.take_if(|new| *new == number);
         Ok(new)
@@ -113,7 +118,7 @@ impl TargetIds {
 
     fn name_of(&self, named: SchemaRef) -> Option<SchemaName> {
         let (version, id) = (named.version.map(SchemaName::Version), named.id.map(SchemaName::Id));
-        if self.goes_by_id { id.or(version) } else { version.or(id) }
+        if self.prefers_id_to_version { id.or(version) } else { version.or(id) }
     }
 
     /// Protobuf's serializer appends message indexes to the id, and they stay.
@@ -147,14 +152,10 @@ impl TargetIds {
         Ok(*is_framed)
     }
 
-    /// Left as it is, a number that the source's registry does not know could name another schema on the target.
+    /// Sets the record aside if the source's registry lacks the schema, since that number could name another on the target.
     fn require(&mut self, need: Need) -> Result<Counterpart, Stop> {
         self.find(need)?.ok_or_else(|| {
-            let (part, name) = match need {
-                Need::Counterpart(RecordPart::Value, name) => ("value", name),
-                Need::Counterpart(RecordPart::Key, name) => ("key", name),
-                Need::KeptId(id) => ("key", SchemaName::Id(id)),
-            };
+            let (part, name) = need.part_and_name();
             let message = format_args!(
                 "the {part} names the schema {name}, which the source's registry does not have"
             );

@@ -154,6 +154,25 @@ def test_offsets_reads_the_mirror_while_a_group_still_runs(kafka, product, name)
     assert product.json("status", topology)["topics"][0]["audit"]["at_ms"] is None
 
 
+def test_a_partition_that_is_added_while_offsets_waits_moves_too(kafka, product, name):
+    kafka.produce(kafka.create(name), hermes.orders(5))
+    topology = product.topology(kafka.address, [{"from": name}])
+    product.backfill(topology)
+    kafka.commit(f"{name}.app", name, {0: 5})
+    consumer = Consumer(kafka.config | {"group.id": f"{name}.app", "enable.auto.commit": False})
+    consumer.subscribe([name])
+    eventually(lambda: consumer.poll(0.1) or consumer.assignment())
+
+    moving = product.start("offsets", topology, "--group", f"{name}.app", "--wait", "2m", "--apply")
+    eventually(lambda: "stop the consumers now" in moving.log)
+    kafka.grow(name, 2)
+    kafka.produce(name, [Record(hermes.order(5).value, partition=1)])
+    product.backfill(topology)
+    consumer.close()
+    assert moving.child.wait(60) == 0, moving.log
+    assert kafka.committed(f"{name}.app", f"{name}.mirror") == {0: 5, 1: 0}
+
+
 def test_positions_in_a_file_are_translated_whole_or_not_at_all(kafka, product, name, tmp_path):
     kafka.produce(kafka.create(name, 2), [hermes.broken_order(0), *hermes.orders(10, 2, start=2)])
     topology = product.topology(kafka.address, [{"from": name}])

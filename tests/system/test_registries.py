@@ -1,6 +1,5 @@
 """A real Apicurio, and what differs between registries."""
 
-
 import pytest
 
 from harness import eventually, free_port, hermes

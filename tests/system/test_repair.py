@@ -215,6 +215,9 @@ def test_a_rebuild_is_refused_where_it_would_lose_a_record(kafka, product, name,
     kafka.expire(name, before=4)
     assert "Let it read up to offset 4" in refusals()
     kafka.commit(f"{name}.app", mirror, {0: 4})
+    kafka.commit(f"{name}.late", name, {0: 3})
+    assert f"`{name}.late` is still on the source" in refusals()
+    kafka.commit(f"{name}.late", name, {0: 4})
     assert product.json("rebuild", topology, "--topic", name)["dropped"] == 4
     kafka.produce(mirror, [Record(b"a producer's")])
     assert "other producers wrote" in refusals()
@@ -229,6 +232,8 @@ def test_a_killed_rebuild_goes_on_where_it_was(kafka, product, name, wrongly_mir
     eventually(lambda: kafka.ends(mirror)[0] > 30_000, interval=0.01)
     rebuilding.kill()
     assert product.json("status", topology)["topics"][0]["trouble"] == "a rebuild has not ended"
+    product.call("status", topology, "--require", "caught_up", status=1)
+    assert "a rebuild has not ended" in product.call("verify", topology, status=1).stdout
     assert product.json("rebuild", topology, "--topic", name, "--apply")["resumed"]
     assert (kafka.start(mirror), kafka.ends(mirror)) == (30_000, [60_000])
     assert unread(kafka, f"{name}.app", mirror) == [29_998, 29_999]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import eventually, hermes
-from harness.kafka import Record
+from harness.kafka import TABLE, Record
 
 
 def test_a_copy_gains_one_header_and_moves_with_the_rest(kafka, product, name):
@@ -108,3 +108,31 @@ def test_a_successor_needs_the_mirrors_partitions_and_no_rival(kafka, product, n
     new.write_text(new.read_text().replace(f"name: {name}-new", f"name: {name}-renamed"))
     assert "already comes after" in product.call("check", new, status=1).stdout
     assert promote(product, old, "--undo")["state"] == "undone"
+
+
+def test_what_expires_while_a_successor_waits_is_a_gap(kafka, product, name, topologies):
+    old, new = topologies
+    kafka.produce(kafka.create(f"{name}.new"), hermes.orders(5))
+    kafka.expire(f"{name}.new", before=3)
+    promote(product, old)
+    halted = product.backfill(new, status=1)
+    assert "accept_gaps" in halted.stdout + halted.stderr and len(kafka.read(f"{name}.mirror")) == 3
+
+
+def test_a_predecessors_late_record_holds_back_no_value_of_a_table(kafka, product, name):
+    def write(topic, number):
+        kafka.produce(f"{name}.{topic}", [Record(hermes.order(number).value, b"key")])
+
+    kafka.create(f"{name}.old", config=TABLE)
+    kafka.create(f"{name}.new", config=TABLE)
+    outputs = {"to": f"{name}.mirror", "dead_letters": f"{name}.dlq"}
+    old = product.topology(kafka.address, [{"from": f"{name}.old"} | outputs])
+    write("old", 0)
+    product.backfill(old)
+    promote(product, old)
+    write("old", 1)
+    product.backfill(old)
+    write("new", 2)
+    stream = {"from": f"{name}.new", "after": name} | outputs
+    product.backfill(product.topology(kafka.address, [stream], name=f"{name}-new"))
+    assert hermes.numbers(kafka.read(f"{name}.mirror"))[-1] == 2

@@ -236,7 +236,10 @@ def test_each_type_of_schema_goes_from_one_apicurio_to_another(kafka, product, n
     schemas = {
         "avro": (PRICE, {}),
         "proto": (PROTO, {"schemaType": "PROTOBUF"}),
-        "json": ({"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}, {"schemaType": "JSON"}),
+        "json": (
+            {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"},
+            {"schemaType": "JSON"},
+        ),
     }
     for kind, (schema, more) in schemas.items():
         new.register(f"planted-{kind}", PRICE | {"name": f"Planted{kind}"})
@@ -263,3 +266,23 @@ def test_each_type_of_schema_goes_from_one_apicurio_to_another(kafka, product, n
         old_id, new_id = (int.from_bytes(it.value[1:5]) for it in (source, copy))
         assert old_id != new_id and old.call(f"schemas/ids/{old_id}") == new.call(f"schemas/ids/{new_id}")
     product.call("verify", topology, "--complete")
+
+
+@pytest.mark.parametrize("part", ["key", "value"])
+def test_a_prefix_that_keeps_the_sources_id_holds_the_proof_back(
+    kafka, product, name, registry, translating, part
+):
+    registry.register("Contact", 1, 5, PROTO, schemaType="PROTOBUF")
+    record = Record(b"plain", framed(5, b"\0")) if part == "key" else Record(framed(5, b"\0"))
+    kafka.produce(kafka.create(name), [record])
+    topology = translating({"mode": "copy"})
+    product.backfill(topology)
+    product.call("verify", topology)
+    proof = product.json("status", topology)["topics"][0]["proofs"]["schemas"]
+    assert proof["state"] == "unknown" and f"a {part} begins like the id" in proof["why"]
+
+
+def test_a_copy_leaves_other_teams_headers_of_hermes_names_alone(kafka, product, name, translating):
+    kafka.produce(kafka.create(name), [Record(b"{}", headers=[("sid", b"48213")])])
+    product.backfill(translating({"mode": "copy"}))
+    assert [it.header("sid") for it in kafka.read(f"{name}.mirror")] == [b"48213"]

@@ -165,6 +165,8 @@ impl Carrier<'_> {
         } else if resource.is_wildcard() {
             let reach = if carried_to.is_wildcard() { "as it is" } else { "for these names only" };
             notes.insert(format!("Wildcard: {principal} may {operation:?} on every {:?}. That is carried over {reach}.", resource.kind));
+        } else if carried_to.is_prefix {
+            notes.insert(format!("Wildcard: {principal} may {operation:?} on the {name}. On the target that may cover others' names, metamirror's too."));
         }
     }
 }

@@ -28,6 +28,9 @@ pub(crate) struct Grants {
     pub sections: Vec<Section>,
     /// What an administrator should look at first.
     pub notes: BTreeSet<String>,
+    /// A Deny is left out, so the rest would grant too much, and is printed as comments.
+    #[serde(skip)]
+    pub(super) lacks_deny: bool,
 }
 
 impl Grants {
@@ -45,6 +48,8 @@ impl Grants {
         {
             self.notes
                 .insert(format!("An entry is left out, since it has a control character: {acl:?}"));
+            self.lacks_deny |= !acl.is_allowed;
+            self.sections.iter_mut().for_each(|section| section.is_due &= !self.lacks_deny);
             return;
         }
         match self
@@ -53,7 +58,12 @@ impl Grants {
             .find(|section| section.purpose == purpose && section.cluster == cluster)
         {
             Some(section) => _ = section.acls.insert(acl),
-            None => self.sections.push(Section { purpose, cluster, is_due, acls: [acl].into() }),
+            None => self.sections.push(Section {
+                purpose,
+                cluster,
+                is_due: is_due && !self.lacks_deny,
+                acls: [acl].into(),
+            }),
         }
     }
 }

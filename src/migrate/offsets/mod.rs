@@ -21,7 +21,7 @@ pub(crate) use self::plan::{GroupState, Plan};
 use self::planner::plan_moves;
 use self::read_ahead::ReadAhead;
 use super::groups::{ConsumerGroup, GroupKind, GroupListing, STILL_FOR};
-use super::look::fetch_checkpoints;
+use super::look::{self, fetch_checkpoints};
 use super::migration::Migration;
 use super::{OnProgress, remembered};
 use crate::clock::{Instant, now_ms, sleep};
@@ -62,10 +62,22 @@ pub(crate) fn run(
     let mut state_topic = StateTopic::new(migration.job(), &migration.clusters().target);
     let mut subscriptions = Subscriptions::new();
     let mut read_ahead = ReadAhead::default();
+    let (mut looked, mut is_look_old) = (migration.clone(), false);
     let hidden = loop {
         let is_last_round = began.elapsed() >= options.wait;
         let listing = GroupListing::list(migration.job(), migration.clusters())?;
         let listed_at = Instant::now();
+        // A topic or a partition that has come during the wait must move with the rest.
+        let is_due = |(consumer, _): &(ConsumerGroup, Plan)| {
+            !ended.contains_key(&consumer.name) && (is_last_round || !consumer.is_live)
+        };
+        if is_look_old
+            && find_candidates(&looked, &listing, options, &mut subscriptions).iter().any(is_due)
+        {
+            looked = look::reopen(migration, migration.choice())?;
+        }
+        is_look_old = true;
+        let migration = &looked;
         state_topic.refresh()?;
         state_topic.take_back(remembered::lapses(
             migration.clusters(),

@@ -14,11 +14,13 @@ use crate::record::{Partition, Position};
 use crate::state::Side;
 
 /// By name on the mirror.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(super) struct MirrorGroups {
     pub groups: BTreeMap<String, MirrorGroup>,
     /// What `groups.sync` has written for the groups that have not moved, by partition.
     synced: BTreeMap<String, BTreeMap<i32, Checkpoint>>,
+    /// The source positions of the groups that are still to move, by name and partition.
+    pub on_source: BTreeMap<String, BTreeMap<i32, Position>>,
     /// Each says why the mirror cannot be rebuilt now, and what to do.
     pub refusals: Vec<String>,
 }
@@ -73,6 +75,11 @@ impl MirrorGroups {
                 consumer.topics.remove(&route.source).expect("groups are found by this topic");
             let name = consumer.mirror_name;
             if !on_topic.is_on(Side::Mirror) {
+                if !job.settings.groups.excludes(&consumer.name)
+                    && consumer.kind != GroupKind::Topology
+                {
+                    found.on_source.insert(consumer.name, on_topic.source.positions);
+                }
                 found.synced.insert(name, on_topic.synced);
             } else if matches!(consumer.kind, GroupKind::Share | GroupKind::Topology) {
                 if !job.settings.groups.excludes(&consumer.name) {
@@ -94,6 +101,12 @@ impl MirrorGroups {
         }
         found.synced.retain(|_, offsets| !offsets.is_empty());
         Ok(found)
+    }
+
+    /// Groups on the source may go on reading.
+    pub fn is_unchanged_since(&self, earlier: &Self) -> bool {
+        (&self.groups, &self.synced, &self.refusals)
+            == (&earlier.groups, &earlier.synced, &earlier.refusals)
     }
 
     /// Puts the synced offsets at the start of the new copy. The trimming would leave them out of

@@ -74,6 +74,10 @@ pub(crate) fn run(
     if apply {
         state_topic.prepare_to_write(migration.topics())?;
         lock = Some(Lock::acquire(&mut state_topic)?);
+        migration
+            .topics()
+            .iter()
+            .try_for_each(|topic| own_offsets::await_transactions(migration, topic))?;
     }
     let migration = &look::reopen(migration, migration.choice())?;
     let [topic] = migration.topics() else { bail!("a rebuild is of one topic") };
@@ -229,7 +233,9 @@ impl<'a> Rebuilder<'a> {
             .keys()
             .map(|group| CarriedGroup { group: group.clone(), repeats: repeats(group) })
             .collect();
-        outcome.refusals.extend(self.partitions.iter().flat_map(PartitionRebuild::refusals));
+        outcome
+            .refusals
+            .extend(self.partitions.iter().flat_map(|partition| partition.refusals(groups)));
         Ok(())
     }
 
@@ -317,9 +323,13 @@ impl<'a> Rebuilder<'a> {
             sleep(STILL_FOR.saturating_sub(self.listed_at.elapsed()));
         }
         ensure!(
-            MirrorGroups::list(self.migration, self.topic)? == self.groups,
+            MirrorGroups::list(self.migration, self.topic)?.is_unchanged_since(&self.groups)
+                && !own_offsets::have_advanced(self.migration, self.topic)?,
             "`run` or a consumer of the mirror has been running meanwhile, so nothing is moved or trimmed. Stop it, and run this again"
         );
+        if let Err(error) = self.raise_floors() {
+            tracing::info!("the topology's offsets stay as they are for now: {error:#}");
+        }
         self.commit(lock, |landing, cut| landing.from == cut)?;
         self.partitions.iter_mut().for_each(|partition| partition.entry.is_copy_final = true);
         self.record(state_topic, lock)?;
@@ -386,21 +396,29 @@ impl<'a> Rebuilder<'a> {
         state_topic.remove(keys.collect())
     }
 
+    /// If this is interrupted, `run` must not rely on uncommitted copies in the old stretch, which will be trimmed.
+    fn raise_floors(&self) -> Result<()> {
+        own_offsets::amend(self.migration, self.topic, |checkpoint, number, _| {
+            let cut = self.cut_of(number);
+            checkpoint.floors.mirror = checkpoint.floors.mirror.map(|floor| floor.max(cut));
+        })
+    }
+
+    fn cut_of(&self, number: i32) -> Position {
+        let found = self.partitions.iter().find(|partition| partition.entry.partition == number);
+        found.expect("the mirror has them all").entry.cut
+    }
+
     /// Tells `run` that the new copy is accounted for, and is all of today's stream.
     fn renew_checkpoints(&self) -> Result<()> {
         let was_interrupted = self.migration.decisions().is_rebuilding(self.topic);
         own_offsets::amend(self.migration, self.topic, |checkpoint, number, end| {
-            let partition = self
-                .partitions
-                .iter()
-                .find(|partition| partition.entry.partition == number)
-                .expect("the mirror has them all");
             // After an interruption, `run` may have written past its position, and must find that.
             checkpoint.floors.mirror = checkpoint
                 .floors
                 .mirror
                 .map(|floor| if was_interrupted { floor.min(end) } else { end });
-            checkpoint.current_rules_from = Some(partition.entry.cut);
+            checkpoint.current_rules_from = Some(self.cut_of(number));
             checkpoint.topics.has_target_ids = self.topic.route.translates_ids;
             checkpoint.topics.written_by = WrittenBy::One(self.topic.route.fingerprint());
         })

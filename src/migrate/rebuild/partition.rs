@@ -154,7 +154,7 @@ impl<'a> PartitionRebuild<'a> {
     }
 
     /// Why the old stretch must stay.
-    pub fn refusals(&self) -> Vec<String> {
+    pub fn refusals(&self, groups: &MirrorGroups) -> Vec<String> {
         let (mirror, mut refusals) = (self.mirror(), Vec::new());
         if self.old.producers_records > 0 {
             refusals.push(format!(
@@ -163,7 +163,27 @@ impl<'a> PartitionRebuild<'a> {
             ));
         }
         // Once the new copy is audited, it has what the source may have lost since.
-        for (group, landing) in self.landings.iter().filter(|_| !self.entry.is_copy_final) {
+        if self.entry.is_copy_final {
+            return refusals;
+        }
+        for (group, positions) in &groups.on_source {
+            let position = positions.get(&self.entry.partition);
+            if position
+                .zip(self.old.last_expired)
+                .is_some_and(|(at, offset)| !at.has_passed(offset))
+            {
+                refusals.push(format!(
+                    "{mirror} has records that the source has lost, and `{group}` is still on the source and has not read them. Move it under the earlier output and let it read them, or add it to `groups.exclude`"
+                ));
+            }
+        }
+        for (group, landing) in &self.landings {
+            if self.old.undeleted_keys > 0 {
+                refusals.push(format!(
+                    "{mirror} lacks the deletion of {} key(s), which `{group}` would keep for good. Run `metamirror repair` under the earlier output and let it read to the end, or delete its offsets and let it start with an empty table",
+                    self.old.undeleted_keys
+                ));
+            }
             if let Some(offset) =
                 self.old.last_sole_copy.filter(|offset| !landing.from.has_passed(*offset))
             {

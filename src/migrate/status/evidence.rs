@@ -226,6 +226,7 @@ impl Evidence<'_> {
             last.open_letters += verdict.open_dead_letters;
             last.has_later_endings |= verdict.open_dead_letters > 0 && endings > verdict.endings;
             last.lacking_schema = last.lacking_schema.or(verdict.lacking_schema.clone());
+            last.unclaimed_prefix = last.unclaimed_prefix.or(verdict.unclaimed_prefix.clone());
             last.has_other_output |= verdict.has_other_output;
             last.unaudited +=
                 logs.and_then(|logs| logs.get(index)).map_or(0, |log| verdict.unaudited(log));

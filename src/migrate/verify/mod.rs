@@ -84,6 +84,19 @@ pub(crate) fn run(
     };
     if options.depth == Depth::Complete {
         add_proofs(migration, audits, &mut verification)?;
+    } else {
+        for topic in
+            migration.topics().iter().filter(|topic| migration.decisions().is_rebuilding(topic))
+        {
+            let topic = Arc::clone(&topic.route.source);
+            let next = Remedy::Rebuild(Arc::clone(&topic)).line(migration.invocation());
+            verification.incomplete.push(Shortcoming {
+                topic,
+                why: "a rebuild has not ended".into(),
+                next,
+            });
+            verification.ok = false;
+        }
     }
     Ok(verification)
 }

@@ -15,7 +15,7 @@ use crate::kafka::OUTPUT_END;
 use crate::migrate::letter_scan::load_letters;
 use crate::migrate::migration::Migration;
 use crate::migrate::workers::{self, Progress, Worker};
-use crate::migrate::{OnProgress, remembered};
+use crate::migrate::{OnProgress, remembered, schema_needs};
 use crate::mirror::proofs::{AuditedBy, FindingContext, Remedy};
 use crate::mirror::{
     AuditOptions, AuditProgress, AuditReport, Audited, AuditedPartition, Boundary, Counts, Damage,
@@ -178,8 +178,12 @@ fn compare_schemas(migration: &Migration, topic: &SourceTopic) -> Result<Compari
     let Some(target) = migration.job().schemas.target() else { return Ok(Comparison::default()) };
     let audits = (0..topic.max_partition_count())
         .filter_map(|number| migration.decisions().audit(topic, number, migration.job()));
-    target
-        .compare(&topic.route.subjects(), &audits.flat_map(|audit| audit.schemas.clone()).collect())
+    let earlier = audits.flat_map(|audit| audit.schemas.clone()).collect();
+    let comparison = target.compare(&topic.route.subjects(), &earlier)?;
+    Ok(Comparison {
+        unclaimed: schema_needs::find_unclaimed_prefix(migration, target, topic)?,
+        ..comparison
+    })
 }
 
 /// Whether the findings are the work of another output. `was_changed` is what the topology's offsets say.
@@ -430,6 +434,7 @@ impl Auditor<'_> {
             open_dead_letters: audited.report.open_dead_letters,
             endings: migration.decisions().ending_entries(topic).count(),
             lacking_schema: item.schemas.lacking.clone(),
+            unclaimed_prefix: item.schemas.unclaimed.clone(),
         };
         // A window has not looked at all that an earlier audit found, so it clears none of that.
         let earlier = migration.decisions().verdict(topic, item.number, migration.job());

@@ -246,11 +246,28 @@ impl Letter {
             || (self.may_be_anothers() && is_earlier)
             || horizon.oldest_mirrored.is_some_and(|oldest| self.offset < oldest)
             || has_successor != Some(false)
+            || (endings.has_producers && self.may_be_deleted_on_mirror(topic, key, horizon))
         {
             LetterState::Unknown
         } else {
             LetterState::Open
         }
+    }
+
+    /// Once the cleaner has removed a producer's tombstone, nothing shows that there was one.
+    fn may_be_deleted_on_mirror(
+        &self,
+        topic: &SourceTopic,
+        key: &KeyHistory,
+        horizon: &Horizon,
+    ) -> bool {
+        let config = topic.mirror.as_ref().map(|mirror| &mirror.config);
+        let kept_ms = config.and_then(|config| config.get("delete.retention.ms")?.parse().ok());
+        let age_ms = self.timestamp.map_or(i64::MAX, |at| horizon.now_ms.saturating_sub(at));
+        topic.has_compacted_mirror()
+            && !self.is_tombstone
+            && key.on_mirror.is_none()
+            && kept_ms.is_some_and(|kept_ms: i64| age_ms > kept_ms)
     }
 
     /// Whether a replay would overwrite something newer in a table; `None` if nothing can tell.

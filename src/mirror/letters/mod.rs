@@ -26,6 +26,7 @@ pub(crate) use self::mark::LetterMark;
 pub(crate) use self::overwritten::overwritten;
 use super::identity::Fingerprint;
 use super::log::{Log, Logs, Lookups, only};
+use super::origin::is_of_predecessor;
 use super::origin::{LetterPlace, Origin};
 use super::topics::SourceTopic;
 use crate::record::dead_letter::DeadLetter;
@@ -194,6 +195,9 @@ impl<'t> Letters<'t> {
 
     /// `origin` is `None` for a record that a producer wrote straight to the mirror.
     pub fn see_mirrored(&mut self, mirrored: &Record, origin: Option<Origin>) {
+        if is_of_predecessor(mirrored, self.topic.route.writer()) {
+            return;
+        }
         if let Some(history) = self.history_of(mirrored) {
             history.native = history.native.max(origin.is_none().then_some(mirrored.timestamp));
             let claim = origin.map(|origin| (mirrored.timestamp, origin.offset()));

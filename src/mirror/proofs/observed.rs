@@ -154,6 +154,8 @@ pub(crate) struct LastAudit {
     pub has_other_output: bool,
     /// A sentence about a schema that the target's registry lacked.
     pub lacking_schema: Option<String>,
+    /// A sentence about a prefix that may be an id of the source's registry, and is not translated.
+    pub unclaimed_prefix: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -19,6 +19,10 @@ pub(super) fn judge(name: ProofName, observed: &Observed) -> Proof {
     let Some(copying) = &observed.copying else { return without_source(name, observed) };
     match name {
         ProofName::Scope => scope(observed.fleet),
+        // The mirror then ends in a part of its new copy, so no stage may pass.
+        ProofName::Copied if matches!(observed.output, MirrorOutput::Rebuilding) => {
+            audited(observed)
+        }
         ProofName::Copied => match copied(copying, observed.fleet) {
             Proof::Holds => {
                 with_audits_remedy(tombstones(observed.tombstone_doubt), Kind::Stale, observed)
@@ -279,6 +283,11 @@ fn schemas(observed: &Observed) -> Proof {
         Some(LastAudit { lacking_schema: Some(why), .. }) => {
             Proof::pending(format!("at the last audit, {why}"), Remedy::CopySchemas)
         }
+        Some(LastAudit { unclaimed_prefix: Some(why), .. }) => Proof::unknown(
+            ProofName::Schemas,
+            why,
+            "For values, name one of their subjects under `subject` and rebuild the mirror. For keys, import that schema on the target with its id. Then audit again",
+        ),
         Some(audit) if audit.unaudited_partitions == 0 => Proof::Holds,
         _ => Proof::pending(
             "no audit has held its schemas against the target's registry",

@@ -48,7 +48,7 @@ fn each_observation_bears_on_its_own_proof_and_no_word_outweighs_a_failure() {
         (Letters, |seen| seen.letters.as_mut().unwrap().count = 1),
         (Letters, |seen| seen.audit.as_mut().unwrap().open_letters = 1),
         (Audited, |seen| seen.audit = None),
-        (Audited, |seen| seen.output = MirrorOutput::Rebuilding),
+        (Audited, |seen| seen.output = MirrorOutput::Differs("in headers".into())),
         (Audited, |seen| seen.audit.as_mut().unwrap().unaudited_partitions = 1),
         (Audited, |seen| seen.audit.as_mut().unwrap().unaudited = 1),
         (Audited, |seen| _ = seen.audit.as_mut().unwrap().findings.insert("lost".into(), 1)),
@@ -60,6 +60,8 @@ fn each_observation_bears_on_its_own_proof_and_no_word_outweighs_a_failure() {
         change(&mut observed);
         assert_eq!(not_holding(&observed), [(name, "fails")]);
     }
+    let rebuilding = Observed { output: MirrorOutput::Rebuilding, ..retirable(&fleet, &topic) };
+    assert_eq!(not_holding(&rebuilding), [(Copied, "fails"), (Audited, "fails")]);
 }
 
 #[test]

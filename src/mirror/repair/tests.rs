@@ -63,7 +63,9 @@ fn after_a_repair_and_an_acceptance_every_audit_passes() {
         expected.retain(|(kind, _)| !can_be_appended(kind) || !unmended.is_empty());
         assert_eq!(left, expected, "{at}");
         assert!(
-            unmended.is_empty() || matches!(damage, Damage::ChangedLetter),
+            unmended.is_empty()
+                || matches!(damage, Damage::ChangedLetter)
+                || case.auditing.is_promoted,
             "{at}: {unmended:?}"
         );
         repaired += audited.report.totals.get(Kind::Repaired);

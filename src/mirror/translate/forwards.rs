@@ -137,7 +137,7 @@ impl<L: Log> Translator<'_, L> {
                 Err(mirror_is_behind(self.committed, *position))
             } else if let Some((first, last)) = first_lacking.zip(lacking.offsets.last()) {
                 Err(format!(
-                    "the mirror lacks offset {}, which the group has not read: it expired there, or mirroring began later. Let the group read the source up to {} first",
+                    "the mirror lacks offset {}, which the group has not read: it expired or was deleted there, or was never mirrored. Let the group read the source up to {} first, or run `metamirror repair`",
                     first.start, last.end
                 ))
             } else {

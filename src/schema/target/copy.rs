@@ -76,7 +76,11 @@ pub(super) fn copy(
         let references = schemas.iter().flat_map(|schema| schema.references.iter().flatten());
         waiting.extend(references.map(|reference| reference.plain_subject().to_owned()));
         if !schemas.is_empty() {
-            all.push(Work::survey(registries, subject, schemas)?);
+            let mut work = Work::survey(registries, subject, schemas)?;
+            if of_keys.contains(&work.copy.subject) && work.is_an_id_taken()? {
+                work.copy.conflict.get_or_insert("the topic's keys are framed with its ids, and the target has another schema under one of them. Keys never change, so it cannot be mirrored. Keep using the source's registry for this topic".into());
+            }
+            all.push(work);
         }
     }
     // A plain registration takes the next free id, which another subject may want to keep.
@@ -193,15 +197,18 @@ impl<'a> Work<'a> {
     }
 
     fn may_import(&self) -> Result<bool> {
-        if !self.modes.exist()
-            || self.copy.versions.iter().any(|at| at.target_id.is_some() && !at.is_kept())
-        {
-            return Ok(false);
-        }
+        let is_translated =
+            self.copy.versions.iter().any(|at| at.target_id.is_some() && !at.is_kept());
+        let has_ids = self.copy.lacking().all(|at| at.id.is_some());
+        Ok(self.modes.exist() && !is_translated && has_ids && !self.is_an_id_taken()?)
+    }
+
+    /// By another schema on the target, among the ids of the versions that it lacks.
+    fn is_an_id_taken(&self) -> Result<bool> {
         for (schema, _) in
             self.schemas.iter().zip(&self.copy.versions).filter(|(_, at)| at.target_id.is_none())
         {
-            let Some(id) = schema.id else { return Ok(false) };
+            let Some(id) = schema.id else { continue };
             let path = ["schemas", "ids", &id.to_string()];
             let route = Route {
                 path: &path,
@@ -213,10 +220,10 @@ impl<'a> Work<'a> {
                     || other.references.unwrap_or_default()
                         != schema.references.clone().unwrap_or_default()
             }) {
-                return Ok(false);
+                return Ok(true);
             }
         }
-        Ok(true)
+        Ok(false)
     }
 
     fn add_notes(&mut self) -> Result<()> {

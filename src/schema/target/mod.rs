@@ -18,7 +18,7 @@ use self::registries::Registries;
 use self::topic::{Question, Queue, TopicCounterparts};
 use super::catalog::Catalog;
 use super::http::{Http, RegistrySettings};
-use crate::avro::{Counterparts, Need, RecordPart, SchemaName, TopicSubjects};
+use crate::avro::{Counterparts, Need, TopicSubjects};
 
 pub(crate) struct TargetRegistry {
     registries: Arc<Registries>,
@@ -34,6 +34,8 @@ pub(crate) struct Comparison {
     pub pairs: BTreeSet<SchemaPair>,
     /// A sentence about the first that the target lacks.
     pub lacking: Option<String>,
+    /// A sentence about records that seem framed, in a topic that is not known to be.
+    pub unclaimed: Option<String>,
 }
 
 impl TargetRegistry {
@@ -114,8 +116,27 @@ impl TargetRegistry {
 
     /// Whether every version of the topic's subjects has the same id and number on both sides.
     pub fn keeps_ids(&self, subjects: &TopicSubjects) -> Result<bool> {
-        let Comparison { pairs, lacking } = self.compare(subjects, &BTreeSet::new())?;
+        let Comparison { pairs, lacking, .. } = self.compare(subjects, &BTreeSet::new())?;
         Ok(lacking.is_none() && pairs.iter().all(SchemaPair::is_kept))
+    }
+
+    /// A sentence, if a prefix that is left as it is names a schema in the source's registry, and not that one on the target.
+    pub fn why_prefix_misleads(
+        &self,
+        subjects: &TopicSubjects,
+        prefix: Need,
+    ) -> Result<Option<String>> {
+        let (part, name) = prefix.part_and_name();
+        let Some(schema) =
+            self.registries.source.named(name, &subjects.of(part))?.into_iter().next()
+        else {
+            return Ok(None);
+        };
+        let is_kept =
+            self.registries.counterpart(&schema)?.is_some_and(|found| Some(found.id) == schema.id);
+        Ok((!is_kept).then(|| format!(
+            "a {part} begins like the id of {schema}, and is copied as it is since the topic is not known to be framed. The target's registry does not have that schema under that id"
+        )))
     }
 
     /// Copies the topics' subjects, and those of the schemas that their records need. Without `apply` it only plans.
@@ -128,10 +149,7 @@ impl TargetRegistry {
         for (subjects, needs) in topics {
             all.extend(subjects.all());
             for need in needs {
-                let (part, name) = match *need {
-                    Need::Counterpart(part, name) => (part, name),
-                    Need::KeptId(id) => (RecordPart::Key, SchemaName::Id(id)),
-                };
+                let (part, name) = need.part_and_name();
                 let named = self.registries.source.named(name, &subjects.of(part))?;
                 let Some(schema) = named.into_iter().next() else { continue };
                 if matches!(need, Need::KeptId(_)) {

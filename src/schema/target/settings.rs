@@ -56,6 +56,8 @@ impl Modes {
 
     pub fn restore(&self, registries: &Registries, subject: &str) -> Result<()> {
         let (method, body) = match &self.own {
+            // Another replica may have set it for its own import, and have restored it since.
+            _ if self.has_subject_importing() => return Ok(()),
             Some(mode) => (Method::PUT, Some(json!({"mode": mode}))),
             None => (Method::DELETE, None),
         };

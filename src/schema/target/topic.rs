@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::copy::{copy, why_keys_are_refused};
 use super::pair::SchemaPair;
 use super::registries::Registries;
-use crate::avro::{Answer, Counterpart, Counterparts, Need, RecordPart, SchemaName, TopicSubjects};
+use crate::avro::{Answer, Counterpart, Counterparts, Need, RecordPart, TopicSubjects};
 use crate::throttle::warn_throttled;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -18,6 +18,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const WAIT_LIFETIME: Duration = Duration::from_secs(10);
 /// How long it is believed that the source's registry lacks a schema or a subject.
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(60);
+/// How long it must have lacked it first. One node of a registry can lag behind a producer's registration.
+const ABSENCE_GRACE: Duration = Duration::from_secs(2);
 const MAX_ABSENCES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,8 +33,8 @@ enum Known {
     Nothing,
     Framed,
     Found(Counterpart, SchemaPair),
-    /// In the source's registry.
-    Absent,
+    /// The source's registry has lacked it since then.
+    Absent(Instant),
     /// On the target. The sentence says what to do.
     Lacking(String),
     Failed(String),
@@ -60,7 +62,7 @@ impl Counterparts for TopicCounterparts {
         }
         match self.ask(Question::IsFramed(part)) {
             Known::Framed => Some(true),
-            Known::Absent => Some(false),
+            Known::Absent(_) => Some(false),
             _ => None,
         }
     }
@@ -68,7 +70,7 @@ impl Counterparts for TopicCounterparts {
     fn find(&self, need: Need) -> Answer {
         match self.ask(Question::Find(need)) {
             Known::Found(counterpart, _) => Answer::Found(counterpart),
-            Known::Absent => Answer::Unknown,
+            Known::Absent(_) => Answer::Unknown,
             _ => Answer::Pending,
         }
     }
@@ -105,8 +107,9 @@ impl TopicCounterparts {
     pub fn answer(&self, registries: &Registries, question: Question, may_register: bool) {
         let known = match question {
             Question::IsFramed(part) => {
-                (registries.source.versions(&self.subjects.default_for(part)))
-                    .map(|versions| if versions.is_empty() { Known::Absent } else { Known::Framed })
+                (registries.source.versions(&self.subjects.default_for(part))).map(|versions| {
+                    if versions.is_empty() { Known::Absent(Instant::now()) } else { Known::Framed }
+                })
             }
             Question::Find(need) => self.search(registries, need, may_register),
         };
@@ -119,33 +122,42 @@ impl TopicCounterparts {
             Known::Failed(why) => warn_throttled!("registry", "target", "{why}; retrying"),
             _ => {}
         }
-        self.slots.lock().insert(question, Slot { known, at: Instant::now(), is_asked: false });
+        let mut slots = self.slots.lock();
+        let known = match (slots.get(&question).map(|slot| &slot.known), known) {
+            (Some(Known::Absent(since)), Known::Absent(_)) => Known::Absent(*since),
+            (_, known) => known,
+        };
+        slots.insert(question, Slot { known, at: Instant::now(), is_asked: false });
     }
 
     fn ask(&self, question: Question) -> Known {
         let mut slots = self.slots.lock();
         if slots.len() >= MAX_ABSENCES && !slots.contains_key(&question) {
-            slots.retain(|_, slot| slot.is_asked || !matches!(slot.known, Known::Absent));
+            slots.retain(|_, slot| slot.is_asked || !matches!(slot.known, Known::Absent(_)));
         }
         let slot = slots.entry(question).or_insert(Slot {
             known: Known::Nothing,
             at: Instant::now(),
             is_asked: false,
         });
+        let is_in_grace =
+            matches!(slot.known, Known::Absent(since) if slot.at - since < ABSENCE_GRACE);
         let is_due = match slot.known {
             Known::Nothing => true,
             Known::Framed | Known::Found(..) => false,
-            Known::Absent => slot.at.elapsed() > ABSENCE_LIFETIME,
-            Known::Lacking(_) | Known::Failed(_) => slot.at.elapsed() > RETRY_INTERVAL,
+            Known::Absent(_) if !is_in_grace => slot.at.elapsed() > ABSENCE_LIFETIME,
+            Known::Absent(_) | Known::Lacking(_) | Known::Failed(_) => {
+                slot.at.elapsed() > RETRY_INTERVAL
+            }
         };
         if is_due && !slot.is_asked {
-            if matches!(slot.known, Known::Absent) {
-                slot.known = Known::Nothing;
-            }
             let this = self.this.upgrade().expect("it is being called");
             slot.is_asked = self.queue.send((this, question)).is_ok();
         }
-        slot.known.clone()
+        match slot.known {
+            Known::Absent(_) if is_in_grace || is_due => Known::Nothing,
+            _ => slot.known.clone(),
+        }
     }
 
     fn recent(&self, sentence: impl Fn(&Known) -> Option<&String>) -> Option<String> {
@@ -156,15 +168,18 @@ impl TopicCounterparts {
     }
 
     fn search(&self, registries: &Registries, need: Need, may_register: bool) -> Result<Known> {
-        let (part, name) = match need {
-            Need::Counterpart(part, name) => (part, name),
-            Need::KeptId(id) => (RecordPart::Key, SchemaName::Id(id)),
-        };
+        let (part, name) = need.part_and_name();
         let schemas = registries.source.named(name, &self.subjects.of(part))?;
-        let Some(first) = schemas.first() else { return Ok(Known::Absent) };
+        let Some(first) = schemas.first() else { return Ok(Known::Absent(Instant::now())) };
         let mut advice = "Run `metamirror copy-schemas TOPOLOGY --apply`".to_owned();
         if may_register && registries.counterpart(first)?.is_none() {
-            let copies = copy(registries, [first.subject.clone()].into(), &BTreeSet::new(), true)?;
+            let subjects = BTreeSet::from([first.subject.clone()]);
+            let of_keys =
+                if matches!(need, Need::KeptId(_)) { subjects.clone() } else { BTreeSet::new() };
+            let copies = copy(registries, subjects, &of_keys, true)?;
+            for copy in &copies {
+                copy.notes.iter().for_each(|note| tracing::warn!(subject = copy.subject, "{note}"));
+            }
             match copies.into_iter().find_map(|copy| copy.conflict) {
                 Some(conflict) => advice = format!("It cannot be registered: {conflict}"),
                 None => {

@@ -277,9 +277,15 @@ impl Operator {
             {
                 drop(world);
                 return self.decide(decision).map(|()| None);
-            } else if let Some(lasting) = ["other producers", "is promoted", "AlterConfigs"]
-                .into_iter()
-                .find(|words| why.contains(words))
+            } else if let Some(lasting) = [
+                "other producers",
+                "is promoted",
+                "AlterConfigs",
+                "still on the source",
+                "lacks the deletion",
+            ]
+            .into_iter()
+            .find(|words| why.contains(words))
             {
                 return Ok(Some(format!("a rebuild is refused: {lasting}")));
             }

@@ -132,11 +132,21 @@ impl Evidence<'_> {
             return Ok(fresh);
         }
         let first = self.first_again(tuning, None);
-        if self.topic.was_recreated || self.history.last_copy == LastCopy::OfOtherTopic {
+        if self.topic.was_recreated {
             return Ok(self.fresh(tuning, self.cross(self.source_recreated(tuning), first)?));
         }
+        if self.history.last_copy == LastCopy::OfOtherTopic {
+            let broken = self.source_recreated(tuning).or_of_another_topology();
+            return Ok(self.fresh(tuning, self.cross(broken, first)?));
+        }
         let mut resume = first;
-        if let LastCopy::Before(reached) = self.history.last_copy {
+        let reached = match self.history.last_copy {
+            LastCopy::Before(reached) => Some(reached),
+            // A successor commits nothing while it waits, and its source can expire meanwhile.
+            _ => (self.topic.route.predecessor().is_some() && tuning.start_at == StartAt::Earliest)
+                .then(Position::default),
+        };
+        if let Some(reached) = reached {
             match Break::expired(&self.source, reached, &tuning.accept_gaps) {
                 Some(gap) => resume = self.cross(gap, first)?,
                 None => resume = resume.max(reached),

@@ -1,4 +1,4 @@
-//! Finds out which schemas the topics need, and has them registered on the target.
+//! Finds out from samples which schemas the topics need on the target.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,10 +21,21 @@ use crate::topology::{WaitForSubjects, WaitingProcessor};
 
 const EACH_END: u32 = 200;
 const BETWEEN: u32 = 10_000;
+/// Each costs a request, and binary data has many.
+const MAX_UNCLAIMED: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sampling {
+    Thorough,
+    Ends,
+    EndsAsIfFramed,
+}
 
 /// Stands in for the target's registry, and notes what records ask of it.
 struct Listener {
     real: Arc<dyn Counterparts>,
+    /// It says that the topic is framed, whatever is known.
+    assumes_framing: bool,
     needs: Mutex<BTreeSet<Need>>,
 }
 
@@ -33,7 +44,8 @@ struct ListeningSchemas<'a> {
     listener: Arc<Listener>,
 }
 
-pub(crate) fn run(
+/// Has them registered there, or plans that.
+pub(crate) fn copy(
     migration: &Migration,
     target: &TargetRegistry,
     apply: bool,
@@ -42,9 +54,33 @@ pub(crate) fn run(
     let (mut scanner, mut topics) = (Scanner::new(&migration.clusters().source), Vec::new());
     for topic in migration.topics() {
         progress(topics.len() as u64, migration.topics().len() as u64);
-        topics.push((topic.route.subjects(), needs(migration, target, topic, &mut scanner)?));
+        topics.push((
+            topic.route.subjects(),
+            needs(migration, target, topic, &mut scanner, Sampling::Thorough)?,
+        ));
     }
     target.copy(&topics, apply)
+}
+
+/// A sentence about a prefix that keeps an id of the source's registry, as the topic is not known to be framed.
+pub(super) fn find_unclaimed_prefix(
+    migration: &Migration,
+    target: &TargetRegistry,
+    topic: &SourceTopic,
+) -> Result<Option<String>> {
+    let mut scanner = Scanner::new(&migration.clusters().source);
+    let if_framed = needs(migration, target, topic, &mut scanner, Sampling::EndsAsIfFramed)?;
+    let claimed = needs(migration, target, topic, &mut scanner, Sampling::Ends)?;
+    let unclaimed = Vec::from_iter(if_framed.difference(&claimed));
+    for part in [RecordPart::Key, RecordPart::Value] {
+        for prefix in unclaimed.iter().filter(|it| it.part_and_name().0 == part).take(MAX_UNCLAIMED)
+        {
+            if let Some(why) = target.why_prefix_misleads(&topic.route.subjects(), **prefix)? {
+                return Ok(Some(why));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Records can name schemas of any subject, so a sample is read. It includes the records at the
@@ -54,9 +90,11 @@ fn needs(
     target: &TargetRegistry,
     topic: &SourceTopic,
     scanner: &mut Scanner,
+    sampling: Sampling,
 ) -> Result<BTreeSet<Need>> {
     let listener = Arc::new(Listener {
         real: target.counterparts(&topic.route.subjects()),
+        assumes_framing: sampling == Sampling::EndsAsIfFramed,
         needs: Mutex::default(),
     });
     let schemas = ListeningSchemas { schemas: &migration.job().schemas, listener };
@@ -69,7 +107,9 @@ fn needs(
     );
     sample.add_topic(&spans, EACH_END);
     sample.read(scanner, &mut visit)?;
-    sample.read_between(scanner, BETWEEN, &mut visit)?;
+    if sampling == Sampling::Thorough {
+        sample.read_between(scanner, BETWEEN, &mut visit)?;
+    }
     spans.retain_mut(|span| {
         let position =
             migration.position(&span.partition).filter(|at| span.from < *at && *at < span.to);
@@ -85,7 +125,7 @@ fn needs(
 
 impl Counterparts for Listener {
     fn is_framed(&self, part: RecordPart) -> Option<bool> {
-        self.real.is_framed(part)
+        if self.assumes_framing { Some(true) } else { self.real.is_framed(part) }
     }
 
     /// Any answer lets the record go on to its next question.
