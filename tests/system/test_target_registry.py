@@ -169,11 +169,8 @@ def test_framed_keys_need_their_ids(kafka, product, name, registry, translating,
     topology = translating({"mode": "copy"})
     copied = product.call("copy-schemas", topology, "--apply", status=status).stdout
     mirrored = product.backfill(topology, status=status)
-    assert (
-        ("Keys never change" in copied)
-        == ("Keys never change" in mirrored.stdout + mirrored.stderr)
-        == bool(status)
-    )
+    assert ("Keys never change" in copied and "Registered 0" in copied) == bool(status)
+    assert ("copy-schemas" in mirrored.stdout) == bool(status)
     assert len(kafka.read(f"{name}.mirror")) == 1 - status
 
 
