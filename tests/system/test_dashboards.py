@@ -22,7 +22,16 @@ MAY_BE_ZERO = {
     ("Topics by stage", "Not started"),
     *(
         ("Waiting for", cause)
-        for cause in ("starting", "source", "target", "group", "other_guarantee", "memory", "stalled")
+        for cause in (
+            "starting",
+            "source",
+            "target",
+            "group",
+            "other_guarantee",
+            "predecessor",
+            "memory",
+            "stalled",
+        )
     ),
 }
 

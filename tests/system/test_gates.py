@@ -69,7 +69,7 @@ def test_the_offered_steps_lead_from_a_messy_start_to_the_end(kafka, product, na
     assert kafka.committed(f"{name}-app", f"{orders}.mirror") == {0: 2, 1: 0}
     assert kafka.committed(f"{name}-app", f"{table}.mirror") == {0: 1}
     eventually(
-        lambda: mirror.metric("proofs", state="holds") == 21 and not mirror.metric("topic_unavailable")
+        lambda: mirror.metric("proofs", state="holds") == 24 and not mirror.metric("topic_unavailable")
     )
     product.call("check", topology)
 
