@@ -10,7 +10,8 @@ use super::answers::Brokers;
 use super::ledger::{Kind, Ledger, Serial, serial_of};
 use super::readers::Reader;
 use super::scenario::{DAY_MS, DEAD_LETTERS, MIRROR_SUFFIX, mirror_of};
-use crate::record::Record;
+use crate::record::{Position, Record};
+use crate::simulation::scenario::NAME;
 
 /// "Later" is each of these many days from now. They lie between the retentions that are drawn.
 const DAYS_AHEAD: [i64; 3] = [0, 2, 30];
@@ -365,6 +366,21 @@ impl Oracle {
         last_values
     }
 
+    /// By partition under at-least-once: the floor of `run` in the mirror, and the messages past its position.
+    fn uncommitted(&self, topic: &str) -> BTreeMap<i32, (Position, BTreeSet<Serial>)> {
+        let (mut source, mut found) = (self.brokers.source(), BTreeMap::new());
+        for partition in source.partitions(topic) {
+            if let Some(checkpoint) = source.group(NAME).checkpoint(&partition)
+                && let Some(floor) = checkpoint.floors.mirror
+            {
+                let records = source.log(&partition).readable_records();
+                let past = records.filter(|record| !checkpoint.position.has_passed(record.offset));
+                found.insert(partition.number, (floor, past.map(serial_of).collect()));
+            }
+        }
+        found
+    }
+
     fn judge_move(&self, reader: &Reader, now: Duration) -> Result<u64, Failure> {
         let group = reader.group();
         if reader.last_read_on_source().is_some_and(|at| now < at + COMMIT_INTERVAL) {
@@ -376,12 +392,21 @@ impl Oracle {
             if on_source.is_empty() && self.deletions.contains_key(*topic) {
                 continue;
             }
+            let (uncommitted, nothing) = (self.uncommitted(topic), Default::default());
             let target = self.brokers.target();
             let (mut passed, mut ahead) = (BTreeSet::new(), BTreeSet::new());
             for partition in target.partitions(&mirror_of(topic)) {
                 let position = reader.position_on_mirror(&target, &partition);
+                let (floor, uncommitted) = uncommitted.get(&partition.number).unwrap_or(&nothing);
                 for record in target.log(&partition).readable_records() {
                     let serial = serial_of(record);
+                    // `run` looks back no further than its floor, so it writes this one again.
+                    if record.offset < position
+                        && floor.has_passed(record.offset)
+                        && uncommitted.contains(&serial)
+                    {
+                        continue;
+                    }
                     if record.offset < position {
                         passed.insert(serial);
                     } else {

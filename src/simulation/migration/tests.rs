@@ -18,7 +18,7 @@ const MIN_RETIRED_PERCENT: u64 = 70;
 const SEEDS_TO_JUDGE_THE_SHARE: u64 = 40;
 const SEEDS_TO_CATCH_A_BUG: u64 = 1000;
 
-const RARE_SEEDS: [u64; 8] = [35, 359, 905, 1467, 1948, 2255, 2954, 3838];
+const RARE_SEEDS: [u64; 9] = [35, 359, 905, 1467, 1948, 2255, 2552, 2954, 3838];
 
 /// Each bug with its symptom, and a seed that is known to catch it. The search starts there.
 const PLANTED_BUGS: [(Bug, Symptom, u64); 6] = [
