@@ -11,7 +11,8 @@ pub(crate) enum SchemaName {
     Guid(u128),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum RecordPart {
     Key,
     Value,
@@ -31,12 +32,6 @@ impl Need {
             Self::Counterpart(part, name) => (part, name),
             Self::KeptId(id) => (RecordPart::Key, SchemaName::Id(id)),
         }
-    }
-}
-
-impl std::fmt::Display for RecordPart {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(if *self == Self::Key { "key" } else { "value" })
     }
 }
 
@@ -79,8 +74,7 @@ pub(crate) struct TopicSubjects {
 impl TopicSubjects {
     /// The subject under which Confluent's serializers register this part by default.
     pub fn default_for(&self, part: RecordPart) -> String {
-        let suffix = if part == RecordPart::Key { "key" } else { "value" };
-        format!("{}-{suffix}", self.topic)
+        format!("{}-{part}", self.topic)
     }
 
     /// The stream's own comes first.

@@ -137,17 +137,23 @@ def test_a_table_is_resumed_too_until_an_old_value_comes_back(kafka, product, na
     assert (resumed_from(report), report["totals"]["stale"]) == ([None], 1)
 
 
+def start_waiting_move(kafka, product, name, topology):
+    """Returns the group's consumer, and the `offsets` that waits for it to stop."""
+    consumer = Consumer(kafka.config | {"group.id": f"{name}.app", "enable.auto.commit": False})
+    consumer.subscribe([name])
+    eventually(lambda: consumer.poll(0.1) or consumer.assignment())
+
+    moving = product.start("offsets", topology, "--group", f"{name}.app", "--wait", "2m", "--apply")
+    eventually(lambda: "stop the consumers now" in moving.log)
+    return consumer, moving
+
+
 def test_offsets_reads_the_mirror_while_a_group_still_runs(kafka, product, name):
     kafka.produce(kafka.create(name), hermes.orders(5000))
     topology = product.topology(kafka.address, [{"from": name}])
     product.backfill(topology)
     kafka.commit(f"{name}.app", name, {0: 3210})
-    consumer = Consumer(kafka.config | {"group.id": f"{name}.app", "enable.auto.commit": False})
-    consumer.subscribe([name])
-    eventually(lambda: consumer.poll(0.1))
-
-    moving = product.start("offsets", topology, "--group", f"{name}.app", "--wait", "2m", "--apply")
-    eventually(lambda: "stop the consumers now" in moving.log)
+    consumer, moving = start_waiting_move(kafka, product, name, topology)
     consumer.close()
     assert moving.child.wait(60) == 0, moving.log
     assert kafka.committed(f"{name}.app", f"{name}.mirror") == {0: 3210}
@@ -159,12 +165,7 @@ def test_a_partition_that_is_added_while_offsets_waits_moves_too(kafka, product,
     topology = product.topology(kafka.address, [{"from": name}])
     product.backfill(topology)
     kafka.commit(f"{name}.app", name, {0: 5})
-    consumer = Consumer(kafka.config | {"group.id": f"{name}.app", "enable.auto.commit": False})
-    consumer.subscribe([name])
-    eventually(lambda: consumer.poll(0.1) or consumer.assignment())
-
-    moving = product.start("offsets", topology, "--group", f"{name}.app", "--wait", "2m", "--apply")
-    eventually(lambda: "stop the consumers now" in moving.log)
+    consumer, moving = start_waiting_move(kafka, product, name, topology)
     kafka.grow(name, 2)
     kafka.produce(name, [Record(hermes.order(5).value, partition=1)])
     product.backfill(topology)

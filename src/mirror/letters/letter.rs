@@ -261,13 +261,12 @@ impl Letter {
         key: &KeyHistory,
         horizon: &Horizon,
     ) -> bool {
-        let config = topic.mirror.as_ref().map(|mirror| &mirror.config);
-        let kept_ms = config.and_then(|config| config.get("delete.retention.ms")?.parse().ok());
+        let kept_ms = topic.mirror.as_ref().and_then(|mirror| mirror.config.tombstones_kept_ms());
         let age_ms = self.timestamp.map_or(i64::MAX, |at| horizon.now_ms.saturating_sub(at));
         topic.has_compacted_mirror()
             && !self.is_tombstone
             && key.on_mirror.is_none()
-            && kept_ms.is_some_and(|kept_ms: i64| age_ms > kept_ms)
+            && kept_ms.is_some_and(|kept_ms| age_ms > kept_ms)
     }
 
     /// Whether a replay would overwrite something newer in a table; `None` if nothing can tell.

@@ -65,7 +65,8 @@ fn after_a_repair_and_an_acceptance_every_audit_passes() {
         assert!(
             unmended.is_empty()
                 || matches!(damage, Damage::ChangedLetter)
-                || case.auditing.is_promoted,
+                || (case.auditing.is_promoted
+                    && unmended.keys().all(|(_, why)| why.contains("may have deleted its key"))),
             "{at}: {unmended:?}"
         );
         repaired += audited.report.totals.get(Kind::Repaired);
