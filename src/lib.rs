@@ -5,9 +5,11 @@
 //!
 //! - [`reader`]: find metadata in a record. [`App::reader`] makes a reader available to topology
 //!   files.
-//! - [`Topology::builder`]: streams in code, with Kafka Streams' vocabulary.
+//! - [`Topology::builder`]: streams in code, with Kafka Streams' vocabulary. [`App::step`] makes a
+//!   [`Step`] available to topology files.
 //! - [`TopologyTestDriver`]: test either without a broker.
-//! - [`App`]: the whole command line, with your readers or your topology.
+//! - [`App::run`]: the whole command line, with your readers, steps and streams.
+//! - [`App::start`]: a [`Mirror`] inside a service of yours.
 //!
 //! ```no_run
 //! use metamirror::{App, Topology};
@@ -23,6 +25,7 @@
 mod background;
 mod clock;
 mod digest;
+mod log;
 mod pattern;
 mod secret;
 #[cfg(test)]
@@ -68,7 +71,12 @@ mod observe;
 
 mod config;
 
+mod service;
+
 mod cli;
+mod embed;
+
+mod app;
 
 #[doc(hidden)]
 pub mod floor;
@@ -79,9 +87,11 @@ mod simulation;
 #[cfg(fuzzing)]
 pub mod fuzz;
 
-pub use cli::App;
+pub use app::App;
+pub use embed::{Mirror, MirrorError, State};
 pub use record::{Defect, Header, Reason, Record};
 pub use topology::{
-    BoxError, HeaderStyle, Message, MissingId, Piped, Stream, TimestampStyle, Topology,
-    TopologyBuilder, TopologyError, TopologyTestDriver, ValueStyle,
+    BoxError, CloudEventsAttributes, Compression, HeaderStyle, Message, MissingId, Piped, Step,
+    Stream, TimestampStyle, Topology, TopologyBuilder, TopologyError, TopologyTestDriver,
+    ValueStyle,
 };

@@ -40,7 +40,7 @@ pub(crate) fn allow(subject: &str, cause: &str) -> Option<u64> {
 macro_rules! warn_throttled {
     ($subject:expr, $cause:expr, $($line:tt)+) => {
         if let Some(suppressed) = $crate::throttle::allow($subject, $cause) {
-            tracing::warn!(suppressed = (suppressed > 0).then_some(suppressed), $($line)+);
+            $crate::log::warn!(suppressed = (suppressed > 0).then_some(suppressed), $($line)+);
         }
     };
 }

@@ -20,8 +20,7 @@ pub(crate) use counterparts::{
 };
 pub(crate) use lookup::{Fixed, SchemaList, Subjects, context_of};
 pub use lookup::{KnownSchemas, Search, Subject, Wanted};
-pub(crate) use skip::BlankMetadata;
-pub use skip::{Datum, Misfit};
+pub use skip::{BlankMetadata, Datum, Misfit};
 
 /// Index into [`Schema::types`].
 type TypeId = usize;

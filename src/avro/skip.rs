@@ -36,7 +36,8 @@ pub enum Misfit {
 /// What takes the place of a datum's metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum BlankMetadata {
+#[non_exhaustive]
+pub enum BlankMetadata {
     /// Null, unless a bare value would then start with 0x00, which readers take for a prefix.
     #[default]
     Auto,

@@ -13,6 +13,7 @@ use super::inflate::{Content, Inflater, MAX_RECORD_BYTES};
 use super::set::{Progress, RecordSet, first_batch};
 use super::visit::{Storage, Visit, Visitor};
 use super::{legacy, varint};
+use crate::log;
 use crate::record::{Bookmark, Header, Partition, Position, Record};
 
 /// A header takes 2 bytes in a batch and 48 in memory.
@@ -103,7 +104,7 @@ impl BatchReader {
                     if !self.accept_gaps.contains(&token) {
                         return Err(BatchError { offset, problem, token });
                     }
-                    tracing::warn!(
+                    log::warn!(
                         "passing over the batch {token}, as `accept_gaps` allows: {problem}"
                     );
                     visitor.pass(last, None);

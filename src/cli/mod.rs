@@ -24,18 +24,15 @@ mod verify;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use serde::de::DeserializeOwned;
 
 use self::scope::Scope;
-use crate::config::{InvalidFile, Loader, Purpose, json_schema};
+use crate::config::{InvalidFile, Loader, json_schema};
+use crate::log;
 use crate::observe::STDERR;
 use crate::observe::logging;
-use crate::reader::MessageContentReaderFactory;
-use crate::topology::{Topology, TopologyError};
 
 /// Mirrors Hermes topics on Kafka, with each message's id and timestamp moved into headers
 #[derive(Parser)]
@@ -124,130 +121,71 @@ impl Verdict {
 #[error("{0}")]
 struct WrongCall(String);
 
-/// The whole `metamirror` command line, for a program with its own readers or topology.
-///
-/// ```no_run
-/// # #[derive(serde::Deserialize)]
-/// # struct Acme;
-/// # impl metamirror::reader::MessageContentReaderFactory for Acme {
-/// #     fn provide(&self, topic: &metamirror::reader::Topic) -> Box<dyn metamirror::reader::MessageContentReader> {
-/// #         metamirror::reader::HeaderReader::default().provide(topic)
-/// #     }
-/// # }
-/// fn main() -> std::process::ExitCode {
-///     metamirror::App::new().reader::<Acme>("acme").run()
-/// }
-/// ```
-#[derive(Default)]
-#[must_use]
-pub struct App {
-    loader: Loader,
+/// Runs the command that the arguments name. The first is the program's name.
+pub(crate) fn run(
+    loader: &Loader,
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> ExitCode {
+    let arguments = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+        }
+    };
+    logging::init(arguments.log_format, arguments.log_level);
+    let code = match execute(loader, arguments.command) {
+        Ok(Verdict::Clean) => ExitCode::SUCCESS,
+        Ok(Verdict::Findings) => ExitCode::FAILURE,
+        Err(error) => report(&error, arguments.log_format),
+    };
+    STDERR.flush();
+    code
 }
 
-impl App {
-    /// The command line with the built-in readers.
-    pub fn new() -> Self {
-        Self::default()
+fn report(error: &anyhow::Error, format: logging::Format) -> ExitCode {
+    // The reader of our output has seen enough, as `head` does.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::FAILURE;
     }
-
-    /// Lets topology files list a reader by `name`. The factory is deserialized from the options
-    /// under that name, or from an empty mapping if there are none.
-    pub fn reader<F: MessageContentReaderFactory + DeserializeOwned + 'static>(
-        mut self,
-        name: &str,
-    ) -> Self {
-        self.loader.readers.register::<F>(name);
-        self
-    }
-
-    /// Uses streams built in code. Topology files then hold everything but `streams`.
-    pub fn topology(mut self, topology: Topology) -> Self {
-        self.loader.topology = Some(topology);
-        self
-    }
-
-    /// Reads the streams of a topology file, for instance to test them with a
-    /// [`TopologyTestDriver`](crate::TopologyTestDriver).
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Topology, TopologyError> {
-        self.loader
-            .load(path.as_ref(), Purpose::OneOff)
-            .map(|job| job.topology)
-            .map_err(TopologyError::new)
-    }
-
-    /// Runs the command that the process's arguments name. Call it once, and return its result
-    /// from `main`: it handles signals, and leaves threads that end with the process.
-    pub fn run(self) -> ExitCode {
-        self.run_with(std::env::args_os())
-    }
-
-    /// As [`App::run`], with these arguments. The first is the program's name.
-    pub fn run_with(
-        self,
-        arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    ) -> ExitCode {
-        let arguments = match Arguments::try_parse_from(arguments) {
-            Ok(arguments) => arguments,
-            Err(error) => {
-                let _ = error.print();
-                return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
-            }
-        };
-        logging::init(arguments.log_format, arguments.log_level);
-        let code = match self.execute(arguments.command) {
-            Ok(Verdict::Clean) => ExitCode::SUCCESS,
-            Ok(Verdict::Findings) => ExitCode::FAILURE,
-            Err(error) => Self::report(&error, arguments.log_format),
-        };
-        STDERR.flush();
-        code
-    }
-
-    fn report(error: &anyhow::Error, format: logging::Format) -> ExitCode {
-        // The reader of our output has seen enough, as `head` does.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::FAILURE;
+    match format {
+        logging::Format::Text => {
+            STDERR.write(&crate::secret::scrub(&format!("error: {error:#}\n")))
         }
-        match format {
-            logging::Format::Text => {
-                STDERR.write(&crate::secret::scrub(&format!("error: {error:#}\n")))
-            }
-            logging::Format::Json => tracing::error!("{error:#}"),
-        }
-        ExitCode::from(if error.is::<InvalidFile>() || error.is::<WrongCall>() { 2 } else { 1 })
+        logging::Format::Json => log::error!("{error:#}"),
     }
+    ExitCode::from(if error.is::<InvalidFile>() || error.is::<WrongCall>() { 2 } else { 1 })
+}
 
-    fn execute(&self, command: Command) -> anyhow::Result<Verdict> {
-        let loader = &self.loader;
-        match command {
-            Command::Demo(demo) => demo.execute(),
-            Command::Run(run) => run.execute(loader),
-            Command::Check(check) => check.execute(loader),
-            Command::Preview(preview) => preview.execute(loader),
-            Command::Inspect(inspect) => inspect.execute(),
-            Command::Verify(verify) => verify.execute(loader),
-            Command::Repair(repair) => repair.execute(loader),
-            Command::Rebuild(rebuild) => rebuild.execute(loader),
-            Command::Find(find) => find.execute(loader),
-            Command::Offsets(offsets) => offsets.execute(loader),
-            Command::Status(status) => status.execute(loader),
-            Command::Promote(promote) => promote.execute(loader),
-            Command::DeadLetters(command) => command.execute(loader),
-            Command::CopySchemas(copy) => copy.execute(loader),
-            Command::Acls(acls) => acls.execute(loader),
-            Command::ExportSchemas(export) => export.execute(loader),
-            Command::Schema => output::json(&json_schema(&loader.readers)).map(|()| Verdict::Clean),
-            Command::Completions { shell } => {
-                let program = std::env::current_exe()?;
-                let program = program.file_stem().unwrap_or_default().to_string_lossy();
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), program, &mut script);
-                std::io::stdout().write_all(&script)?;
-                Ok(Verdict::Clean)
-            }
+fn execute(loader: &Loader, command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::Demo(demo) => demo.execute(),
+        Command::Run(run) => run.execute(loader),
+        Command::Check(check) => check.execute(loader),
+        Command::Preview(preview) => preview.execute(loader),
+        Command::Inspect(inspect) => inspect.execute(&loader.plugins),
+        Command::Verify(verify) => verify.execute(loader),
+        Command::Repair(repair) => repair.execute(loader),
+        Command::Rebuild(rebuild) => rebuild.execute(loader),
+        Command::Find(find) => find.execute(loader),
+        Command::Offsets(offsets) => offsets.execute(loader),
+        Command::Status(status) => status.execute(loader),
+        Command::Promote(promote) => promote.execute(loader),
+        Command::DeadLetters(command) => command.execute(loader),
+        Command::CopySchemas(copy) => copy.execute(loader),
+        Command::Acls(acls) => acls.execute(loader),
+        Command::ExportSchemas(export) => export.execute(loader),
+        Command::Schema => output::json(&json_schema(&loader.plugins)).map(|()| Verdict::Clean),
+        Command::Completions { shell } => {
+            let program = std::env::current_exe()?;
+            let program = program.file_stem().unwrap_or_default().to_string_lossy();
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), program, &mut script);
+            std::io::stdout().write_all(&script)?;
+            Ok(Verdict::Clean)
         }
     }
 }

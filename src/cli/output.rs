@@ -12,6 +12,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
 use super::WrongCall;
+use crate::log;
 use crate::migrate::OnProgress;
 use crate::observe::BARS;
 use crate::record::{Record, excerpt};
@@ -171,7 +172,7 @@ impl Bar {
             let rate = done.saturating_sub(done_then) as f64 / at.elapsed().as_secs_f64();
             let left =
                 (rate > 0.0).then(|| (total.saturating_sub(done) as f64 / rate).ceil() as u64);
-            tracing::info!(
+            log::info!(
                 "{}: {} of {}, {} a second, {} left",
                 self.bar.message(),
                 count(done),

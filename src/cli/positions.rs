@@ -5,6 +5,7 @@ use std::path::Path;
 use super::output::{self, Bar, foreign_text};
 use super::record_file::{RecordFile, parse_json_line};
 use super::{Verdict, WrongCall};
+use crate::log;
 use crate::migrate::Migration;
 use crate::migrate::offsets::MoveOptions;
 use crate::migrate::offsets::positions::{self, KeptPosition};
@@ -33,13 +34,13 @@ pub(super) fn execute(
         positions::translate(migration, options, &kept, progress)
     })?;
     for why in &translation.refusals {
-        tracing::error!("refused, with the file's reader taken as a group: {}", foreign_text(why));
+        log::error!("refused, with the file's reader taken as a group: {}", foreign_text(why));
     }
     if !translation.refusals.is_empty() {
         return Ok(Verdict::Findings);
     }
     if !translation.without_position.is_empty() {
-        tracing::warn!(
+        log::warn!(
             "the file has no position on {}. If its reader needs those, start it at their beginning",
             translation.without_position.join(", ")
         );

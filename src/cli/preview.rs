@@ -8,6 +8,7 @@ use super::output::count;
 use super::record_file::RecordFile;
 use super::{Verdict, WrongCall};
 use crate::config::{Loader, Purpose};
+use crate::log;
 use crate::mirror::TimeDoubt;
 use crate::reader::TimeUnit;
 use crate::record::Record;
@@ -85,14 +86,14 @@ impl Summary {
         match self.first_skipped {
             Some(why) if self.outcomes.is_empty() => return Err(why),
             Some(why) => {
-                tracing::warn!("skipped {} record(s), the first at {why}", count(self.skipped))
+                log::warn!("skipped {} record(s), the first at {why}", count(self.skipped))
             }
             None => {}
         }
         let all = count(self.outcomes.values().sum());
         let parts =
             self.outcomes.iter().map(|(outcome, number)| format!(", {} {outcome}", count(*number)));
-        tracing::info!("{all} record(s){}", parts.collect::<String>());
+        log::info!("{all} record(s){}", parts.collect::<String>());
         Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -14,11 +14,11 @@ use super::output::{self, Bar, count};
 use crate::background::runtime;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
-use crate::migrate::watch::Watch;
+use crate::log;
 use crate::migrate::{TopicChoice, backfill};
-use crate::observe::{self, ExampleRecord, Metrics, Recorder, Watched};
+use crate::observe::{self, Metrics};
 use crate::record::Reason;
-use crate::runtime::Supervisor;
+use crate::service::Service;
 
 const EXIT_DEADLINE: Duration = Duration::from_secs(24);
 const TICK: Duration = Duration::from_millis(100);
@@ -48,110 +48,78 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("expected HOST:PORT, such as 0.0.0.0:9464")
 }
 
-/// A job with its HTTP port and its signal handlers.
-pub(super) struct Service {
-    pub supervisor: Supervisor,
-    pub metrics: Arc<Metrics>,
+/// A service with its HTTP port and its signal handlers.
+pub(super) struct Server {
+    pub service: Service,
     pub address: SocketAddr,
-    pub example: Arc<OnceLock<[ExampleRecord; 2]>>,
     is_signalled: Arc<AtomicBool>,
 }
 
-impl Service {
+impl Server {
     pub fn new(job: Job, listen: &Listen, file: &Path) -> anyhow::Result<Self> {
         let is_signalled = watch_signals()?;
-        let metrics = Arc::new(Metrics::new(job.settings.histograms)?);
-        let job = Arc::new(job);
-        let supervisor = Supervisor::new(Arc::clone(&job))?;
-        let (status, watch) = (Arc::clone(supervisor.status()), Arc::new(Watch::default()));
-        watch.start(&job, &status, file)?;
-        let example = Arc::default();
-        let watched = Watched {
-            job,
-            status,
-            watch,
-            metrics: Arc::clone(&metrics),
-            topology_file: TopicChoice::default().invocation(file).file.into(),
-            example: Arc::clone(&example),
-        };
-        let address = observe::serve(&listen.address, watched).with_context(|| {
-            format!("cannot listen on {}; choose another address with --listen", listen.address)
-        })?;
-        Ok(Self { supervisor, metrics, address, example, is_signalled })
-    }
-
-    pub fn start(&mut self) -> anyhow::Result<()> {
-        let metrics = Arc::clone(&self.metrics);
-        self.supervisor.start(move || Recorder::new(Arc::clone(&metrics)))
+        let service = Service::new(job, file)?;
+        let address =
+            observe::serve(&listen.address, service.watched.clone()).with_context(|| {
+                format!("cannot listen on {}; choose another address with --listen", listen.address)
+            })?;
+        Ok(Self { service, address, is_signalled })
     }
 
     pub fn should_stop(&self) -> bool {
-        self.is_signalled.load(Ordering::Relaxed) || self.supervisor.has_failed()
-    }
-
-    /// A last commit that fails is no failure of the run: nothing is lost by it.
-    pub fn stop(self) -> anyhow::Result<()> {
-        match self.supervisor.stop()? {
-            Ok(()) => tracing::info!("stopped"),
-            Err(error) => tracing::warn!(
-                "stopped without a last commit, so some records will be read again: {error}"
-            ),
-        }
-        Ok(())
+        self.is_signalled.load(Ordering::Relaxed) || self.service.supervisor.has_failed()
     }
 }
 
 impl Run {
     pub fn execute(self, loader: &Loader) -> anyhow::Result<Verdict> {
         let job = loader.load(&self.topology, Purpose::Run)?;
-        for cluster in [&job.source].into_iter().chain(&job.target) {
-            cluster.security_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        }
         let (name, guarantee) = (job.name().to_owned(), job.guarantee().into_str());
-        let mut service = Service::new(job, &self.listen, &self.topology)?;
-        tracing::info!(
+        let mut server = Server::new(job, &self.listen, &self.topology)?;
+        log::info!(
             topology = name,
             guarantee,
             "metamirror {} is listening on http://{}",
             crate::version::with_commit(),
-            service.address
+            server.address
         );
         if self.until_end {
-            return backfill(service, &self.topology);
+            return backfill(server, &self.topology);
         }
-        service.start()?;
-        while !service.should_stop() {
+        server.service.start()?;
+        while !server.should_stop() {
             std::thread::sleep(TICK);
         }
-        service.stop().map(|()| Verdict::Clean)
+        server.service.stop().map(|()| Verdict::Clean)
     }
 }
 
-fn backfill(mut service: Service, file: &Path) -> anyhow::Result<Verdict> {
+fn backfill(mut server: Server, file: &Path) -> anyhow::Result<Verdict> {
     let began = Instant::now();
-    let is_signalled = Arc::clone(&service.is_signalled);
-    service.supervisor.plan_backfill(|| is_signalled.load(Ordering::Relaxed))?;
-    let supervisor = &service.supervisor;
+    let is_signalled = Arc::clone(&server.is_signalled);
+    server.service.supervisor.plan_backfill(|| is_signalled.load(Ordering::Relaxed))?;
+    let supervisor = &server.service.supervisor;
     let (job, clusters, view) =
         (Arc::clone(supervisor.job()), supervisor.clusters().clone(), supervisor.status().view());
     backfill::require_sources(&job, &clusters, &view)?;
-    service.start()?;
+    server.service.start()?;
     let bar = Bar::new("backfill");
     let halted = loop {
         std::thread::sleep(TICK);
-        if service.should_stop() {
+        if server.should_stop() {
             break None;
         }
         // While Kafka is away there is no progress to show; the workers log why.
-        let Ok(progress) = service.supervisor.progress() else { continue };
+        let Ok(progress) = server.service.supervisor.progress() else { continue };
         bar.show(progress.done, progress.total);
         if progress.is_over {
             break Some(progress.halted);
         }
     };
     drop(bar);
-    let (metrics, held_up) = (Arc::clone(&service.metrics), service.supervisor.held_up());
-    service.stop()?;
+    let (metrics, held_up) =
+        (Arc::clone(&server.service.watched.metrics), server.service.supervisor.held_up());
+    server.service.stop()?;
     summarize(&metrics, began.elapsed())?;
     let Some(halted) = halted else {
         bail!("stopped before the end; run it again to go on from here")
@@ -206,7 +174,7 @@ fn watch_signals() -> std::io::Result<Arc<AtomicBool>> {
     let is_signalled = Arc::clone(&flag);
     runtime().spawn(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        tracing::info!("shutting down");
+        log::info!("shutting down");
         is_signalled.store(true, Ordering::Relaxed);
         let _ = tokio::time::timeout(EXIT_DEADLINE, interrupt.recv()).await;
         std::process::exit(1);

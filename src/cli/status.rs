@@ -8,6 +8,7 @@ use super::output::{self, count, foreign_text, known, span_of_time};
 use super::{Scope, Verdict};
 use crate::config::Loader;
 use crate::discovery::{Access, MetadataRefresher};
+use crate::log;
 use crate::migrate::groups::GroupPlace;
 use crate::migrate::status::{GroupStatus, MigrationStatus, Stage, StatusReader, TopicStatus};
 use crate::throttle::warn_throttled;
@@ -56,7 +57,7 @@ impl Status {
                     }
                 }
                 Err(error) if self.watch => {
-                    tracing::warn!("cannot reach Kafka, retrying: {error:#}")
+                    log::warn!("cannot reach Kafka, retrying: {error:#}")
                 }
                 Err(error) => return Err(error),
             }

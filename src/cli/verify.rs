@@ -8,6 +8,7 @@ use super::output::{self, Bar, count, foreign_text};
 use super::scope::time_or_age;
 use super::{Scope, Verdict, WrongCall, recheck};
 use crate::config::Loader;
+use crate::log;
 use crate::migrate::Sources;
 use crate::migrate::verify::{
     self, Depth, Handover, Shard, Shortcoming, Verification, VerifyOptions,
@@ -70,7 +71,7 @@ impl Verify {
         let depth = match (self.complete, self.resume) {
             (true, resume) => {
                 if resume {
-                    tracing::info!("--complete reads everything, so --resume has no effect");
+                    log::info!("--complete reads everything, so --resume has no effect");
                 }
                 Depth::Complete
             }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::conditions::Condition;
 use super::scalars::{Interval, Names, Size, Start};
-use super::shapes::{ReaderEntry, Scalar};
+use super::shapes::{ReaderEntry, Scalar, StepEntry};
 use crate::avro::BlankMetadata;
 use crate::engine::Breaker;
 use crate::job::Histograms;
@@ -18,8 +18,7 @@ use crate::mirror::Guarantee;
 use crate::mirror::proofs::ProofName;
 use crate::reader::{ContentType, HeaderNames};
 use crate::topology::{
-    CloudEventsAttributes, Compression, ExtrasRules, HeaderStyle, MissingId, Mode, TimestampStyle,
-    ValueStyle,
+    CloudEventsAttributes, Compression, HeaderStyle, MissingId, Mode, TimestampStyle, ValueStyle,
 };
 
 /// A metamirror topology.
@@ -211,17 +210,34 @@ pub(super) struct Stream {
     pub schema_id: Option<i32>,
     /// Only records that meet all of these are mirrored. Tombstones always do.
     pub keep: Option<Vec<Condition>>,
-    /// Records that meet any of these are not mirrored.
+    /// Records that meet any of these are not mirrored. Tombstones always are.
     pub drop: Option<Vec<Condition>>,
+    /// Steps that your own program has registered. They run in this order, after `keep` and `drop`.
+    #[schemars(with = "Option<Vec<StepEntry>>")]
+    pub steps: Option<IgnoredAny>,
     /// Which extras reach the mirror.
-    pub extras: Option<ExtrasRules>,
-    /// The version of your own readers' code. An audit lapses when it changes. Default: a hash of the executable.
+    pub extras: Option<Extras>,
+    /// The version of your own readers' and steps' code. An audit lapses when it changes. Default: a hash of the executable.
     pub version: Option<String>,
     /// What a mirror record looks like.
     pub output: Option<Output>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+/// Names have no prefix and ignore case, as HTTP's do. In a list, a final `*` matches any ending.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Extras {
+    /// If given, only these pass.
+    pub allow: Option<Vec<String>>,
+    /// These never pass.
+    pub deny: Option<Vec<String>>,
+    /// New names for those that pass.
+    pub rename: Option<BTreeMap<String, String>>,
+    /// These are written without the prefix, spelled as they are here, such as `traceparent`.
+    pub unprefixed: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Output {
     /// Default `bare`.
@@ -232,7 +248,7 @@ pub(super) struct Output {
     pub timestamp: Option<TimestampStyle>,
     /// Default `source`, or the property `compression.type` where that is set.
     pub compression: Option<Compression>,
-    /// What an Avro `__metadata` field becomes. Default `"null"`.
+    /// What an Avro `__metadata` field becomes. Default `auto`.
     pub metadata: Option<BlankMetadata>,
     /// For `headers: cloudevents`.
     pub cloudevents: Option<CloudEventsAttributes>,

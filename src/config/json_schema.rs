@@ -6,19 +6,22 @@ use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
 
 use super::file::File;
-use super::readers::Readers;
+use super::plugins::Plugins;
 
-/// The names of a program's own readers are allowed too, with any options.
-pub(crate) fn json_schema(readers: &Readers) -> Value {
+/// The names of a program's own readers and steps are allowed too, with any options.
+pub(crate) fn json_schema(plugins: &Plugins) -> Value {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<File>();
-    let (names, built_in) = (readers.names(), Readers::default());
-    let own: Vec<_> = names.iter().filter(|name| !built_in.names().contains(name)).collect();
+    let with_options =
+        |name: &&str| json!({"type": "object", "required": [name], "maxProperties": 1});
     if let Some(Value::Array(entries)) = schema.pointer_mut("/definitions/ReaderEntry/oneOf") {
+        let (names, built_in) = (plugins.reader_names(), Plugins::default());
         entries.push(json!({"enum": names}));
-        entries.extend(
-            own.iter()
-                .map(|name| json!({"type": "object", "required": [name], "maxProperties": 1})),
-        );
+        entries.extend(names.iter().filter(|name| !built_in.is_built_in(name)).map(with_options));
+    }
+    let steps = plugins.step_names();
+    if let Some(entry) = schema.pointer_mut("/definitions/StepEntry").filter(|_| !steps.is_empty())
+    {
+        entry["oneOf"] = steps.iter().map(with_options).chain([json!({"enum": steps})]).collect();
     }
     transform_subschemas(&mut loosen, &mut schema);
     schema.insert("patternProperties".into(), json!({"^x-": {}}));

@@ -8,7 +8,7 @@ mod file;
 mod fingerprint;
 mod interpolate;
 mod json_schema;
-mod readers;
+mod plugins;
 mod resolve;
 mod scalars;
 mod schemas;
@@ -18,6 +18,7 @@ mod tree;
 
 pub(crate) use self::error::InvalidFile;
 pub(crate) use self::json_schema::json_schema;
+pub(crate) use self::plugins::Plugins;
 pub(crate) use self::resolve::Loader;
 pub(crate) use self::scalars::parse_time;
 pub(crate) use self::schemas::Purpose;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cluster::cluster;
 use super::error::{InvalidFile, Result};
 use super::fingerprint::fingerprint;
-use super::readers::Readers;
+use super::plugins::Plugins;
 use super::scalars::{Interval, Names};
 use super::schemas::{Purpose, add_target, schema_source};
 use super::streams::Streams;
@@ -24,9 +24,9 @@ const MEMORY_PER_THREAD: std::ops::RangeInclusive<usize> = 4 << 20..=16 << 30;
 /// What turns a topology file into a job.
 #[derive(Default)]
 pub(crate) struct Loader {
-    pub readers: Readers,
-    /// Streams built in code. The file then has none.
-    pub topology: Option<Topology>,
+    pub plugins: Plugins,
+    /// Streams built in code. The file then needs none.
+    pub topologies: Vec<Topology>,
 }
 
 impl Loader {
@@ -61,31 +61,18 @@ impl Loader {
             .transpose()?;
         let settings = settings(&file, root, &source, target.as_ref())?;
         let schemas = file.schemas.take().unwrap_or_default();
-        let topology = match (&self.topology, file.streams) {
-            (None, None) => return Err(root.error("the key `streams` is missing")),
-            (None, Some(streams)) => {
-                let across_clusters = target.is_some();
-                Streams {
-                    name: &file.name,
-                    readers: &self.readers,
-                    schemas: &schemas,
-                    folder,
-                    across_clusters,
-                }
-                .build(streams, root.near("streams"))?
-            }
-            (Some(_), Some(_)) => {
-                return Err(root.near("streams").error("this program has its streams built in"));
-            }
-            (Some(_), None) if schemas.subject.is_some() || schemas.namespace.is_some() => {
-                return Err(root
-                    .near("schemas")
-                    .error("this program has its streams, and their subjects, built in"));
-            }
-            (Some(topology), None) => topology
-                .placed(target.is_some())
-                .map_err(|error| root.near("kafka").error(error))?,
+        if self.topologies.is_empty() && file.streams.is_none() {
+            return Err(root.error("the key `streams` is missing"));
+        }
+        let streams = Streams {
+            name: &file.name,
+            in_code: &self.topologies,
+            plugins: &self.plugins,
+            schemas: &schemas,
+            folder,
+            across_clusters: target.is_some(),
         };
+        let topology = streams.build(file.streams.unwrap_or_default(), root.near("streams"))?;
         let has_source_schemas = schemas.registry.is_some() || schemas.file.is_some();
         let mut schemas = schema_source(schemas, root.near("schemas"), folder, purpose)?;
         if let Some(on_target) = file.target.and_then(|target| target.schemas) {

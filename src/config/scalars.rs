@@ -65,7 +65,7 @@ pub(crate) fn parse_time(text: &str) -> Result<i64, String> {
         |text: &str| text.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_millisecond);
     let date = || instant(&format!("{text}T00:00:00Z")).filter(|_| text.contains('-'));
     count.or_else(|| instant(text)).or_else(date).filter(|millis| *millis >= 0).ok_or_else(|| {
-        "expected a time with its zone, such as `2025-01-31T08:00:00Z`, a date in UTC, or epoch milliseconds".into()
+        format!("found `{}`, and expected a time with its zone, such as `2025-01-31T08:00:00Z`, a date in UTC, or epoch milliseconds", text.escape_debug())
     })
 }
 

@@ -18,6 +18,22 @@ pub(super) enum Scalar {
     Boolean(bool),
 }
 
+/// An entry of a stream's `steps`.
+pub(super) enum StepEntry {}
+
+impl JsonSchema for StepEntry {
+    fn schema_name() -> Cow<'static, str> {
+        "StepEntry".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": ["string", "object"],
+            "description": "A step's name, or its name with options.",
+        })
+    }
+}
+
 /// An entry of a stream's `readers`.
 pub(super) enum ReaderEntry {}
 

@@ -11,6 +11,7 @@ use super::refresher::MetadataRefresher;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Change, Refusals, Settings};
+use crate::log;
 use crate::mirror::{ClusterView, SourceTopic};
 use crate::protocol::{KafkaError, TopicConfig};
 use crate::state::StateTopic;
@@ -131,13 +132,13 @@ impl Follower {
         for (name, settings) in &plan {
             let (topic, settings) = (&**name, to_text(settings));
             match refusals.get(name) {
-                Some(why) => tracing::warn!(
+                Some(why) => log::warn!(
                     topic,
                     "the mirror keeps less than its source until it has {settings}: {why}"
                 ),
                 None => {
                     self.left_at.remove(name);
-                    tracing::info!(
+                    log::info!(
                         topic,
                         "set {settings}, so that the mirror keeps what its source keeps"
                     );

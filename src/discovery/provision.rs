@@ -14,6 +14,7 @@ use super::refresher::{Access, MetadataRefresher};
 use crate::clock::{Instant, sleep};
 use crate::job::{Clusters, Job};
 use crate::kafka::Change;
+use crate::log;
 use crate::mirror::{Break, ClusterView, SourceTopic};
 use crate::protocol::{Code, KafkaError, MirrorUse, TIMESTAMP_LIMITS};
 
@@ -78,13 +79,13 @@ impl Provisioner {
         for (name, topic) in &view.topics {
             if topic.mirror.is_none() && changes.is_accepted(&topic.route.mirror) {
                 for (_, finding) in findings(topic, &changes) {
-                    tracing::warn!(topic = &**name, "{finding}");
+                    log::warn!(topic = &**name, "{finding}");
                 }
             }
         }
         for name in changes.new_topics.keys().chain(changes.partition_counts.keys()) {
             if changes.is_accepted(name) {
-                tracing::info!(topic = &**name, "set up the topic to match its source");
+                log::info!(topic = &**name, "set up the topic to match its source");
             }
         }
 

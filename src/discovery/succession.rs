@@ -13,6 +13,7 @@ use anyhow::Result;
 use crate::clock::{Instant, now_ms};
 use crate::job::Job;
 use crate::kafka::Cluster;
+use crate::log;
 use crate::mirror::{ClusterView, SourceTopic, Stretch};
 use crate::protocol::KafkaError;
 use crate::state::{Decisions, Entry, StateTopic, Succession};
@@ -97,7 +98,7 @@ impl Successions {
             let refreshed = self
                 .own
                 .refresh()
-                .inspect_err(|error| tracing::debug!("cannot look for successors: {error}"));
+                .inspect_err(|error| log::debug!("cannot look for successors: {error}"));
             self.failed_at = refreshed.is_err().then(Instant::now);
         }
         for topic in view.topics.values_mut() {

@@ -17,6 +17,7 @@ use super::directory::Address;
 use super::network::Network;
 use super::outbox::{Awaited, Outbox, QueuedRequest, Report};
 use super::wire::{self, Frame, Sent, Wire};
+use crate::log;
 use crate::protocol::{ErrorKind, KafkaError};
 
 /// What the writing and the reading half share.
@@ -89,7 +90,7 @@ async fn run(
         Err(error) = serve(&network, &address, &mut outbox, &link) => error,
     };
     let error = error.about(&address);
-    tracing::debug!("closed the connection to {error}");
+    log::debug!("closed the connection to {error}");
     outbox.close();
     for (queued, _) in link.in_flight.into_inner() {
         queued.exchange.fail(KafkaError::new(ErrorKind::NoAnswer, &error));

@@ -11,6 +11,7 @@ use super::topic_choice::TopicChoice;
 use super::{absent_sources, remembered};
 use crate::discovery::{Access, MetadataRefresher, Successions};
 use crate::job::{Clusters, Job};
+use crate::log;
 use crate::mirror::ClusterView;
 use crate::mirror::proofs::Invocation;
 use crate::protocol::Checkpoint;
@@ -62,7 +63,7 @@ fn look(
     let looked = MetadataRefresher::new(&job, &clusters, Access::Read).look();
     let view = match looked {
         Err(error) if sources == Sources::Optional && absent_sources::is_off(&job, &error) => {
-            tracing::warn!("going on without the source cluster: {error}");
+            log::warn!("going on without the source cluster: {error}");
             None
         }
         looked => Some(looked?),

@@ -14,6 +14,7 @@ use super::{OnProgress, look, status, successor};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::discovery::TIME_TO_NOTICE;
 use crate::kafka::OUTPUT_END;
+use crate::log;
 use crate::mirror::proofs::{AuditedBy, Gate};
 use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::Lookup;
@@ -127,7 +128,7 @@ pub(crate) fn run(
     }
     if !candidates.is_empty() {
         let quiet_for = humantime::format_duration(options.quiet_for);
-        tracing::info!(
+        log::info!(
             "watching {} source(s) until each has been quiet for {quiet_for}",
             candidates.len()
         );

@@ -308,7 +308,7 @@ impl SourceTopic {
     /// Whether the mirror was filled with the source's schema ids, and is now to get the target's.
     pub fn changes_registry_since(&self, checkpoint: &Checkpoint) -> bool {
         let stamp = &checkpoint.topics;
-        self.route.translates_ids
+        self.route.translates_ids()
             && !stamp.has_target_ids
             && stamp.mirror_use != MirrorUse::Unused
             && self.is_mirror(stamp.mirror_id.as_deref())

@@ -1,6 +1,6 @@
 //! Series that are worked out for each scrape, so that they vanish with what they describe.
 
-use prometheus::{Counter, GaugeVec, IntCounterVec, Registry, TextEncoder};
+use prometheus::{GaugeVec, IntCounterVec, Registry};
 
 use super::Watched;
 use super::metrics::{add, opts};
@@ -8,25 +8,8 @@ use crate::clock::now_ms;
 use crate::engine::Halt;
 use crate::version::{COMMIT, VERSION};
 
-/// The process collector's own version of this moves in whole seconds, too coarse for a rate.
-const CPU_SECONDS: &str = "process_cpu_seconds_total";
-
 impl Watched {
-    /// The body of `/metrics`.
-    pub(super) fn exposition(&self) -> prometheus::Result<String> {
-        let mut text = String::new();
-        let encoder = TextEncoder::new();
-        // One part at a time, since a series takes ten times the memory of its line.
-        encoder.encode_utf8(&self.state()?.gather(), &mut text)?;
-        let mut counters = self.metrics.registry.gather();
-        counters.retain(|family| family.name() != CPU_SECONDS);
-        encoder.encode_utf8(&counters, &mut text)?;
-        drop(counters);
-        encoder.encode_utf8(&super::latency::families(&self.metrics.latencies()), &mut text)?;
-        Ok(text)
-    }
-
-    fn state(&self) -> prometheus::Result<Registry> {
+    pub(super) fn gauges(&self) -> prometheus::Result<Registry> {
         let registry = Registry::new();
         let gauge =
             |name, help, labels: &[&str]| add(&registry, GaugeVec::new(opts(name, help), labels)?);
@@ -120,13 +103,6 @@ impl Watched {
         for (result, count) in crate::schema::Registry::RESULTS.into_iter().zip(counts) {
             requests.with_label_values(&[result]).inc_by(count);
         }
-        if let Some(seconds) = cpu_seconds() {
-            add(
-                &registry,
-                Counter::new(CPU_SECONDS, "User and system CPU time spent, in seconds.")?,
-            )?
-            .inc_by(seconds);
-        }
         let is_ready = f64::from(self.status.readiness().is_ok());
         gauge("ready", "1 while /readyz succeeds.", &[])?
             .with_label_values::<&str>(&[])
@@ -142,11 +118,4 @@ impl Watched {
         gauge("build_info", "Always 1.", &labels)?.with_label_values(&build).set(1.0);
         Ok(registry)
     }
-}
-
-/// Linux only. It counts in hundredths of a second, whatever the kernel's own tick is.
-fn cpu_seconds() -> Option<f64> {
-    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
 }

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -47,13 +47,12 @@ pub(crate) fn serve(address: &str, watched: Watched) -> std::io::Result<SocketAd
     let listener = tokio::net::TcpListener::from_std(listener)?;
 
     let history = Arc::new(Mutex::new(History::new()));
-    let (sampled, metrics) = (Arc::clone(&history), Arc::clone(&watched.metrics));
-    let status = Arc::clone(&watched.status);
+    let (samples, sampled) = (Arc::clone(&history), watched.clone());
     runtime().spawn(async move {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            metrics.forget_deleted_topics(&status.view(), Instant::now());
-            sampled.lock().sample(&metrics);
+            sampled.forget_deleted_topics();
+            samples.lock().sample(&sampled.metrics);
         }
     });
     let mut routes = Router::new();

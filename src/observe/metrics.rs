@@ -87,8 +87,6 @@ pub(super) struct TopicMetrics {
 impl Metrics {
     pub fn new(histograms: Histograms) -> prometheus::Result<Self> {
         let registry = Registry::new();
-        #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let counter = |name, help, labels: &[&str]| {
             add(&registry, IntCounterVec::new(opts(name, help), labels)?)
         };

@@ -1,5 +1,6 @@
 //! What a running job shows: logs, metrics, probes and the status page.
 
+mod exposition;
 mod gauges;
 mod http;
 mod latency;

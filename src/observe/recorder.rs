@@ -8,6 +8,7 @@ use prometheus::IntCounter;
 use super::metrics::{Metrics, RecentDeadLetter, TopicMetrics};
 use crate::clock::now_ms;
 use crate::engine::{Event, Now, Observer, Rebalance, RecordCounts};
+use crate::log;
 use crate::mirror::TimeDoubt;
 use crate::mirror::proofs::TOMBSTONES_IN_DOUBT;
 use crate::record::{Defect, Partition, Record};
@@ -109,7 +110,7 @@ impl Observer for Recorder {
                 };
                 if !partitions.is_empty() {
                     self.metrics.rebalances[kind as usize].inc();
-                    tracing::info!("{verb} {}", summary(partitions));
+                    log::info!("{verb} {}", summary(partitions));
                 }
             }
             Event::DeadLetter(record, defect) => self.dead_letter(record, defect),
@@ -144,7 +145,7 @@ impl Observer for Recorder {
                 let subject = if halt.lost().is_some() { &partition.to_string() } else { topic };
                 if let Some(suppressed) = crate::throttle::allow(subject, cause) {
                     let suppressed = (suppressed > 0).then_some(suppressed);
-                    tracing::error!(
+                    log::error!(
                         topic,
                         partition = partition.number,
                         cause,

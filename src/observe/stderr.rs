@@ -3,6 +3,7 @@
 //! A caller waits until its line is out, which keeps lines in order with other output. Once one has
 //! waited too long, lines queue up without a wait, and past a limit they are dropped and counted.
 
+use crate::log;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -84,9 +85,7 @@ impl LineWriter {
             if queue.lines.is_empty() && queue.dropped > 0 {
                 let dropped = std::mem::take(&mut queue.dropped);
                 drop(queue);
-                tracing::warn!(
-                    "{dropped} log line(s) were dropped while nothing read standard error"
-                );
+                log::warn!("{dropped} log line(s) were dropped while nothing read standard error");
             } else if queue.lines.is_empty() {
                 queue.is_stuck = false;
             }

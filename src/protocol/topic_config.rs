@@ -193,8 +193,10 @@ impl Limits {
         let ahead = timestamp.saturating_sub(now_ms);
         let max = if ahead > 0 { self.max_future_ms } else { self.max_past_ms }?;
         (ahead.saturating_abs() > max).then(|| {
-            let message =
-                format_args!("the timestamp {timestamp} is outside what `{}` allows", record.topic);
+            let (side, topic) = (if ahead > 0 { "ahead" } else { "in the past" }, &record.topic);
+            let message = format_args!(
+                "the record's timestamp {timestamp} lies further {side} than the {max} ms that `{topic}` allows"
+            );
             Defect::new(Reason::InvalidTimestamp, message)
         })
     }

@@ -281,7 +281,13 @@ impl Reader {
             if key == self.options.id_key.as_bytes() {
                 content.set_id(value)?;
             } else if key == self.options.timestamp_key.as_bytes() {
-                content.received_at = Some(TimeUnit::Millis.parse(value)?);
+                content.received_at = Some(TimeUnit::Millis.parse_field(
+                    format_args!(
+                        "`{}.{}`",
+                        self.options.metadata_field, self.options.timestamp_key
+                    ),
+                    value,
+                )?);
             } else {
                 content.add_extra(Header {
                     name: Cow::Borrowed(key),

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::time::bad_time;
 use super::{
     Content, MessageContentReader, MessageContentReaderFactory, Reading, SchemaRef, Topic,
     bad_metadata,
 };
-use crate::record::{Defect, Header, Record, is_same_name};
+use crate::record::{Defect, Header, Record, excerpt, is_same_name};
 
 /// The names of Hermes' headers. They apply to reading and to the `hermes` output style.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -92,8 +93,9 @@ impl MessageContentReader for Reader {
             (Some(_), None) => "id header",
             (None, _) => "headers without an id",
         });
-        if received_at.is_some_and(i64::is_negative) {
-            return Err(bad_metadata(format_args!("header `{}` is before 1970", names.timestamp)));
+        if let Some(millis) = received_at.filter(|millis| millis.is_negative()) {
+            let field = format_args!("header `{}`", names.timestamp);
+            return Err(bad_time(field, millis.to_string().as_bytes(), "is before 1970"));
         }
         content.received_at = received_at;
         content.set_id(id.unwrap_or_default())?;
@@ -122,8 +124,11 @@ fn number<T: FromStr, const WIDTH: usize>(
         bytes.try_into().ok().map(from_be_bytes)
     };
     number.map(Some).ok_or_else(|| {
+        // Anything but a number may be another team's header of this name, and is not ours to log.
+        let is_numeric = matches!(bytes, [b'0'..=b'9' | b'-' | 0, ..]);
+        let quoted = if is_numeric { format!(" holds `{}`, which", excerpt(bytes, 48)) } else { String::new() };
         bad_metadata(format_args!(
-            "header `{name}` has {} bytes and is neither {WIDTH} bytes big-endian nor decimal text in that range",
+            "header `{name}`{quoted} has {} bytes and is neither {WIDTH} bytes big-endian nor decimal text in that range",
             bytes.len()
         ))
     })

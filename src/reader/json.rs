@@ -91,7 +91,7 @@ impl Reader {
         let Some((metadata, tail)) = self.concatenated(value) else { return self.general(value) };
         let end = tail.iter().rposition(|byte| !matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
         match end.filter(|end| tail[*end] == b'}') {
-            Some(end) => metadata.into_content(WRITTEN, &tail[..end]),
+            Some(end) => metadata.into_content(&self.names, WRITTEN, &tail[..end]),
             None => Err(malformed_envelope("the envelope has no closing brace")),
         }
     }
@@ -116,11 +116,9 @@ impl Reader {
         match (scanned, seen.metadata, seen.message) {
             (Ok(true), Some(metadata), Some(message)) if metadata.is_complete() => {
                 let form = if marked { RESERIALIZED } else { DOCUMENTED };
-                metadata.into_content(form, message.0)
+                metadata.into_content(&self.names, form, message.0)
             }
-            (Ok(true), Some(_), _) if marked => {
-                Err(malformed_envelope("the envelope lacks its payload, its id or its timestamp"))
-            }
+            (Ok(true), Some(metadata), _) if marked => Err(metadata.incomplete(&self.names)),
             (Err(Broken), metadata, _)
                 if marked || metadata.as_ref().is_some_and(Metadata::is_telling) =>
             {
@@ -213,6 +211,16 @@ impl<'a> Metadata<'a> {
         self.timestamp.is_some() && self.message_id.or(self.id).is_some()
     }
 
+    /// Names the member that the envelope lacks.
+    fn incomplete(&self, names: &JsonReader) -> Defect {
+        let member = match (self.timestamp, self.message_id.or(self.id)) {
+            (None, _) => format!("`{}.timestamp`", names.metadata_member),
+            (_, None) => format!("a string at `{}.id`", names.metadata_member),
+            _ => format!("`{}`", names.message_member),
+        };
+        malformed_envelope(format_args!("the envelope lacks {member}"))
+    }
+
     /// Whether what was seen before the text broke marks it as an envelope.
     fn is_telling(&self) -> bool {
         self.names_message_id || (self.names_id && self.names_timestamp)
@@ -220,20 +228,20 @@ impl<'a> Metadata<'a> {
 
     fn into_content(
         mut self,
+        names: &JsonReader,
         form: &'static str,
         payload: &'a [u8],
     ) -> Result<Reading<'a>, Defect> {
         let (Some(id), Some(timestamp)) = (self.message_id.or(self.id), self.timestamp) else {
-            return Err(malformed_envelope(
-                "the envelope's metadata lacks its id or its timestamp",
-            ));
+            return Err(self.incomplete(names));
         };
         if let (Some(_), Some(other)) = (self.message_id, self.id) {
             self.add_extra(Cow::Borrowed(b"id"), other);
         }
         let mut content = Content::in_body(form);
         content.set_id(id.text())?;
-        content.received_at = Some(TimeUnit::Millis.parse(&timestamp.text())?);
+        let field = format_args!("`{}.timestamp`", names.metadata_member);
+        content.received_at = Some(TimeUnit::Millis.parse_field(field, &timestamp.text())?);
         content.payload = Some(Cow::Borrowed(payload));
         // The last goes through the check of the limit.
         let last = self.extras.pop();

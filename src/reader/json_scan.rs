@@ -54,6 +54,17 @@ impl<'a> Raw<'a> {
         })
     }
 
+    /// All the text from an object's member on. Unlike [`Self::members`], it finds one whose value breaks.
+    pub fn rest_from_member(self, wanted: &str) -> Option<Raw<'a>> {
+        let mut scanner = Scanner { rest: self.0 };
+        let mut object = scanner.object().ok()?;
+        while *object.next_name(&mut scanner).ok()?? != *wanted.as_bytes() {
+            scanner.value().ok()?;
+        }
+        scanner.peek();
+        Some(Raw(scanner.rest))
+    }
+
     /// An array's item at `index`.
     pub fn item(self, index: usize) -> Option<Raw<'a>> {
         let mut scanner = Scanner { rest: self.0.strip_prefix(b"[")? };

@@ -12,6 +12,8 @@ mod headers;
 mod json;
 mod json_scan;
 mod pointer;
+mod regex;
+mod spring;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -32,7 +34,9 @@ pub use self::headers::{HeaderNames, HeaderReader};
 pub(crate) use self::json::JSON_FORMS;
 pub use self::json::JsonReader;
 pub(crate) use self::json_scan::is_json;
-pub use self::pointer::JsonPointerReader;
+pub use self::pointer::{JsonPointerReader, PayloadEncoding};
+pub use self::regex::RegexReader;
+pub use self::spring::SpringEmbeddedReader;
 pub use self::time::TimeUnit;
 use crate::avro::{BlankMetadata, Subject};
 use crate::record::{Defect, Header, Record};
@@ -49,7 +53,9 @@ pub(crate) fn add_built_in(catalog: &mut impl Catalog) {
     catalog.add::<JsonReader>("json");
     catalog.add::<AvroReader>("avro");
     catalog.add::<JsonPointerReader>("json_pointer");
+    catalog.add::<RegexReader>("regex");
     catalog.add::<CloudEventsReader>("cloudevents");
+    catalog.add::<SpringEmbeddedReader>("spring_embedded");
 }
 
 /// Something that must know every built-in reader.
@@ -92,6 +98,44 @@ pub trait MessageContentReader {
 pub trait MessageContentReaderFactory: Send + Sync {
     /// Called for each topic in each worker thread, and again after the reader has panicked.
     fn provide(&self, topic: &Topic) -> Box<dyn MessageContentReader>;
+
+    /// What [`Topology::describe`](crate::Topology::describe) and the status page call it. The default
+    /// is the type's name.
+    fn name(&self) -> &str {
+        let last = std::any::type_name::<Self>().rsplit("::").next();
+        last.filter(|name| name.chars().all(char::is_alphanumeric)).unwrap_or("custom")
+    }
+}
+
+/// A factory under the name that a topology file has for it.
+#[derive(Clone)]
+pub(crate) struct NamedReader {
+    name: Arc<str>,
+    factory: Arc<dyn MessageContentReaderFactory>,
+}
+
+impl NamedReader {
+    pub fn new(name: &str, factory: impl MessageContentReaderFactory + 'static) -> Self {
+        Self { name: name.into(), factory: Arc::new(factory) }
+    }
+
+    pub fn headers() -> Self {
+        Self::new("headers", HeaderReader::default())
+    }
+
+    pub fn body() -> Self {
+        Self::new("body", BodyReader::default())
+    }
+}
+
+impl MessageContentReaderFactory for NamedReader {
+    fn provide(&self, topic: &Topic) -> Box<dyn MessageContentReader> {
+        self.factory.provide(topic)
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 impl<F, R> MessageContentReaderFactory for F
@@ -132,6 +176,7 @@ pub struct Content<'a> {
     pub payload: Option<Cow<'a, [u8]>>,
     /// Headers that go with `payload`. They replace the source's headers of the same name.
     pub headers: Vec<Header<'a>>,
+    pub(crate) is_tombstone: bool,
     pub(crate) in_body: bool,
     pub(crate) form: &'static str,
 }
@@ -146,6 +191,7 @@ impl<'a> Content<'a> {
             extras: Vec::new(),
             payload: None,
             headers: Vec::new(),
+            is_tombstone: false,
             in_body: false,
             form,
         }
@@ -165,6 +211,11 @@ impl<'a> Content<'a> {
         let text = text.ok_or_else(|| bad_metadata("the message id is not UTF-8"))?;
         self.id = (!text.is_empty()).then_some(text);
         Ok(())
+    }
+
+    /// Says that the record deletes its key, so that the mirror gets a tombstone in place of a payload.
+    pub fn set_tombstone(&mut self) {
+        (self.payload, self.is_tombstone) = (None, true);
     }
 
     /// Adds an extra. More than 1,024 are a defect.

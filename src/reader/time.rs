@@ -1,17 +1,22 @@
 //! Reception times, as numbers or text.
 
+use std::borrow::Cow;
+use std::fmt::Display;
 use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::bad_metadata;
-use crate::record::Defect;
+use crate::TopologyError;
+use crate::record::{Defect, excerpt};
 
 /// From 1973 to the year 5138. A present-day time that is off by a factor of 1,000 lies outside.
 const POSSIBLE_MILLIS: Range<i64> = 100_000_000_000..100_000_000_000_000;
 /// From 2001 to 2096.
 const LIKELY_MILLIS: Range<i64> = 1_000_000_000_000..4_000_000_000_000;
+/// A message quotes enough for any time, and little of a payload that was taken for one.
+const QUOTED_BYTES: usize = 48;
 
 /// What a numeric timestamp counts since the epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -39,37 +44,52 @@ impl TimeUnit {
     /// assert_eq!(TimeUnit::Millis.parse(b"2015-08-09T16:19:07+02:00"), Ok(1_439_129_947_000));
     /// ```
     pub fn parse(self, text: &[u8]) -> Result<i64, Defect> {
+        self.parse_field("the timestamp", text)
+    }
+
+    /// As [`TimeUnit::parse`], with a defect that names `field`, such as ``header `x-sent` ``.
+    pub fn parse_field(self, field: impl Display, text: &[u8]) -> Result<i64, Defect> {
+        self.millis(text).ok_or_else(|| bad_time(field, text, why_not_a_time(text)))
+    }
+
+    fn millis(self, text: &[u8]) -> Option<i64> {
         let shift = match self {
             Self::Seconds => 3,
             Self::Millis => 0,
             Self::Micros => -3,
             Self::Nanos => -6,
         };
-        let text = std::str::from_utf8(text).unwrap_or_default();
+        let text = std::str::from_utf8(text).ok()?;
         let plain = if shift == 0 { text.parse().ok() } else { None };
         plain
             .or_else(|| scaled(text, shift))
             .or_else(|| Some(text.parse::<jiff::Timestamp>().ok()?.as_millisecond()))
             .filter(|millis| *millis >= 0)
-            .ok_or_else(|| {
-                if lacks_zone(text) {
-                    return bad_metadata("the timestamp has no zone or offset, such as `Z` or `+02:00`; `json_pointer` can add one with `timestamp_zone`");
-                }
-                bad_metadata("the timestamp is not a number or an RFC 3339 time from 1970 on that fits 64 bits")
-            })
     }
 
-    /// As `parse`, but refuses a number that makes sense only in another unit.
-    pub(super) fn parse_checked(self, text: &[u8]) -> Result<i64, Defect> {
-        let millis = self.parse(text)?;
+    /// For a reader with the options `timestamp_unit` and `timestamp_zone`. It refuses a number that
+    /// makes sense only in another unit.
+    pub(super) fn parse_in_zone(
+        self,
+        zone: Option<&Zone>,
+        field: impl Display,
+        text: &[u8],
+    ) -> Result<i64, Defect> {
+        let mut zoned = Cow::Borrowed(text);
+        if std::str::from_utf8(text).is_ok_and(lacks_zone) {
+            let Some(Zone(suffix)) = zone else {
+                return Err(bad_time(field, text, format_args!("{NO_ZONE}; set `timestamp_zone`")));
+            };
+            zoned.to_mut().extend(suffix.bytes());
+        }
+        let millis = self.parse_field(&field, &zoned)?;
         if !POSSIBLE_MILLIS.contains(&millis)
             && let Some(likely) = Self::likely_for(text)
         {
-            return Err(bad_metadata(format_args!(
-                "the timestamp is read as {}, but looks like {}; set `timestamp_unit`",
-                self.as_str(),
-                likely.as_str()
-            )));
+            let (own, likely) = (self.as_str(), likely.as_str());
+            let why =
+                format_args!("is read as {own}, but looks like {likely}; set `timestamp_unit`");
+            return Err(bad_time(field, text, why));
         }
         Ok(millis)
     }
@@ -94,13 +114,66 @@ impl TimeUnit {
 
     fn likely_for(text: &[u8]) -> Option<Self> {
         let is_likely =
-            |unit: &Self| unit.parse(text).is_ok_and(|millis| LIKELY_MILLIS.contains(&millis));
+            |unit: &Self| unit.millis(text).is_some_and(|millis| LIKELY_MILLIS.contains(&millis));
         [Self::Seconds, Self::Millis, Self::Micros, Self::Nanos].into_iter().find(is_likely)
     }
 }
 
+/// `UTC`, or an offset such as `+02:00`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct Zone(String);
+
+impl TryFrom<String> for Zone {
+    type Error = TopologyError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let suffix = if text.eq_ignore_ascii_case("UTC") { "Z".into() } else { text };
+        let is_offset = suffix.starts_with(['Z', 'z', '+', '-'])
+            && format!("2000-01-01T00:00:00{suffix}").parse::<jiff::Timestamp>().is_ok();
+        if !is_offset {
+            return Err(TopologyError::new(format_args!(
+                "`{suffix}` is not a zone; expected `UTC`, or an offset such as `+02:00`"
+            )));
+        }
+        Ok(Self(suffix))
+    }
+}
+
+/// Every defect of a time has this form: the field, what it holds, and what is wrong with that.
+pub(super) fn bad_time(field: impl Display, text: &[u8], why: impl Display) -> Defect {
+    bad_metadata(format_args!("{field} holds `{}`, which {why}", excerpt(text, QUOTED_BYTES)))
+}
+
+const NO_ZONE: &str = "has no zone or offset, such as `Z` or `+02:00`";
+
+fn why_not_a_time(text: &[u8]) -> String {
+    let Ok(text) = std::str::from_utf8(text) else { return "is not text".into() };
+    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+    let before_letters = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    if text.is_empty() {
+        "is empty".into()
+    } else if text.trim() != text {
+        "has white space around it".into()
+    } else if text.parse::<jiff::Timestamp>().is_ok() || (is_number && text.starts_with('-')) {
+        "is before 1970".into()
+    } else if is_number {
+        "is no count of milliseconds that fits 64 bits".into()
+    } else if lacks_zone(text) {
+        NO_ZONE.into()
+    } else if lacks_zone(before_letters.trim_end()) {
+        let name = &text[before_letters.len()..];
+        format!("ends in `{name}` where RFC 3339 needs `Z` or an offset such as `+02:00`")
+    } else {
+        let error = text.parse::<jiff::Timestamp>().expect_err("it was tried above").to_string();
+        // The library's sentence may quote all of the text, which may be a payload.
+        let detail = if text.len() <= QUOTED_BYTES { format!(": {error}") } else { String::new() };
+        format!("is neither a number nor an RFC 3339 time such as `2025-01-31T08:00:00Z`{detail}")
+    }
+}
+
 /// Whether it is a date and a time of day, and nothing more.
-pub(super) fn lacks_zone(text: &str) -> bool {
+fn lacks_zone(text: &str) -> bool {
     text.contains(':')
         && text.parse::<jiff::civil::DateTime>().is_ok()
         && text.parse::<jiff::Timestamp>().is_err()

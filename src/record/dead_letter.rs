@@ -116,7 +116,13 @@ impl Defect {
 
     /// A broker has refused the mirror record.
     pub(crate) fn rejected_by_mirror(reason: Reason) -> Self {
-        Self::new(reason, "the mirror topic rejected the record")
+        let message = match reason {
+            Reason::InvalidTimestamp => {
+                "the record's timestamp lies outside what the mirror's `message.timestamp.*.max.ms` settings allow"
+            }
+            _ => "the mirror topic rejected the record",
+        };
+        Self::new(reason, message)
     }
 
     /// The reason.

@@ -13,6 +13,7 @@ use super::status::Status;
 use crate::discovery::{Forecast, Provisioner, findings};
 use crate::engine::{Halt, Input, Observer, Rewind};
 use crate::job::{Clusters, Job};
+use crate::log;
 use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
@@ -80,7 +81,7 @@ impl Supervisor {
             }
         };
         if view.topics.is_empty() {
-            tracing::warn!("no topic matches the topology");
+            log::warn!("no topic matches the topology");
         }
         self.status.post_view(Ok(view));
         self.backfill = Some(backfill);
@@ -135,12 +136,9 @@ impl Supervisor {
 
     /// Stops intake, and waits for the workers to drain, commit and leave. Returns why a last commit
     /// failed, if one did; its records will be read again.
-    pub fn stop(self) -> Result<Result<(), String>> {
-        let failed = self.refreshing.filter(JoinHandle::is_finished);
-        self.status.stop();
-        for (mailbox, _) in &self.workers {
-            mailbox.send(Input::Shutdown);
-        }
+    pub fn stop(mut self) -> Result<Result<(), String>> {
+        let failed = self.refreshing.take().filter(JoinHandle::is_finished);
+        self.ask_to_stop();
         let began = Instant::now();
         while !self.workers.iter().all(|(_, thread)| thread.is_finished())
             && began.elapsed() < SHUTDOWN_DEADLINE
@@ -151,7 +149,7 @@ impl Supervisor {
             thread.join().map_err(|_| anyhow!("the refresher crashed"))??;
         }
         let mut committed = Ok(());
-        for (_, thread) in self.workers {
+        for (_, thread) in self.workers.drain(..) {
             if thread.is_finished() {
                 let own = thread.join().map_err(|_| anyhow!("a worker crashed"))??;
                 committed = committed.and(own.map_err(|why| why.to_string()));
@@ -160,6 +158,20 @@ impl Supervisor {
             }
         }
         Ok(committed)
+    }
+
+    fn ask_to_stop(&self) {
+        self.status.stop();
+        for (mailbox, _) in &self.workers {
+            mailbox.send(Input::Shutdown);
+        }
+    }
+}
+
+/// A start that fails halfway must leave no thread behind in a program that goes on.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.ask_to_stop();
     }
 }
 
@@ -209,13 +221,13 @@ impl Refreshing {
         for (name, topic) in &view.topics {
             if self.reviewed.insert(Arc::clone(name)) {
                 for (_, finding) in findings(topic, &Forecast::default()) {
-                    tracing::warn!(topic = &**name, "{finding}");
+                    log::warn!(topic = &**name, "{finding}");
                 }
             }
         }
         for name in &view.left_out {
             if self.reviewed.insert(format!("left out: {name}").into()) {
-                tracing::warn!(topic = &**name, "{}", ClusterView::why_left_out(name));
+                log::warn!(topic = &**name, "{}", ClusterView::why_left_out(name));
             }
         }
     }

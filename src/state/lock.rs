@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::entries::Entry;
 use super::topic::{StateTopic, Writer};
 use crate::clock::{Instant, sleep};
+use crate::log;
 use crate::throttle;
 
 /// Longer than a hold and a write's time-out together.
@@ -46,7 +47,7 @@ impl Lock {
             }
             writer.write([(key.clone(), None)])?;
             if throttle::allow("state", "lock").is_some() {
-                tracing::info!(
+                log::info!(
                     "waiting for another command that acts on this topology; the lock of one that was killed lapses within {} s",
                     CLAIM_LIFETIME_MS / 1000
                 );

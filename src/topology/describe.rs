@@ -25,7 +25,7 @@ impl Topology {
             Sources::Listed(topics) => format!("topics: [{}]", topics.join(", ")),
             Sources::Pattern(pattern, _) => format!("pattern: {pattern}"),
         };
-        let readers: Vec<_> = stream.readers().into_iter().map(|(name, _)| name).collect();
+        let readers = stream.reader_names();
         let read = format!(
             "readers: [{}], content_type: {}",
             readers.join(", "),
@@ -47,9 +47,9 @@ impl Topology {
         if stream.mode == Mode::Copy {
             chain.splice(1.., [("Processor", format!("copy-{index}"), "stores: []".into())]);
         }
-        let steps = stream.steps.iter().enumerate();
+        let steps = stream.operations.iter().enumerate();
         chain.extend(steps.map(|(n, step)| {
-            ("Processor", format!("{}-{index}.{n}", step.name), "stores: []".into())
+            ("Processor", format!("{}-{index}.{n}", step.kind.into_str()), "stores: []".into())
         }));
         chain.push((
             "Sink",

@@ -23,6 +23,11 @@ impl<'a> Message<'a> {
         self.source
     }
 
+    /// The record's key, which no step can change.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.source.key.as_deref()
+    }
+
     /// The message's id, found or derived.
     pub fn id(&self) -> &str {
         &self.id
@@ -38,7 +43,7 @@ impl<'a> Message<'a> {
         self.schema
     }
 
-    /// An extra as the readers found it, by its name without the prefix.
+    /// An extra as the readers found it, by its exact name without the prefix.
     pub fn extra(&self, name: &str) -> Option<&[u8]> {
         last_value(&self.extras, name)
     }
@@ -53,7 +58,8 @@ impl<'a> Message<'a> {
         &self.headers
     }
 
-    pub(crate) fn extras(&self) -> &[Header<'a>] {
+    /// All extras as the readers found them, by their names without the prefix.
+    pub fn extras(&self) -> &[Header<'a>] {
         &self.extras
     }
 }

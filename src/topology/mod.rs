@@ -8,25 +8,26 @@ mod normalize;
 mod process;
 mod reach;
 mod routing;
+mod steps;
 mod stream;
 mod target_ids;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod waiting;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use driver::{Piped, TopologyTestDriver};
-pub(crate) use extras::ExtrasRules;
 pub use message::Message;
-pub(crate) use normalize::{CloudEventsAttributes, Compression};
-pub use normalize::{HeaderStyle, TimestampStyle, ValueStyle};
+pub use normalize::{CloudEventsAttributes, Compression, HeaderStyle, TimestampStyle, ValueStyle};
 pub(crate) use process::{Facts, Field, IdSource, Outcome, Processor, is_guarded};
 pub(crate) use reach::Reach;
 pub(crate) use routing::Route;
+pub use steps::Step;
+pub(crate) use stream::Mode;
 use stream::Sources;
-pub(crate) use stream::{After, Mode};
 pub use stream::{MissingId, Stream};
 pub(crate) use waiting::{WaitForSubjects, WaitingProcessor};
 
@@ -38,9 +39,31 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone)]
 pub struct Topology {
     streams: Vec<Arc<Stream>>,
+    shared: Arc<Shared>,
+}
+
+/// What holds for all streams.
+#[derive(Clone)]
+struct Shared {
+    name: String,
+    /// For the streams that name none.
+    subject: Option<String>,
+    namespace: Option<String>,
     across_clusters: bool,
     /// The mirrors get the ids of another registry.
     translates_ids: bool,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self {
+            name: "metamirror".into(),
+            subject: None,
+            namespace: None,
+            across_clusters: false,
+            translates_ids: false,
+        }
+    }
 }
 
 impl Topology {
@@ -49,14 +72,26 @@ impl Topology {
         TopologyBuilder::default()
     }
 
-    /// The same streams, checked for whether their output really goes to another cluster.
-    pub(crate) fn placed(&self, across_clusters: bool) -> Result<Self, TopologyError> {
-        let topology = Self { across_clusters, ..self.clone() };
-        topology.validate().map(|()| topology)
+    pub(crate) fn translating_ids(mut self, translates_ids: bool) -> Self {
+        Arc::make_mut(&mut self.shared).translates_ids = translates_ids;
+        self
     }
 
-    pub(crate) fn translating_ids(self, translates_ids: bool) -> Self {
-        Self { translates_ids, ..self }
+    /// A builder that has these streams, under the name and on the clusters that a file gives them.
+    pub(crate) fn placed(parts: &[Self], name: &str, across_clusters: bool) -> TopologyBuilder {
+        let mut builder = Self::builder();
+        for part in parts {
+            builder.streams.extend(part.streams.iter().map(|stream| Stream::clone(stream)));
+            let Shared { subject, namespace, .. } = Shared::clone(&part.shared);
+            builder.shared.subject = subject.or(builder.shared.subject);
+            builder.shared.namespace = namespace.or(builder.shared.namespace);
+        }
+        (builder.shared.name, builder.shared.across_clusters) = (name.into(), across_clusters);
+        builder
+    }
+
+    pub(crate) fn stream_count(&self) -> usize {
+        self.streams.len()
     }
 
     /// The topics that streams name one by one.
@@ -87,7 +122,7 @@ impl Topology {
 #[derive(Default)]
 pub struct TopologyBuilder {
     streams: Vec<Stream>,
-    across_clusters: bool,
+    shared: Shared,
 }
 
 impl TopologyBuilder {
@@ -104,15 +139,26 @@ impl TopologyBuilder {
 
     /// Declares that output goes to another cluster, where a mirror may have its source's name.
     pub fn across_clusters(&mut self) -> &mut Self {
-        self.across_clusters = true;
+        self.shared.across_clusters = true;
         self
     }
 
-    /// Checks names and patterns, and that there is no loop and no mirror with two sources.
+    /// Names the Avro subject of the streams that name none. `schemas.subject` in a topology file.
+    pub fn default_subject(&mut self, template: impl Into<String>) -> &mut Self {
+        self.shared.subject = Some(template.into());
+        self
+    }
+
+    /// Names Hermes' Kafka namespace, which `{name}` leaves out. `schemas.namespace` in a topology file.
+    pub fn namespace(&mut self, namespace: impl Into<String>) -> &mut Self {
+        self.shared.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Checks every call that was made, and that there is no loop and no mirror with two sources.
     pub fn build(self) -> Result<Topology, TopologyError> {
         let streams = self.streams.into_iter().map(Arc::new).collect();
-        let topology =
-            Topology { streams, across_clusters: self.across_clusters, translates_ids: false };
+        let topology = Topology { streams, shared: Arc::new(self.shared) };
         topology.validate()?;
         Ok(topology)
     }

@@ -6,9 +6,9 @@ use std::collections::HashSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Message, Route};
+use super::{Message, Route, Stream};
 use crate::avro::BlankMetadata;
-use crate::reader::{SchemaRef, TimeUnit, is_json};
+use crate::reader::{Rules, SchemaRef, TimeUnit, is_json};
 use crate::record::{Defect, Header, Reason, is_same_name, last_value};
 
 /// What the mirror record's value is.
@@ -56,14 +56,15 @@ pub enum TimestampStyle {
 /// `{topic}` and `{name}` stand for the source topic with and without `_avro`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct CloudEventsAttributes {
+#[non_exhaustive]
+pub struct CloudEventsAttributes {
     /// `ce_source`. Default `/{topic}`.
-    source: String,
+    pub source: String,
     /// `ce_type`. Default `{name}`.
     #[serde(rename = "type")]
-    kind: String,
+    pub kind: String,
     /// `ce_dataschema` for Avro, with the schema's `{id}` and `{version}`. Default `urn:avro:id:{id}`.
-    dataschema: String,
+    pub dataschema: String,
 }
 
 impl Default for CloudEventsAttributes {
@@ -79,7 +80,8 @@ impl Default for CloudEventsAttributes {
 /// How the batches of a mirror and of its dead letters are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Compression {
+#[non_exhaustive]
+pub enum Compression {
     /// As the source batch that the records came in.
     Source,
     /// Not at all.
@@ -94,8 +96,8 @@ pub(crate) enum Compression {
     Zstd,
 }
 
-#[derive(Default)]
-pub(crate) struct Output {
+#[derive(Clone, Default)]
+pub(super) struct Output {
     pub compression: Option<Compression>,
     pub metadata: BlankMetadata,
     pub value: ValueStyle,
@@ -127,6 +129,7 @@ impl Normalizer {
     pub fn write<'a>(
         &'a mut self,
         route: &'a Route,
+        rules: Rules,
         message: &mut Message<'a>,
     ) -> Result<(), Defect> {
         let stream = &route.stream;
@@ -139,7 +142,7 @@ impl Normalizer {
         let extras = message
             .extras
             .iter()
-            .filter_map(|extra| Some((stream.extras.outgoing(&extra.name)?, &extra.value)));
+            .filter_map(|extra| Some((stream.extras.outgoing(&extra.name)?, extra)));
         self.received_at = message.received_at.map(i64::to_be_bytes);
         self.schema_version = version.map(i32::to_be_bytes);
         self.schema_id = schema_id.map(i32::to_be_bytes);
@@ -173,13 +176,24 @@ impl Normalizer {
                     }
                 };
                 self.write_cloudevent(headers, message.received_at, message.schema, media_type)?;
+                // The event's own attribute outranks a guess, and what a framework has stamped on the record.
+                let attribute = last_value(headers, "ce_datacontenttype");
+                let attribute =
+                    attribute.filter(|text| !text.is_empty() && rules == Rules::Current);
+                let attribute = attribute.map(<[u8]>::to_vec);
+                set(headers, "content-type", attribute);
             }
         }
         let mut names = &self.extra_names[..];
-        for (name, value) in extras {
+        for (name, extra) in extras {
             let prefixed;
             (prefixed, names) = names.split_at(prefix.len() + name.len());
-            replace(headers, Header { name: prefixed.into(), value: value.clone() });
+            let (prefixed, value) = (Cow::Borrowed(prefixed), extra.value.clone());
+            let name = match stream.extras.without_prefix(&extra.name, name) {
+                Some(plain) if is_free(stream, headers, plain, extra) => Cow::Owned(plain.to_vec()),
+                _ => prefixed,
+            };
+            replace(headers, Header { name, value });
         }
         Ok(())
     }
@@ -204,7 +218,9 @@ impl Normalizer {
         }
         let time = received_at.map(jiff::Timestamp::from_millisecond).transpose();
         let time = time.map_err(|_| {
-            Defect::new(Reason::BadMetadata, "the reception time is past the year 9999")
+            let millis = received_at.unwrap_or_default();
+            let why = format_args!("`ce_time` cannot hold the reception time, {millis} ms, which lies past the year 9999");
+            Defect::new(Reason::BadMetadata, why)
         })?;
         // An incoming time for the same millisecond stays: it may be more precise.
         let own = last_value(headers, "ce_time").filter(|text| {
@@ -226,6 +242,27 @@ impl Normalizer {
         }
         Some(uri.into_bytes())
     }
+}
+
+/// Whether readers of the mirror rely on metamirror for a header of this name. Extras come from
+/// publishers, who must not be able to forge one.
+pub(super) fn is_reserved(stream: &Stream, name: &[u8]) -> bool {
+    let of_style: &[&str] = match stream.output.headers {
+        HeaderStyle::Hermes => &[],
+        HeaderStyle::Text => &["messageId", "timestamp", "schemaVersion", "schemaId"],
+        HeaderStyle::CloudEvents => &["ce_id", "ce_time", "ce_dataschema", "ce_datacontenttype"],
+    };
+    let prefixes = ["metamirror.", "__", &stream.header_names.extras_prefix];
+    name.is_empty()
+        || stream.header_names.is_field(name)
+        || of_style.iter().any(|own| own.as_bytes() == name)
+        || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// Whether an extra can take this name without a prefix, and replace no other value.
+fn is_free(stream: &Stream, headers: &[Header], name: &[u8], extra: &Header) -> bool {
+    !is_reserved(stream, name)
+        && headers.iter().all(|header| *header.name != *name || header.value == extra.value)
 }
 
 pub(super) fn set<'a>(

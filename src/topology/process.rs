@@ -8,6 +8,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::normalize::{Normalizer, replace, respell_cloudevent, set};
+use super::steps::Operation;
 use super::target_ids::{NewIds, Stop, TargetIds, Value};
 use super::{HeaderStyle, Message, MissingId, Route, TimestampStyle, ValueStyle};
 use crate::avro::{Fixed, Subjects, with_prefix};
@@ -29,6 +30,11 @@ pub(crate) enum Outcome<'a> {
 }
 
 impl Outcome<'_> {
+    /// Whether the mirror gets a tombstone, which a reader can also make of a value.
+    pub fn is_tombstone(&self) -> bool {
+        matches!(self, Self::Mirror(mirrored, _) if mirrored.value.is_none())
+    }
+
     /// Drops it, and keeps its lists for the next record.
     #[inline]
     pub fn recycle(self) {
@@ -55,6 +61,8 @@ pub(crate) struct Facts {
     pub body_form: Option<&'static str>,
     /// A schema id or version in the value's prefix has become the target's.
     pub has_new_prefix: bool,
+    /// A reader has found that the value stands for a tombstone.
+    pub is_deletion: bool,
 }
 
 /// Where a record's id was found.
@@ -201,10 +209,9 @@ impl Processor {
         let Some(target_ids) = &mut self.target_ids else {
             return Ok(self.emit(record, found, None)?);
         };
-        let value = match (&found.payload, found.facts.is_avro) {
-            (Some(_), _) if self.route.stream.output.value != ValueStyle::Original => {
-                Value::Unwrapped
-            }
+        let is_unwrapped = found.payload.is_some() || found.facts.is_deletion;
+        let value = match (is_unwrapped, found.facts.is_avro) {
+            (true, _) if self.route.stream.output.value != ValueStyle::Original => Value::Unwrapped,
             (_, true) => Value::Avro(found.facts.body_form.and_then(Prefix::of_form)),
             (_, false) => Value::Opaque,
         };
@@ -216,8 +223,7 @@ impl Processor {
     fn read<'a>(&mut self, record: &'a Record<'a>, found: &mut Found<'a>) -> Result<bool, Defect> {
         if self.readers.is_empty() {
             let factories = self.route.stream.readers();
-            self.readers =
-                factories.iter().map(|(_, factory)| factory.provide(&self.topic)).collect();
+            self.readers = factories.iter().map(|factory| factory.provide(&self.topic)).collect();
         }
         let names = &self.topic.header_names;
         let is_foreign =
@@ -280,7 +286,8 @@ impl Processor {
             }
         };
         let mut value = record.value.as_deref().map(Cow::Borrowed);
-        if stream.output.value != ValueStyle::Original && value.is_some() && payload.is_some() {
+        let is_unwrapped = value.is_some() && (payload.is_some() || facts.is_deletion);
+        if stream.output.value != ValueStyle::Original && is_unwrapped {
             value = payload;
             payload_headers.into_iter().for_each(|header| replace(&mut kept, header));
         }
@@ -291,12 +298,16 @@ impl Processor {
         }
         let mut message =
             Message { source: record, id, received_at, schema, extras, value, headers: kept };
-        self.normalizer.write(&self.route, &mut message)?;
-        for step in &stream.steps {
-            let failed = |error| {
-                Defect::new(Reason::ProcessingFailed, format_args!("{}: {error}", step.name))
-            };
-            if !guarded(step.name, || (step.apply)(&mut message).map_err(failed))?? {
+        self.normalizer.write(&self.route, self.topic.rules, &mut message)?;
+        for Operation { kind, apply } in &stream.operations {
+            // A key whose tombstone was filtered out would live on in the mirror.
+            if kind.is_filter() && message.value.is_none() && is_current {
+                continue;
+            }
+            let name = kind.into_str();
+            let failed =
+                |error| Defect::new(Reason::ProcessingFailed, format_args!("{name}: {error}"));
+            if !guarded(name, || apply(&mut message).map_err(failed))?? {
                 return Ok(Outcome::Filtered(facts));
             }
         }
@@ -405,7 +416,9 @@ impl<'a> Found<'a> {
         disagreements[Field::Timestamp as usize] |=
             first_wins(&mut facts.received_at, content.received_at);
 
-        let gives_payload = self.payload.is_none() && content.payload.is_some();
+        let gives_payload = self.payload.is_none()
+            && !facts.is_deletion
+            && (content.payload.is_some() || content.is_tombstone);
         if let Some(theirs) = content.schema {
             // The schema that the payload was read with outranks one that was only named.
             let ours = facts.schema.unwrap_or_default();
@@ -416,6 +429,7 @@ impl<'a> Found<'a> {
             facts.is_avro |= gives_payload;
         }
         if gives_payload {
+            facts.is_deletion = content.payload.is_none();
             (self.payload, self.payload_headers) = (content.payload, content.headers);
         }
 

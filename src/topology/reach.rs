@@ -38,7 +38,7 @@ impl Topology {
                     source: Resource::starting_with(ResourceType::Topic, &prefix),
                     mirror: outputs(&stream.to, &prefix),
                     dead_letters: outputs(&stream.dead_letters, &prefix),
-                    predecessor: stream.after.as_ref().map(|after| after.predecessor.clone()),
+                    predecessor: stream.predecessor.clone(),
                 });
             }
         }

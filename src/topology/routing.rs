@@ -1,20 +1,17 @@
-//! Which stream reads a topic and where it writes, and the checks that keep that unambiguous.
+//! Which stream reads a topic, and where it writes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::stream::{Code, Mode, Sources};
-use super::{
-    Compression, HeaderStyle, Stream, TimestampStyle, Topology, TopologyError, ValueStyle,
-};
+use super::{Compression, HeaderStyle, Shared, Stream, TimestampStyle, Topology, ValueStyle};
 use crate::avro::{BlankMetadata, Fixed, KnownSchemas, Subjects, TopicSubjects};
 use crate::batch::Codec;
-use crate::pattern::{NamePattern, literal_prefixes, unfill};
+use crate::pattern::{literal_prefixes, unfill};
 use crate::reader::{ContentType, Rules, Topic};
 use crate::record::Record;
 
-const TOPIC: &str = "{topic}";
-const MAX_TOPIC_LENGTH: usize = 249;
+pub(super) const TOPIC: &str = "{topic}";
 
 /// A source topic with its stream and its output topics.
 #[derive(Clone)]
@@ -22,13 +19,12 @@ pub(crate) struct Route {
     pub source: Arc<str>,
     pub mirror: Arc<str>,
     pub dead_letters: Arc<str>,
-    /// The mirror gets the ids of another registry.
-    pub translates_ids: bool,
     pub(super) stream: Arc<Stream>,
+    shared: Arc<Shared>,
 }
 
 impl Route {
-    fn new(source: &str, stream: &Arc<Stream>) -> Self {
+    pub(super) fn new(source: &str, stream: &Arc<Stream>, shared: &Arc<Shared>) -> Self {
         let output = |template: &str| {
             let template = template.replace(TOPIC, source);
             match stream.sources.compiled() {
@@ -40,20 +36,29 @@ impl Route {
             source: source.into(),
             mirror: output(&stream.to),
             dead_letters: output(&stream.dead_letters),
-            translates_ids: false,
             stream: Arc::clone(stream),
+            shared: Arc::clone(shared),
         }
     }
 
     pub fn subject(&self) -> String {
-        self.fill(&self.stream.subject)
+        self.fill(self.subject_template())
+    }
+
+    fn subject_template(&self) -> &str {
+        self.stream.subject.as_deref().or(self.shared.subject.as_deref()).unwrap_or("{name}")
+    }
+
+    /// Whether the mirror gets the ids of another registry.
+    pub fn translates_ids(&self) -> bool {
+        self.shared.translates_ids
     }
 
     pub fn subjects(&self) -> TopicSubjects {
         TopicSubjects {
             topic: self.source.to_string(),
             subject: self.subject(),
-            is_named: self.stream.names_subject,
+            is_named: self.stream.subject.is_some(),
         }
     }
 
@@ -63,28 +68,34 @@ impl Route {
 
     /// The topology that has filled the mirror before this one.
     pub fn predecessor(&self) -> Option<&str> {
-        Some(&self.stream.after.as_ref()?.predecessor)
+        self.stream.predecessor.as_deref()
     }
 
     /// The name by which its records are told from a predecessor's.
     pub fn writer(&self) -> Option<&str> {
-        Some(&self.stream.after.as_ref()?.writer)
+        self.predecessor().map(|_| &*self.shared.name)
     }
 
     pub fn definition(&self) -> String {
-        self.stream_definition() + if self.translates_ids { " target.schemas" } else { "" }
+        self.stream_definition() + if self.translates_ids() { " target.schemas" } else { "" }
     }
 
     fn stream_definition(&self) -> String {
-        let Stream {
-            definition, output, header_names, on_missing_id, content_type, subject, ..
-        } = &*self.stream;
-        if !definition.is_empty() {
-            return definition.clone();
+        let stream = &*self.stream;
+        if !stream.definition.is_empty() {
+            return stream.definition.clone();
         }
         // A program's version stands for its readers and steps. What it has only set is seen here.
-        let styles = (output.value, output.headers, output.timestamp);
-        format!("{styles:?} {header_names:?} {on_missing_id:?} {content_type:?} {subject}")
+        let output = &stream.output;
+        let styles = (output.value, output.headers, output.timestamp, output.metadata);
+        let reading =
+            (stream.mode, &stream.header_names, stream.on_missing_id, stream.content_type);
+        let sole_schema = stream.sole_schema.as_ref().map(|sole| (&sole.text, sole.parsed.id()));
+        let schemas = (self.subject_template(), &self.shared.namespace, sole_schema);
+        format!(
+            "{:?}",
+            (styles, &output.cloudevents, &stream.extras, reading, schemas, self.writer())
+        )
     }
 
     /// A hash of the definition, and of the version that a program has given its code.
@@ -103,7 +114,7 @@ impl Route {
     }
 
     pub fn reader_names(&self) -> Vec<String> {
-        self.stream.readers().into_iter().map(|(name, _)| name).collect()
+        self.stream.reader_names()
     }
 
     /// Whether every record needs a schema from the subject.
@@ -161,7 +172,7 @@ impl Route {
             let ends_in_separator = namespace.ends_with(['.', '_', '-']);
             rest.strip_prefix('_').or(ends_in_separator.then_some(rest))
         };
-        let name = self.stream.namespace.as_deref().and_then(without).unwrap_or(name);
+        let name = self.shared.namespace.as_deref().and_then(without).unwrap_or(name);
         template.replace(TOPIC, &self.source).replace("{name}", name)
     }
 
@@ -186,7 +197,7 @@ impl Route {
             header_names: self.stream.header_names.clone(),
             blank_metadata: self.blank_metadata(Rules::Current),
             rules: Rules::Current,
-            schemas: match self.stream.sole_schema.clone() {
+            schemas: match self.stream.sole_schema.as_ref().map(|sole| Arc::clone(&sole.parsed)) {
                 None => subjects.subject(&self.subject()),
                 sole => Arc::new(Fixed(Arc::new(KnownSchemas { sole, ..KnownSchemas::default() }))),
             },
@@ -201,13 +212,11 @@ impl Topology {
             |stream: &&Arc<Stream>| stream.sources.listed().iter().any(|listed| listed == topic);
         let by_pattern = || {
             let stream = self.streams.iter().find(|stream| stream.reads(topic))?;
-            let is_own = !self.across_clusters && self.writes(topic);
+            let is_own = !self.shared.across_clusters && self.writes(topic);
             (!topic.starts_with("__") && !is_own).then_some(stream)
         };
-        self.streams.iter().find(lists).or_else(by_pattern).map(|stream| Route {
-            translates_ids: self.translates_ids,
-            ..Route::new(topic, stream)
-        })
+        let stream = self.streams.iter().find(lists).or_else(by_pattern)?;
+        Some(Route::new(topic, stream, &self.shared))
     }
 
     /// Those of these existing topics that a stream reads. A template with a pattern's groups does
@@ -217,8 +226,9 @@ impl Topology {
         topics.retain(|topic| {
             let Some(route) = self.route(topic) else { return false };
             let own = [route.mirror, route.dead_letters];
-            outputs
-                .extend(own.into_iter().filter(|name| !self.across_clusters && **name != **topic));
+            outputs.extend(
+                own.into_iter().filter(|name| !self.shared.across_clusters && **name != **topic),
+            );
             true
         });
         topics.retain(|topic| !outputs.contains(&**topic));
@@ -260,191 +270,9 @@ impl Topology {
             })
         })
     }
-
-    pub(super) fn validate(&self) -> Result<(), TopologyError> {
-        if self.streams.is_empty() {
-            return Err(TopologyError::new("a topology needs at least one stream"));
-        }
-        let mut listed = HashMap::new();
-        for (index, stream) in self.streams.iter().enumerate() {
-            validate_stream(stream)
-                .map_err(|(key, message)| TopologyError::at(index, key, message))?;
-            for (key, template) in [("to", &stream.to), ("dead_letters", &stream.dead_letters)] {
-                if template == TOPIC && !self.across_clusters {
-                    return Err(TopologyError::at(
-                        index,
-                        key,
-                        format_args!("a loop: `{TOPIC}` writes to the source itself"),
-                    ));
-                }
-            }
-            for topic in stream.sources.listed() {
-                if listed.insert(topic, index).is_some() {
-                    return Err(TopologyError::at(
-                        index,
-                        "from",
-                        format_args!("`{topic}` is a source twice"),
-                    ));
-                }
-            }
-        }
-        let mut outputs = Outputs::default();
-        for (index, stream) in self.streams.iter().enumerate() {
-            for topic in stream.sources.listed() {
-                let route = Route::new(topic, stream);
-                for (key, output) in [("to", &route.mirror), ("dead_letters", &route.dead_letters)]
-                {
-                    if !self.across_clusters && self.leads_to(output, topic, listed.len()) {
-                        let message = format!(
-                            "a loop: what is read from `{topic}` goes to `{output}` and is read from `{topic}` again"
-                        );
-                        return Err(TopologyError::at(index, key, message));
-                    }
-                }
-                let rivals = self.streams.iter().filter_map(|s| source_in(&s.to, &route.mirror));
-                let rivals = rivals.filter(|rival| !listed.keys().any(|topic| topic == rival));
-                (rivals.filter_map(|rival| self.route(rival)).chain([route.clone()]))
-                    .try_for_each(|route| outputs.claim(&route))
-                    .map_err(|message| TopologyError::at(index, "to", message))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether records on `from` end up on `topic` within `hops` streams.
-    fn leads_to(&self, from: &str, topic: &str, hops: usize) -> bool {
-        let mut reached = vec![Arc::<str>::from(from)];
-        for _ in 0..hops {
-            if reached.iter().any(|name| **name == *topic) {
-                return true;
-            }
-            let routes = reached.iter().filter_map(|name| self.route(name));
-            reached = routes.flat_map(|route| [route.mirror, route.dead_letters]).collect();
-            reached.sort();
-            reached.dedup();
-        }
-        false
-    }
-
-    /// Routes the topics that exist. Patterns can only be checked against real names, so a route
-    /// may come with the reason why it cannot be used.
-    pub(crate) fn routes<'t>(
-        &self,
-        topics: impl IntoIterator<Item = &'t str>,
-    ) -> Vec<(Route, Option<String>)> {
-        let routes: Vec<_> = topics.into_iter().filter_map(|topic| self.route(topic)).collect();
-        // Claimed in both directions, so that both sides of a clash stop, whichever came first.
-        let (mut forwards, mut backwards) = (Outputs::default(), Outputs::default());
-        let mut later: Vec<_> =
-            routes.iter().rev().map(|route| backwards.claim(route).err()).collect();
-        let mut check = |route: &Route| {
-            let clash = forwards.claim(route).err().or(later.pop().flatten());
-            let loops = route.mirror == route.source || route.dead_letters == route.source;
-            let source = &route.source;
-            clash.or((loops && !self.across_clusters)
-                .then(|| format!("a loop: `{source}` would be written to itself")))
-        };
-        routes.into_iter().map(|route| (route.clone(), check(&route))).collect()
-    }
-}
-
-/// Who writes to each output topic, and whether as its mirror.
-#[derive(Default)]
-struct Outputs(HashMap<Arc<str>, (Arc<str>, bool)>);
-
-impl Outputs {
-    fn claim(&mut self, route: &Route) -> Result<(), String> {
-        for (topic, as_mirror) in [(&route.mirror, true), (&route.dead_letters, false)] {
-            check_topic_name(topic)?;
-            let source = &route.source;
-            match self.0.insert(Arc::clone(topic), (Arc::clone(source), as_mirror)) {
-                Some((other, true)) if as_mirror && other != *source => {
-                    return Err(format!(
-                        "two sources for one mirror: `{other}` and `{source}` both go to `{topic}`"
-                    ));
-                }
-                Some((_, was_mirror)) if was_mirror != as_mirror => {
-                    return Err(format!("`{topic}` is both a mirror and a dead-letter topic"));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-}
-
-fn validate_stream(stream: &Stream) -> Result<(), (&'static str, String)> {
-    let mut placeholders =
-        stream.sources.compiled().map(NamePattern::placeholders).unwrap_or_default();
-    placeholders.push(TOPIC.into());
-    match &stream.sources {
-        Sources::Listed(_) if !stream.exclude.is_empty() => {
-            return Err(("exclude", "`exclude` goes with `from_pattern`".into()));
-        }
-        Sources::Listed(topics) if topics.is_empty() => {
-            return Err(("from", "no topic is listed".into()));
-        }
-        Sources::Listed(topics) => {
-            topics.iter().try_for_each(|t| check_topic_name(t)).map_err(|e| ("from", e))?
-        }
-        Sources::Pattern(_, Err(error)) => return Err(("from_pattern", error.to_string())),
-        Sources::Pattern(..) if !placeholders.iter().any(|name| stream.to.contains(name)) => {
-            let message = "two sources for one mirror: a pattern can match many topics, so `to` needs `{topic}` or a named group of the pattern";
-            return Err(("to", message.into()));
-        }
-        Sources::Pattern(..) if stream.to == stream.dead_letters => {
-            return Err((
-                "to",
-                format!("`{}` is both a mirror and a dead-letter topic", stream.to),
-            ));
-        }
-        Sources::Pattern(..) => {}
-    }
-    for (key, template) in [("to", &stream.to), ("dead_letters", &stream.dead_letters)] {
-        let mut example = template.clone();
-        for placeholder in &placeholders {
-            example = example.replacen(placeholder, "t", 1);
-        }
-        if check_topic_name(&example).is_err() {
-            let allowed = placeholders.join("` and `");
-            let message = format!(
-                "`{template}` is not a topic name: {NAME_RULE}, and `{allowed}` at most once"
-            );
-            return Err((key, message));
-        }
-    }
-    let subject = stream.subject.replace(TOPIC, "t").replace("{name}", "n");
-    if subject.is_empty() || subject.contains(['{', '}']) {
-        return Err((
-            "subject",
-            format!(
-                "`{}` is not a subject: only `{TOPIC}` and `{{name}}` are filled in",
-                stream.subject
-            ),
-        ));
-    }
-    let names = stream.header_names.fields();
-    let repeats = (1..names.len()).any(|index| names[..index].contains(&names[index]));
-    if repeats || names.contains(&"") || stream.header_names.extras_prefix.is_empty() {
-        return Err(("header_names", "header names must differ and none may be empty".into()));
-    }
-    Ok(())
-}
-
-const NAME_RULE: &str = "use up to 249 ASCII letters, digits, `.`, `_` and `-`";
-
-fn check_topic_name(name: &str) -> Result<(), String> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if name.len() > MAX_TOPIC_LENGTH
-        || matches!(name, "" | "." | "..")
-        || !name.bytes().all(is_legal)
-    {
-        return Err(format!("`{}` is not a topic name: {NAME_RULE}", name.escape_debug()));
-    }
-    Ok(())
 }
 
 /// The source for which `template` gives `topic`.
-fn source_in<'t>(template: &str, topic: &'t str) -> Option<&'t str> {
+pub(super) fn source_in<'t>(template: &str, topic: &'t str) -> Option<&'t str> {
     unfill(template, TOPIC, topic)
 }

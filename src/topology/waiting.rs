@@ -44,6 +44,11 @@ impl<'a> WaitingProcessor<'a> {
             .process(record, |outcome| matches!(outcome, Outcome::Mirror(..)))
     }
 
+    /// Whether the rules of 0.1.0, under which filters saw tombstones, leave this record out.
+    pub fn was_filtered_by_earlier_rules(&self, record: &Record) -> Result<bool> {
+        self.as_of(Rules::Earlier, i32::MAX).is_filtered(record)
+    }
+
     /// The outcome borrows from the processor, so it is shown to `then` instead of returned.
     pub fn process<T>(&mut self, record: &Record, then: impl FnOnce(Outcome) -> T) -> Result<T> {
         let mut round = 0;

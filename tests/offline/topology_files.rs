@@ -146,7 +146,10 @@ fn mistakes_get_the_file_the_place_and_the_cause() {
             "commit_interval: 100\nstreams: [{from: a}]",
             "4:18: commit_interval: expected a duration",
         ),
-        ("start_at: 1700000000\nstreams: [{from: a}]", "4:11: start_at: expected a time"),
+        (
+            "start_at: 1700000000\nstreams: [{from: a}]",
+            "4:11: start_at: found `1700000000`, and expected a time",
+        ),
         ("memory_budget: 64\nstreams: [{from: a}]", "from 4MiB"),
         ("schemas: {registry: localhost}\nstreams: [{from: a}]", "expected a URL"),
         ("streams: [{from: a}]\n---\nname: u", "a second YAML document"),

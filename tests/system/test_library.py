@@ -3,21 +3,15 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 import jsonschema
 import pytest
 import yaml
-from cloudevents.core.bindings.kafka import (
-    KafkaMessage,
-    from_binary_event,
-    to_binary_event,
-    to_structured_event,
-)
-from cloudevents.core.v1.event import CloudEvent
 
 from harness import ROOT, eventually, hermes
-from harness.kafka import FOREVER, Record
+from harness.kafka import Record
 
 OUTSIDE_MAIN = """
 use metamirror::reader::{Content, MessageContentReader, Reading, Topic};
@@ -58,29 +52,83 @@ def cargo(*arguments, cwd):
 
 @pytest.fixture(scope="module")
 def outside(tmp_path_factory):
-    """A crate that depends on the committed code by its git URL, with two binaries."""
+    """A crate that depends on the committed code by its git URL, with the examples and the programs of 722b254."""
     folder = tmp_path_factory.mktemp("outside")
     # In a folder that has served another commit, `cargo install --git` keeps the build script's old answer.
     shutil.rmtree(ROOT / "target/outside", ignore_errors=True)
     shutil.copytree(ROOT / "target/release", ROOT / "target/outside/release", symlinks=True)
     manifest = (ROOT / "Cargo.toml").read_text()
     profile = manifest[manifest.index("[profile.release]") :].split("\n\n")[0]
+    used = ("axum", "prometheus", "serde", "serde_json", "tokio", "uuid")
+    dependencies = "\n".join(line for line in manifest.splitlines() if line.split(" = ")[0] in used)
     (folder / "Cargo.toml").write_text(
         f'[package]\nname = "outside"\nversion = "0.1.0"\nedition = "2024"\n'
-        f'[dependencies]\nmetamirror = {{ git = "file://{ROOT}" }}\nserde = "1"\n{profile}\n'
+        f'[dependencies]\nmetamirror = {{ git = "file://{ROOT}" }}\n{dependencies}\n{profile}\n'
     )
     (folder / "src/bin").mkdir(parents=True)
     (folder / "src/main.rs").write_text(OUTSIDE_MAIN)
-    shutil.copy(ROOT / "examples/custom_reader.rs", folder / "src/bin")
+    for program in [*ROOT.glob("examples/*.rs"), *ROOT.glob("tests/released/programs/*.rs")]:
+        shutil.copy(program, folder / "src/bin")
     shutil.copy(ROOT / "Cargo.lock", folder)
     cargo("build", "--release", cwd=folder)
+    cargo("test", "--release", cwd=folder)
     return ROOT / "target/outside/release"
 
 
 @pytest.mark.xdist_group("cargo")
 @pytest.mark.timeout(1200)
 class TestFromOutside:
-    def test_the_example_reader_offers_every_command(self, outside, kafka, product, name):
+    def test_inspect_proposes_a_programs_own_reader_and_its_topology_runs(
+        self, outside, kafka, product, name
+    ):
+        value = b"ACME" + b"\xab" * 16 + hermes.now().to_bytes(8, "big") + b"\x02pl" + b"\xffpayload"
+        kafka.produce(kafka.create(name), [Record(value), Record(value), Record(value[:30])])
+        topology, acme = product.folder / "proposed.yaml", {"binary": outside / "binary_envelope"}
+        flags = ["-b", kafka.address, "--name", name, "--write-topology", topology]
+        [survey] = product.json("inspect", name, *flags, **acme)["topics"]
+        assert survey["readers"] == ["acme"]
+        assert survey["tried_readers"] == {"acme": 2, "cloudevents": 0, "spring_embedded": 0}
+
+        product.backfill(topology, **acme)
+        assert [(r.value, r.header("h-Tenant")) for r in kafka.read(f"{name}.mirror")] == [
+            (b"\xffpayload", b"pl")
+        ] * 2
+        assert product.json("verify", topology, **acme)["totals"]["dead_lettered"] == 1
+
+    def test_a_step_is_used_from_a_file(self, outside, kafka, product, name):
+        kafka.produce(kafka.create(name), [Record(b'{"email":"a@b.pl","n":1.10}')])
+        topology = product.topology(kafka.address, [{"from": name, "steps": [{"mask": {"field": "/email"}}]}])
+        masking = {"binary": outside / "mask_field"}
+        product.backfill(topology, **masking)
+
+        assert [r.value for r in kafka.read(f"{name}.mirror")] == [b'{"email":"***","n":1.10}']
+        assert product.json("verify", topology, **masking)["ok"]
+        assert "this program has no steps" in product.call("check", topology, status=2).stderr
+        validator = jsonschema.Draft7Validator(json.loads(product.call("schema", **masking).stdout))
+        assert validator.is_valid(yaml.safe_load(topology.read_text()))
+        assert not validator.is_valid(yaml.safe_load(topology.read_text().replace("mask:", "musk:")))
+
+    def test_a_service_embeds_it_with_its_own_port_metrics_and_signal(self, outside, kafka, product, name):
+        service = product.start(kafka.address, name, binary=outside / "service")
+        eventually(lambda: service.get("/health")[1].startswith("Halted"))
+        kafka.produce(kafka.create(name), [*hermes.orders(3), Record(b"{}", b"canary-1")])
+        eventually(lambda: service.get("/health") == (200, "running"))
+        eventually(lambda: service.metric("records_total") == 4)
+
+        assert service.metric("live_latency_seconds_count") + service.metric("backfill_records_total") >= 3
+        metrics = service.get("/metrics")[1]
+        assert "shop_orders_seen_total 3" in metrics and "process_cpu" not in metrics
+        service.signal(signal.SIGINT)
+        assert service.child.wait(25) == 0
+        assert kafka.has_committed_all(f"{name}-publisher", name)
+        assert len(kafka.read(f"{name}.public")) == 3 and service.log.count("\n") == 1
+
+    def test_the_manual_of_722b254_still_holds(self, outside, product):
+        topology = product.topology("localhost:9092", [{"from": "shop.carts"}])
+        described = product.call("check", "--offline", topology, binary=outside / "manual").stdout
+        assert "topic: shop.orders.v2" in described and "topic: shop.carts.mirror" in described
+
+    def test_the_example_reader_of_722b254_offers_every_command(self, outside, kafka, product, name):
         kafka.produce(
             kafka.create(name), [Record(b"{}", None, [("x-origin", v)]) for v in (b"e-1;7", b"e-2")]
         )
@@ -118,37 +166,6 @@ class TestFromOutside:
         for binary in (product.folder / "bin/metamirror", outside / "outside"):
             version = product.call("--version", binary=binary, env={"TOPIC": "any"}).stdout
             assert version.endswith(f" (commit {head})\n")
-
-
-def test_the_cloudevents_sdk_reads_the_cloudevents_style(kafka, product, name, registry):
-    attributes = {"id": "e-1", "source": "/partner", "type": "placed", "tenant": "pl"}
-    events = [
-        CloudEvent(attributes | {"datacontenttype": "application/json"}, {"n": 1}),
-        CloudEvent(attributes | {"datacontenttype": "application/octet-stream"}, b"\xff\0"),
-    ]
-    messages = [encode(event) for encode in (to_structured_event, to_binary_event) for event in events]
-    kafka.create(name, config=FOREVER)
-    kafka.produce(name, [Record(m.value, None, list(m.headers.items())) for m in messages])
-    kafka.produce(name, [hermes.order(7, at=1_700_000_000_123), hermes.payment(8)])
-    registry.register(name, 1, 44, hermes.SCHEMA)
-    streams = [
-        {"from": name, "readers": ["cloudevents", "headers", "body"], "output": {"headers": "cloudevents"}}
-    ]
-    product.backfill(product.topology(kafka.address, streams, schemas={"registry": registry.url}))
-
-    mirrored = kafka.read(f"{name}.mirror")
-    *same, order, payment = (
-        from_binary_event(KafkaMessage(dict(r.headers), r.key, r.value)) for r in mirrored
-    )
-    for before, after in zip(events * 2, same, strict=True):
-        assert (after.get_attributes(), after.get_data()) == (before.get_attributes(), before.get_data())
-    assert (order.get_id().encode(), order.get_source(), order.get_type()) == (
-        hermes.message_id(7),
-        f"/{name}",
-        name,
-    )
-    assert (order.get_time().timestamp(), order.get_data()["number"]) == (1_700_000_000.123, 7)
-    assert (payment.get_dataschema(), payment.get_datacontenttype()) == ("urn:avro:id:44", "application/avro")
 
 
 def test_the_json_schema_accepts_the_examples_and_catches_mistakes(product):

@@ -10,7 +10,7 @@ use anyhow::Context;
 use self::traffic::{PARTITIONS, TOPICS, Traffic};
 use super::Verdict;
 use super::output::{self, count, describe_record};
-use super::run::{Listen, Service};
+use super::run::{Listen, Server};
 use crate::batch::Codec;
 use crate::clock::now_ms;
 use crate::job::{Job, Settings};
@@ -53,11 +53,11 @@ impl Demo {
             settings: Settings::defaults(NAME, Guarantee::AtLeastOnce, &source, None),
         };
         let client = job.connect()?.source;
-        let mut service = Service::new(job, &self.listen, Path::new("topology.yaml"))?;
-        service.start()?;
+        let mut server = Server::new(job, &self.listen, Path::new("topology.yaml"))?;
+        server.service.start()?;
         output::line(format_args!(
             "Status page  http://{0}/\nMetrics      http://{0}/metrics",
-            service.address
+            server.address
         ))?;
         output::line(format_args!(
             "Broker       {0}   (try: kcat -b {0} -t {1}.mirror -f '%h %s\\n')\n",
@@ -72,24 +72,24 @@ impl Demo {
             producer.deliver(&batch, Codec::None).context("cannot produce").map(|()| batch)
         };
         let example = before_and_after(&client, &send(1)?[0])?;
-        let [before, after] = service.example.get_or_init(|| example);
+        let [before, after] = server.service.watched.example.get_or_init(|| example);
         output::line(format_args!("Before, on {}\n{}", before.topic, before.text))?;
         output::line(format_args!("After, on {}\n{}\n", after.topic, after.text))?;
 
         let (mut printed_at, mut printed) = (Instant::now(), Totals::default());
-        while !service.should_stop()
+        while !server.should_stop()
             && self.duration.is_none_or(|duration| began.elapsed() < duration)
         {
             // A slow swell, so that the plots have a shape.
             send((12.0 + 6.0 * (began.elapsed().as_secs_f64() / 5.0).sin()) as usize)?;
             std::thread::sleep(TICK);
             if printed_at.elapsed() >= Duration::from_secs(1) {
-                let totals = service.metrics.totals();
+                let totals = server.service.watched.metrics.totals();
                 print_counts(began, &totals, &printed)?;
                 (printed_at, printed) = (Instant::now(), totals);
             }
         }
-        service.stop()?;
+        server.service.stop()?;
         // The clients are still closing, and would log the broker's end as an error.
         std::mem::forget(cluster);
         Ok(Verdict::Clean)

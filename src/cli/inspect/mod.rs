@@ -12,15 +12,19 @@ use serde_json::json;
 use self::proposal::{Connection, scalar};
 use super::output::{self, Bar};
 use super::{Verdict, WrongCall};
-use crate::config::{Loader, Purpose};
-use crate::migrate::inspect::{self, SampleSize};
+use crate::config::{Loader, Plugins, Purpose};
+use crate::log;
+use crate::migrate::inspect::{self, Candidate, SampleSize};
 use crate::migrate::{self, Sources, TopicChoice};
 use crate::pattern::NamePattern;
+use crate::reader::MessageContentReaderFactory;
 use crate::record::Record;
 use crate::record::file::Line;
 
 /// What registries, Kafka Connect, MirrorMaker and Kafka Streams keep for themselves.
 const INTERNAL_TOPICS: &str = r"_.*|.*connect-(configs?|offsets|status(es)?)|mm2-.*|.*\.internal|(.*\.)?heartbeats|.*-(changelog|repartition)";
+/// The built-in readers that every survey runs, as the defaults or as parts of them.
+const DEFAULT_READERS: [&str; 4] = ["headers", "body", "json", "avro"];
 const EACH_END: u32 = 200;
 const BETWEEN: u32 = 10_000;
 
@@ -46,6 +50,9 @@ pub(super) struct Inspect {
     /// How many more to read across the rest of the log [default: 10000, or 0 with --sample]
     #[arg(long, value_name = "N")]
     spread: Option<u32>,
+    /// Also try a reader with options, written as an entry of `readers`; may be repeated. Those that need none are always tried
+    #[arg(long = "reader", value_name = "YAML")]
+    readers: Vec<String>,
     /// Describe every topic in full, however many there are
     #[arg(long)]
     details: bool,
@@ -61,13 +68,14 @@ pub(super) struct Inspect {
 }
 
 impl Inspect {
-    pub fn execute(self) -> anyhow::Result<Verdict> {
+    pub fn execute(self, plugins: &Plugins) -> anyhow::Result<Verdict> {
         let unwritable = |path: &Path, why: &dyn Display| {
             WrongCall(format!("cannot write {}: {why}", path.display()))
         };
         if let Some(path) = self.write_topology.as_ref().filter(|path| path.exists()) {
             return Err(unwritable(path, &"it exists, and may hold edits").into());
         }
+        let candidates = self.candidates(plugins)?;
         let job = Loader::default().load_text(
             &self.surveying_topology()?,
             Path::new("arguments"),
@@ -90,8 +98,9 @@ impl Inspect {
             each_end: self.sample.unwrap_or(EACH_END),
             between: self.spread.unwrap_or(if self.sample.is_some() { 0 } else { BETWEEN }),
         };
-        let inspection =
-            Bar::during("topics", |progress| inspect::run(&migration, size, write, progress))?;
+        let inspection = Bar::during("topics", |progress| {
+            inspect::run(&migration, size, &candidates, write, progress)
+        })?;
         dump.iter_mut().try_for_each(Write::flush)?;
 
         if let Some(path) = &self.write_topology {
@@ -99,9 +108,9 @@ impl Inspect {
             let yaml = self.connection.yaml(Some(&mut variables))?
                 + &self.connection.streams(&inspection.topics);
             std::fs::write(path, yaml).map_err(|error| unwritable(path, &error))?;
-            tracing::info!("wrote {}", path.display());
+            log::info!("wrote {}", path.display());
             variables.iter().for_each(|name| {
-                tracing::warn!("the topology holds no secret: set the variable {name}")
+                log::warn!("the topology holds no secret: set the variable {name}")
             });
         }
         if self.json {
@@ -110,6 +119,36 @@ impl Inspect {
             print::print(&inspection, self.details)?;
         }
         Ok(Verdict::Clean)
+    }
+
+    /// Those of `--reader` come first, and so win where several fit as well.
+    fn candidates(&self, plugins: &Plugins) -> anyhow::Result<Vec<Candidate>> {
+        let mut candidates = Vec::new();
+        for entry in self.readers.iter().map(|entry| entry.trim()) {
+            if entry.is_empty() || entry.contains('\n') {
+                return Err(WrongCall(
+                    "--reader takes one line, such as 'json_pointer: {id: /id}'".into(),
+                )
+                .into());
+            }
+            candidates
+                .push(Candidate { entry: entry.to_owned(), reader: plugins.parse_reader(entry)? });
+        }
+        for name in plugins.reader_names() {
+            if plugins.is_built_in(name) && DEFAULT_READERS.contains(&name) {
+                continue;
+            }
+            let entry = scalar(name);
+            let is_given = |given: &Candidate| given.reader.name() == name;
+            match plugins.parse_reader(&entry) {
+                Ok(reader) => candidates.push(Candidate { entry, reader }),
+                Err(_) if plugins.is_built_in(name) || candidates.iter().any(is_given) => {}
+                Err(_) => {
+                    log::warn!("the reader `{name}` needs options, so only --reader can try it")
+                }
+            }
+        }
+        Ok(candidates)
     }
 
     /// A topology that reads the topics to survey, and has no target.

@@ -48,13 +48,16 @@ fn print_topics(topics: &[Survey]) -> anyhow::Result<()> {
         let lacks_subject =
             survey.subject.is_none() && matches!(survey.content_type, "avro" | "mixed");
         let remark = match survey.mode {
-            Mode::Copy => ", to copy",
-            Mode::Normalize if lacks_subject => ", no subject",
-            Mode::Normalize => "",
+            Mode::Copy => ", to copy".into(),
+            Mode::Normalize if lacks_subject => ", no subject".into(),
+            Mode::Normalize => match survey.readers.first() {
+                Some(entry) => format!(", by {}", excerpt(entry.as_bytes(), 24)),
+                None => String::new(),
+            },
         };
         [
             survey.topic.clone(),
-            survey.content_type.to_owned() + remark,
+            survey.content_type.to_owned() + &remark,
             survey.partitions.to_string(),
             count(survey.offsets),
             known(survey.estimated_bytes, |bytes| ByteSize(bytes).to_string()),
@@ -132,7 +135,9 @@ fn print_details(survey: &Survey) -> anyhow::Result<()> {
         found => found.clone(),
     };
     let change = 100.0 * (survey.bytes_after as f64 / survey.bytes_before as f64 - 1.0);
-    let sections: [(&str, Vec<String>); 7] = [
+    let sections: [(&str, Vec<String>); 9] = [
+        ("readers", survey.readers.iter().map(|entry| foreign_text(entry)).collect()),
+        ("unprefixed", survey.unprefixed.iter().map(|name| name.to_string()).collect()),
         ("forms", shares(survey.forms.clone())),
         ("subject", subject.into_iter().collect()),
         ("schemas", shares(survey.schemas.clone())),

@@ -169,6 +169,14 @@ impl Connection {
             } else if survey.is_unmarked_avro {
                 options += "    content_type: avro\n";
             }
+            if !survey.readers.is_empty() {
+                options += "    readers:\n";
+                options.extend(survey.readers.iter().map(|entry| format!("      - {entry}\n")));
+            }
+            if !survey.unprefixed.is_empty() {
+                let names = Vec::from_iter(survey.unprefixed.iter().copied()).join(", ");
+                options += &format!("    extras: {{ unprefixed: [{names}] }}\n");
+            }
             // A copy that names a subject says that its values are framed.
             let is_needed =
                 |subject: &&str| if is_copy { survey.is_framed } else { *subject != name };

@@ -11,6 +11,7 @@ use super::parts::pipe::{AfterDrain, Inquiring};
 use crate::engine::condition::{Halt, HaltCause, PauseCause};
 use crate::engine::context::Context;
 use crate::engine::io::{Output, RequestId};
+use crate::log;
 use crate::mirror::{About, HistoryQuestion, Inquiry, InquiryAnswer, Overwritten, TableSurvey};
 use crate::protocol::KafkaError;
 use crate::record::Position;
@@ -114,7 +115,7 @@ impl Task {
         if pipe.after_drain.is_none() && self.topic_condition.is_flowing() {
             if !repairs.is_empty() {
                 let (topic, partition) = (&*self.partition.topic, self.partition.number);
-                tracing::info!(
+                log::info!(
                     topic,
                     partition,
                     "a late copy has brought back old values, so {} key(s) are written again",

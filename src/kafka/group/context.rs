@@ -11,6 +11,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::ffi;
+use crate::log;
 use crate::protocol::{Code, KafkaError, Membership};
 use crate::record::Partition;
 use crate::throttle::warn_throttled;
@@ -138,7 +139,7 @@ impl ConsumerContext for MemberContext {
             (_, false) => consumer.unassign(),
         };
         if let Err(error) = answered {
-            tracing::debug!("librdkafka: {error}");
+            log::debug!("librdkafka: {error}");
         }
     }
 }
@@ -148,9 +149,9 @@ impl ClientContext for MemberContext {
         // CONFWARN is about the properties of producers. The others repeat an error event.
         let is_noise = matches!(facility, "CONFWARN" | "FAIL" | "FATAL" | "ERROR" | "TERMINATE");
         if matches!(level, RDKafkaLogLevel::Debug) {
-            tracing::info!(facility, "librdkafka: {message}");
+            log::info!(facility, "librdkafka: {message}");
         } else if is_noise {
-            tracing::debug!(facility, "librdkafka: {message}");
+            log::debug!(facility, "librdkafka: {message}");
         } else {
             warn_throttled!("librdkafka", facility, facility, "librdkafka: {message}");
         }

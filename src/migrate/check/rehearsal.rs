@@ -175,7 +175,7 @@ impl<'a> Rehearsal<'a> {
             }
         }
         let is_opaque = source.value.as_deref().is_some_and(|value| !is_json(value));
-        if self.topic.route.translates_ids
+        if self.topic.route.translates_ids()
             && !facts.is_avro
             && has_unclaimed_prefix(job, self.topic, source)
         {

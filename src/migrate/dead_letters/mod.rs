@@ -24,6 +24,7 @@ use super::letter_scan::{each_letter, original_of};
 use super::migration::Migration;
 use crate::clock::now_ms;
 use crate::kafka::KafkaLog;
+use crate::log;
 use crate::mirror::SourceTopic;
 use crate::protocol::Lookup;
 use crate::record::dead_letter::DeadLetter;
@@ -102,7 +103,7 @@ pub(crate) fn dismiss(
     })?;
     let vanished = if selection.is_whole() { find_vanished(migration, note)? } else { Vec::new() };
     for Vanished { topic, .. } in &vanished {
-        tracing::warn!(
+        log::warn!(
             topic,
             "dead letters that may have been open have vanished, and this gives those up too"
         );

@@ -1,5 +1,6 @@
 //! Samples topics, and works out what they hold and how to read them.
 
+mod fit;
 mod survey;
 mod trial;
 
@@ -7,6 +8,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+pub(crate) use self::fit::Candidate;
+use self::fit::choose_readers;
 pub(crate) use self::survey::{Example, GroupSurvey, Survey};
 use self::trial::Trial;
 use super::OnProgress;
@@ -15,6 +18,7 @@ use super::sample::Sample;
 use crate::avro::{SchemaName, split_prefix};
 use crate::batch::Codec;
 use crate::kafka::Scanner;
+use crate::log;
 use crate::mirror::SourceTopic;
 use crate::protocol::{Lookup, Span};
 use crate::reader::{HeaderNames, SCHEMA_ID_HEADER, is_json};
@@ -42,13 +46,14 @@ pub(crate) struct Inspection {
 pub(crate) fn run(
     migration: &Migration,
     size: SampleSize,
+    candidates: &[Candidate],
     mut dump: impl FnMut(&Record) -> Result<()>,
     progress: OnProgress,
 ) -> Result<Inspection> {
     let spans =
         migration.clusters().source.spans(&migration.source_partitions(), Lookup::StableEnd)?;
     let groups = survey_groups(migration, &spans).inspect_err(|error| {
-        tracing::warn!("cannot list the consumer groups: {error}");
+        log::warn!("cannot list the consumer groups: {error}");
     });
     let mut readers = HashMap::<&str, Vec<String>>::new();
     for group in groups.iter().flatten() {
@@ -61,7 +66,8 @@ pub(crate) fn run(
     let by_topic = spans.chunk_by(|one, next| one.partition.topic == next.partition.topic);
     for (topic, spans) in migration.topics().iter().zip(by_topic) {
         progress(topics.len() as u64, migration.topics().len() as u64);
-        let mut survey = survey_topic(migration, &mut scanner, topic, spans, size, &mut dump)?;
+        let mut survey =
+            survey_topic(migration, &mut scanner, topic, spans, size, candidates, &mut dump)?;
         survey.groups = readers.remove(&*survey.topic).unwrap_or_default();
         topics.push(survey);
     }
@@ -97,6 +103,7 @@ fn survey_topic(
     topic: &SourceTopic,
     spans: &[Span],
     size: SampleSize,
+    candidates: &[Candidate],
     dump: &mut impl FnMut(&Record) -> Result<()>,
 ) -> Result<Survey> {
     let offsets = spans.iter().map(|span| span.from.distance_to(span.to)).sum();
@@ -120,11 +127,15 @@ fn survey_topic(
     classify(migration, &ends, &mut survey)?;
 
     let schemas = &migration.job().schemas;
-    let mut copying = Trial::new(schemas, Survey { mode: Mode::Copy, ..survey.clone() })?;
     // Hermes' suffix says whose it is, and so may a topic that has no records yet.
     let is_hermes = survey.topic.ends_with("_avro") || survey.content_type == "unknown";
     let is_readable = !matches!(survey.content_type, "protobuf" | "json_schema");
-    let mut reading = is_readable.then(|| Trial::new(schemas, survey)).transpose()?;
+    let mut readers = Vec::new();
+    if is_readable {
+        readers = choose_readers(schemas, candidates, &ends, &mut survey)?;
+    }
+    let mut copying = Trial::new(schemas, Survey { mode: Mode::Copy, ..survey.clone() }, &[])?;
+    let mut reading = is_readable.then(|| Trial::new(schemas, survey, &readers)).transpose()?;
     let mut try_out = |record: &Record<'static>, codec: Option<Codec>| -> Result<bool> {
         let mut is_sound = true;
         for trial in reading.iter_mut().chain([&mut copying]) {
@@ -209,9 +220,7 @@ fn find_framing(
     // Not every registry says which subjects have an id, and the survey is worth having without.
     let found = migration.job().schemas.typed_subject(SchemaName::Id(*id), &subject);
     Ok(found
-        .inspect_err(|error| {
-            tracing::warn!("cannot tell the schema of `{}`: {error:#}", survey.topic)
-        })
+        .inspect_err(|error| log::warn!("cannot tell the schema of `{}`: {error:#}", survey.topic))
         .unwrap_or_default())
 }
 

@@ -1,14 +1,29 @@
 //! What `inspect` finds out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::Value;
 use strum::VariantNames;
 
+use crate::reader::{ContentType, NamedReader};
 use crate::record::Record;
 use crate::record::file::Line;
-use crate::topology::{Facts, Field, Mode};
+use crate::topology::{Facts, Field, Mode, Topology, TopologyError};
+
+/// The extras that carry a trace on, spelled as their propagators look them up: W3C's, Zipkin's and Jaeger's.
+const TRACE_CONTEXT: [&str; 10] = [
+    "traceparent",
+    "tracestate",
+    "baggage",
+    "b3",
+    "X-B3-TraceId",
+    "X-B3-SpanId",
+    "X-B3-ParentSpanId",
+    "X-B3-Sampled",
+    "X-B3-Flags",
+    "uber-trace-id",
+];
 
 /// A consumer group that has offsets on the surveyed topics.
 #[derive(Serialize)]
@@ -41,6 +56,12 @@ pub(crate) struct Survey {
     pub content_type: &'static str,
     /// What is proposed for it. The figures below are those of that mode.
     pub mode: Mode,
+    /// The entries of `readers` that are proposed, if the defaults will not do.
+    pub readers: Vec<String>,
+    /// For each further reader, how many of the oldest and newest records it has found an id or a payload in.
+    pub tried_readers: BTreeMap<String, u64>,
+    /// The extras with trace context that were seen, for `extras.unprefixed`.
+    pub unprefixed: BTreeSet<&'static str>,
     /// The subject, if one with schemas was found.
     pub subject: Option<String>,
     /// Counts of sampled records, here and in the next three.
@@ -94,7 +115,40 @@ impl Survey {
         self.dead_letters.values().map(|failing| failing.count).sum()
     }
 
+    /// The stream that is proposed for the topic, with these readers.
+    pub(super) fn topology<'r>(
+        &self,
+        readers: impl IntoIterator<Item = &'r NamedReader>,
+    ) -> Result<Topology, TopologyError> {
+        let mut builder = Topology::builder();
+        let stream = builder.stream([&self.topic]);
+        if let Some(subject) = &self.subject {
+            stream.subject(subject);
+        }
+        if self.mode == Mode::Copy {
+            stream.copy();
+            return builder.build();
+        }
+        if self.is_unmarked_avro {
+            stream.content_type(ContentType::Avro);
+        }
+        for reader in readers {
+            stream.read_with(reader.clone());
+        }
+        stream.unprefixed_extras(TRACE_CONTEXT);
+        builder.build()
+    }
+
     pub(super) fn count(&mut self, source: &Record, mirrored: &Record, facts: &Facts) {
+        for name in TRACE_CONTEXT {
+            if mirrored.header(name).is_some() && source.header(name).is_none() {
+                self.unprefixed.insert(name);
+            }
+        }
+        // A vendor's state comes only with some traces.
+        if self.unprefixed.contains("traceparent") {
+            self.unprefixed.insert("tracestate");
+        }
         self.bytes_before += source.size() as u64;
         self.bytes_after += mirrored.size() as u64;
         let body = if source.value.is_none() {

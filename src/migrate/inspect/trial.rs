@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result};
 
+use super::fit::Candidate;
 use super::survey::{Example, Failing, Shown, Survey};
 use crate::batch::Codec;
 use crate::mirror::{Decoders, RecentIds};
-use crate::reader::ContentType;
 use crate::record::{Reason, Record};
 use crate::schema::Schemas;
-use crate::topology::{Facts, IdSource, Outcome, Route, Topology, WaitingProcessor};
+use crate::topology::{Facts, IdSource, Outcome, Route, WaitingProcessor};
 
 pub(super) struct Trial<'a> {
     route: Route,
@@ -23,25 +23,17 @@ pub(super) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// The survey's content type and subject are known.
-    pub fn new(schemas: &'a Schemas, survey: Survey) -> Result<Self> {
-        let mut builder = Topology::builder();
-        let stream = builder.stream([&survey.topic]);
-        stream.mode = survey.mode;
-        stream
-            .content_type(if survey.is_unmarked_avro {
-                ContentType::Avro
-            } else {
-                ContentType::Auto
-            })
-            .subject(survey.subject.as_deref().unwrap_or("{name}"));
-        let route = builder.build()?.route(&survey.topic).context("the stream lists the topic")?;
+    pub fn new(schemas: &'a Schemas, mut survey: Survey, readers: &[Candidate]) -> Result<Self> {
+        let topology = survey.topology(readers.iter().map(|candidate| &candidate.reader))?;
+        let route = topology.route(&survey.topic).context("the stream lists the topic")?;
+        survey.readers = readers.iter().map(|candidate| candidate.entry.clone()).collect();
         let processor = WaitingProcessor::new(&route, schemas);
         Ok(Self {
             route,
             processor,
             survey,
             recent_ids: RecentIds::default(),
-            has_metadata: false,
+            has_metadata: !readers.is_empty(),
             example: None,
         })
     }

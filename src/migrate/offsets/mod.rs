@@ -26,6 +26,7 @@ use super::migration::Migration;
 use super::{OnProgress, remembered};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::Checkpoints;
+use crate::log;
 use crate::mirror::proofs::{ProofName, groups_are_known, settle};
 use crate::record::Partition;
 use crate::state::{Entry, GroupMove, MoveRefusal, Side, StateTopic};
@@ -237,7 +238,7 @@ fn record_moves(
     }
     let prepared = state_topic.prepare_to_write(migration.topics());
     if let Err(error) = prepared.and_then(|()| state_topic.write(entries)) {
-        tracing::warn!(
+        log::warn!(
             "this is not recorded, so `status` will see moved groups on both sides, and offer refused moves again: {error:#}"
         );
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::clock::Instant;
+use crate::log;
 use crate::migrate::migration::Migration;
 use crate::migrate::topic_choice::TopicChoice;
 use crate::migrate::verify::{self, Depth, Recorder, VerifyOptions};
@@ -37,7 +38,7 @@ impl ReadAhead {
         }
         let (began, is_first) = (Instant::now(), self.last.is_none());
         if is_first {
-            tracing::info!("reading the mirrors first; let the consumers run meanwhile");
+            log::info!("reading the mirrors first; let the consumers run meanwhile");
         }
         let read = read(migration, topics, state_topic, progress);
         let pause = if is_first && read.is_ok() {
@@ -47,11 +48,11 @@ impl ReadAhead {
         };
         self.last = Some((Instant::now(), pause.max(MIN_INTERVAL)));
         match read {
-            Ok(()) if is_first => tracing::info!("the mirrors are read; stop the consumers now"),
+            Ok(()) if is_first => log::info!("the mirrors are read; stop the consumers now"),
             Ok(()) => {}
-            Err(error) => tracing::warn!(
-                "cannot read the mirrors ahead, so a move will take longer: {error:#}"
-            ),
+            Err(error) => {
+                log::warn!("cannot read the mirrors ahead, so a move will take longer: {error:#}")
+            }
         }
         true
     }

@@ -23,6 +23,7 @@ use super::workers::{self, Progress};
 use super::{OnProgress, breaks, look, own_offsets};
 use crate::clock::{Instant, now_ms, sleep};
 use crate::kafka::{Checkpoints, OUTPUT_END};
+use crate::log;
 use crate::mirror::proofs::{MirrorStart, Proof, keeps};
 use crate::mirror::{Kind, SourceTopic};
 use crate::protocol::WrittenBy;
@@ -106,7 +107,7 @@ pub(crate) fn run(
 
     let mut audited = rebuilder.copy_and_audit(&state_topic, &lock)?;
     if outcome.resumed && rebuilder.findings(&audited).is_some() && !rebuilder.is_copy_final() {
-        tracing::warn!(
+        log::warn!(
             "the interrupted copy is not sound, as after a start of `run` or another change of the output, so a new one begins behind it"
         );
         rebuilder.start_over()?;
@@ -209,7 +210,7 @@ impl<'a> Rebuilder<'a> {
     }
 
     fn new_progress(&self, step: &str) -> Progress<'a> {
-        tracing::info!("{step}");
+        log::info!("{step}");
         Progress::new(self.partitions.iter().map(PartitionRebuild::size).sum(), self.progress)
     }
 
@@ -260,7 +261,7 @@ impl<'a> Rebuilder<'a> {
                 |worker, partition| partition.copy(worker, lock, progress.of_one(partition.size())),
             )?;
         }
-        tracing::info!("auditing the new copy");
+        log::info!("auditing the new copy");
         let mirror_starts = self
             .partitions
             .iter()
@@ -328,7 +329,7 @@ impl<'a> Rebuilder<'a> {
             "`run` or a consumer of the mirror has been running meanwhile, so nothing is moved or trimmed. Stop it, and run this again"
         );
         if let Err(error) = self.raise_floors() {
-            tracing::info!("the topology's offsets stay as they are for now: {error:#}");
+            log::info!("the topology's offsets stay as they are for now: {error:#}");
         }
         self.commit(lock, |landing, cut| landing.from == cut)?;
         self.partitions.iter_mut().for_each(|partition| partition.entry.is_copy_final = true);
@@ -382,7 +383,7 @@ impl<'a> Rebuilder<'a> {
             &self.partitions[0].entry.settings,
         )?;
         if let Err(error) = self.renew_checkpoints() {
-            tracing::info!(
+            log::info!(
                 "the topology's offsets stay as they are, so `run` may read the new copy once: {error:#}"
             );
         }
@@ -419,7 +420,7 @@ impl<'a> Rebuilder<'a> {
                 .mirror
                 .map(|floor| if was_interrupted { floor.min(end) } else { end });
             checkpoint.current_rules_from = Some(self.cut_of(number));
-            checkpoint.topics.has_target_ids = self.topic.route.translates_ids;
+            checkpoint.topics.has_target_ids = self.topic.route.translates_ids();
             checkpoint.topics.written_by = WrittenBy::One(self.topic.route.fingerprint());
         })
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rangemap::RangeSet;
 
 use crate::clock::now_ms;
+use crate::log;
 use crate::migrate::appender::Appender;
 use crate::migrate::migration::Migration;
 use crate::migrate::workers::Worker;
@@ -82,7 +83,7 @@ pub(super) fn append(
     if let Some(refused) =
         appender.map(|appender| appender.refused()).filter(|refused| *refused > 0)
     {
-        tracing::warn!(
+        log::warn!(
             "`{}` has refused {refused} of the repairs, which are dead letters now",
             topic.route.mirror
         );

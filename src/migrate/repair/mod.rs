@@ -21,6 +21,7 @@ use super::topic_choice::TopicChoice;
 use super::verify::{self, AuditResult, Depth, Recorder, VerifyOptions};
 use super::workers::{self, Progress};
 use super::{OnProgress, breaks, look, own_offsets};
+use crate::log;
 use crate::mirror::proofs::{AuditedBy, FindingContext, MirrorStart, Proof, Remedy, keeps};
 use crate::mirror::{AWAITS_RUN, BreakKind, Damage, Kind, SourceTopic, count};
 use crate::protocol::Checkpoint;
@@ -182,7 +183,7 @@ impl Repair<'_> {
         if self.lock.is_some()
             && let Err(error) = own_offsets::amend(self.migration, topic, lower_floor)
         {
-            tracing::warn!(
+            log::warn!(
                 "`{}` may have been cut back. If `run` halts there, stop it, and run this again: {error:#}",
                 topic.route.mirror
             );

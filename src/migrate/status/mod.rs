@@ -31,6 +31,7 @@ use super::{absent_sources, remembered};
 use crate::clock::{Instant, now_ms};
 use crate::discovery::{Access, MetadataRefresher};
 use crate::job::{Clusters, Job};
+use crate::log;
 use crate::mirror::proofs::{
     Assessment, Fleet, Gate, HiddenGroups, Invocation, MirrorStart, ProofName, Remedy, Retirement,
 };
@@ -81,7 +82,7 @@ pub(super) fn assess(migration: &Migration, own_audits: Vec<Audit>) -> Result<Mi
     let status =
         reader.read(MetadataRefresher::new(job, clusters, Access::Read).look().as_ref())?;
     if let Err(error) = reader.record_retirable() {
-        tracing::warn!("{error:#}");
+        log::warn!("{error:#}");
     }
     Ok(status)
 }

@@ -8,6 +8,7 @@ use super::movement::Movement;
 use crate::clock::Instant;
 use crate::job::{Clusters, Job};
 use crate::kafka::KafkaLog;
+use crate::log;
 use crate::migrate::other_output;
 use crate::mirror::proofs::MirrorOutput;
 use crate::mirror::{Logs, SourceTopic};
@@ -46,7 +47,7 @@ impl Outputs {
             Ok(Some(why)) => return MirrorOutput::Differs(why),
             Ok(None) => {}
             // No gate passes on this. They all need an audit, which meets the same obstacle.
-            Err(error) => tracing::debug!("cannot hold `{name}` against its mirror: {error:#}"),
+            Err(error) => log::debug!("cannot hold `{name}` against its mirror: {error:#}"),
         }
         self.matched_at.insert(Arc::clone(name), Instant::now());
         MirrorOutput::NotSeenToDiffer

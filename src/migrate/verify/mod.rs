@@ -20,6 +20,7 @@ pub(super) use self::recorder::Recorder;
 pub(super) use self::windows::first_positions;
 use super::migration::Migration;
 use super::{OnProgress, status};
+use crate::log;
 use crate::mirror::proofs::{Gate, ProofName, ProofText, Remedy};
 use crate::mirror::{AuditReport, Kind};
 use crate::state::{Audit, StateTopic};
@@ -67,7 +68,7 @@ pub(crate) fn run(
     };
     let audited = audit_topics(migration, options, &recorder, progress);
     if let Err(error) = prepared.unwrap_or(Ok(())).and_then(|()| recorder.finish()) {
-        tracing::warn!(
+        log::warn!(
             "the audit is not recorded, so `status` and `--resume` will not know of it: {error:#}"
         );
     }

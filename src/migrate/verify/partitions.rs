@@ -12,6 +12,7 @@ use super::recorder::Recorder;
 use super::windows::{ByPartition, committed_by_now, count_pending, first_positions, windows};
 use crate::clock::now_ms;
 use crate::kafka::OUTPUT_END;
+use crate::log;
 use crate::migrate::letter_scan::load_letters;
 use crate::migrate::migration::Migration;
 use crate::migrate::workers::{self, Progress, Worker};
@@ -205,7 +206,7 @@ impl Auditor<'_> {
             if let Some(audited) = self.walk(worker, &item, size, &mut show)? {
                 break audited;
             }
-            tracing::info!(
+            log::info!(
                 "the earlier audit of {partition} does not hold any more, so all of it is read"
             );
             item.resume_from.take().expect("only a point can lapse");

@@ -7,6 +7,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use crate::clock::Instant;
+use crate::log;
 use crate::migrate::migration::Migration;
 use crate::state::{Audit, Entry, StateTopic};
 
@@ -53,7 +54,7 @@ impl<'m> Recorder<'m> {
         if writer.written_at.elapsed() >= INTERVAL
             && let Err(error) = writer.flush(self.migration)
         {
-            tracing::debug!("cannot record the audit's progress: {error:#}");
+            log::debug!("cannot record the audit's progress: {error:#}");
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::engine::PartitionStatus;
 use crate::kafka::{Cluster, Scanner};
+use crate::log;
 use crate::mirror::{ClusterView, Origin, is_of_predecessor};
 use crate::protocol::{KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
@@ -81,7 +82,7 @@ impl ForeignWrites {
             let is_ours =
                 Origin::of(&record, source, writer).is_some() || is_of_predecessor(&record, writer);
             if !is_ours && self.found.insert(Arc::clone(&source.topic)) {
-                tracing::warn!(
+                log::warn!(
                     topic = &*source.topic,
                     "another producer writes to the mirror `{}`, which is not promoted. `verify` calls its records foreign until `metamirror promote` has run",
                     mirror.topic

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use crate::clock::now_ms;
 use crate::job::{Clusters, Job};
 use crate::kafka::{Checkpoints, KafkaLog, Scanner};
+use crate::log;
 use crate::migrate::groups::{ConsumerGroup, GroupKind, GroupListing, GroupOnTopic};
 use crate::mirror::{ClusterView, Origin, SourceTopic, accepted_breaks, is_of_earlier_source};
 use crate::protocol::{Checkpoint, Code, KafkaError, Lookup, Span, SyncMark};
@@ -165,7 +166,7 @@ impl GroupSync {
             self.may_mark = match self.clusters.target.check_commit(&group, &[mirror]) {
                 Err(error) if error.is_retriable() => return Err(error),
                 Err(error) if error.code() == Some(Code::GroupAuthorizationFailed) => {
-                    tracing::warn!(
+                    log::warn!(
                         "without the ACL Read on the target's groups that start with `{}`, `status` and `offsets` take synced offsets for a group's own",
                         self.job.marks_group("")
                     );

@@ -19,6 +19,7 @@ pub(crate) use self::group_sync::{SyncReport, SyncState};
 use super::status::{MigrationStatus, StatusReader};
 use super::topic_choice::TopicChoice;
 use crate::job::{Clusters, Job};
+use crate::log;
 use crate::mirror::proofs::ProofName;
 use crate::runtime::Status;
 use crate::throttle::warn_throttled;
@@ -129,7 +130,7 @@ impl Watch {
                     &status.partitions(),
                     reader.decisions(),
                 ) {
-                    tracing::debug!("cannot look for other producers on the mirrors: {error}");
+                    log::debug!("cannot look for other producers on the mirrors: {error}");
                 }
                 self.foreign_writes.lock().clone_from(foreign_writes.found());
             }

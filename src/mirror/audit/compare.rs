@@ -150,6 +150,7 @@ impl<'a> Comparer<'a> {
                 before,
                 after,
             ),
+            (Some(_), None) if facts.is_deletion => None,
             (before, after) => Some(before == after),
         };
         match survived {

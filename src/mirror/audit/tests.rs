@@ -8,7 +8,7 @@ use super::{AuditReport, Kind, SoundPoint};
 use crate::mirror::log::Log;
 use crate::mirror::promise::Guarantee;
 use crate::mirror::testing::{
-    Auditing, COMPACTED, NOW_MS, Topics, Untidiness, order, processor, untidy_topics,
+    Auditing, COMPACTED, DROP_HEADER, NOW_MS, Topics, Untidiness, order, processor, untidy_topics,
 };
 use crate::record::dead_letter::DeadLetter;
 use crate::record::{Header, Position, Record};
@@ -386,4 +386,21 @@ fn a_second_parser_sees_the_first_records_and_a_sample_of_the_rest() {
         Auditing::default().whole(&mut topics).report.totals.get(Kind::CheckedOnce),
         2000 - 10
     );
+}
+
+#[test]
+fn a_tombstone_that_an_earlier_filter_dropped_is_accepted_unless_its_key_lives_on() {
+    for (settings, current_rules_from, is_sound) in [
+        (&[][..], Position::MAX, true),
+        (&[], Position::default(), false),
+        (COMPACTED, Position::MAX, false),
+    ] {
+        let mut topics = Topics::new(settings, settings);
+        topics.mirror(order(0).with_key("k").with_timestamp(NOW_MS));
+        let dropped = order(1).with_key("k").with_timestamp(NOW_MS).with_header(DROP_HEADER, "yes");
+        topics.logs.source.append(Record { value: None, ..dropped });
+        let report =
+            Auditing { current_rules_from, ..Auditing::default() }.whole(&mut topics).report;
+        assert_eq!(report.findings.is_empty(), is_sound, "{settings:?} {current_rules_from:?}");
+    }
 }

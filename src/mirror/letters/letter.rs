@@ -90,6 +90,8 @@ pub(super) struct Letter {
     content: Option<(Fingerprint, Identity)>,
     key: Option<Fingerprint>,
     is_tombstone: bool,
+    /// Its copy is a tombstone, which a reader can also make of a value.
+    deletes_key: bool,
     is_filtered: bool,
     on_mirror: OnMirror,
     in_source: InSource,
@@ -119,6 +121,8 @@ impl Letter {
             }),
             key: record.and_then(Fingerprint::of_key),
             is_tombstone: record.is_some_and(|record| record.value.is_none()),
+            deletes_key: original
+                .is_some_and(|(record, outcome)| record.value.is_none() || outcome.is_tombstone()),
             is_filtered: matches!(original, Some((_, Outcome::Filtered(_)))),
             on_mirror: OnMirror::Nothing,
             in_source: InSource::NotSeen,
@@ -264,7 +268,7 @@ impl Letter {
         let kept_ms = topic.mirror.as_ref().and_then(|mirror| mirror.config.tombstones_kept_ms());
         let age_ms = self.timestamp.map_or(i64::MAX, |at| horizon.now_ms.saturating_sub(at));
         topic.has_compacted_mirror()
-            && !self.is_tombstone
+            && !self.deletes_key
             && key.on_mirror.is_none()
             && kept_ms.is_some_and(|kept_ms| age_ms > kept_ms)
     }
@@ -350,7 +354,7 @@ impl Letter {
     ) -> bool {
         self.key.is_none()
             || has_successor != Some(false)
-            || (key.on_mirror.is_none() && (self.is_tombstone || endings.has_producers))
+            || (key.on_mirror.is_none() && (self.deletes_key || endings.has_producers))
     }
 
     fn has_left_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {

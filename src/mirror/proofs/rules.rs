@@ -54,7 +54,7 @@ fn without_source(name: ProofName, observed: &Observed) -> Proof {
     match (name, record, &observed.topic.source) {
         (ProofName::Letters, Retirement::NotRecorded, _) => letters(observed),
         (ProofName::Letters, ..) if observed.letters.is_some_and(|open| open.count > 0) => letters(observed),
-        (ProofName::Schemas, ..) if !observed.topic.route.translates_ids => Proof::Holds,
+        (ProofName::Schemas, ..) if !observed.topic.route.translates_ids() => Proof::Holds,
         (ProofName::Scope, _, Source::Deleted) => scope(observed.fleet),
         (_, Retirement::Recorded, _) if name != ProofName::Scope || has_scope => {
             Proof::HoldsByNote("it held when the source was last seen".into())
@@ -279,7 +279,7 @@ fn audited(observed: &Observed) -> Proof {
 /// The audit compares each record's ids, and so `audited` fails for one that is wrong.
 fn schemas(observed: &Observed) -> Proof {
     match &observed.audit {
-        _ if !observed.topic.route.translates_ids => Proof::Holds,
+        _ if !observed.topic.route.translates_ids() => Proof::Holds,
         Some(LastAudit { lacking_schema: Some(why), .. }) => {
             Proof::pending(format!("at the last audit, {why}"), Remedy::CopySchemas)
         }

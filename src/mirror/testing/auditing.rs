@@ -17,6 +17,8 @@ pub struct Auditing {
     pub accepted: Damage,
     /// Without it, the topology has reached the source's end.
     pub committed: Option<Position>,
+    /// 0.1.0 has written what lies before it in the mirror.
+    pub current_rules_from: Position,
 }
 
 impl Auditing {
@@ -39,7 +41,7 @@ impl Auditing {
             are_vanished_given_up: false,
             promoted: self.is_promoted.then_some(Boundary::TO_COME),
             promoted_until: Position::MAX,
-            current_rules_from: Position::default(),
+            current_rules_from: self.current_rules_from,
             doubt_before: Position::default(),
             accepted: &self.accepted,
             resume_from,

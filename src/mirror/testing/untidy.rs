@@ -41,7 +41,9 @@ pub fn untidy_topics(
                 }
                 waiting.push((letter, Some(keyed(order(serial)))));
             }
-            2 => _ = topics.logs.source.append(record.with_header(DROP_HEADER, "yes")),
+            2 => {
+                _ = topics.logs.source.append(keyed(order(serial)).with_header(DROP_HEADER, "yes"))
+            }
             _ => copies.push(topics.mirror(record)),
         }
 

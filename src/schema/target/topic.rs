@@ -11,6 +11,7 @@ use super::copy::{copy, why_keys_are_refused};
 use super::pair::SchemaPair;
 use super::registries::Registries;
 use crate::avro::{Answer, Counterpart, Counterparts, Need, RecordPart, TopicSubjects};
+use crate::log;
 use crate::throttle::warn_throttled;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -178,12 +179,12 @@ impl TopicCounterparts {
                 if matches!(need, Need::KeptId(_)) { subjects.clone() } else { BTreeSet::new() };
             let copies = copy(registries, subjects, &of_keys, true)?;
             for copy in &copies {
-                copy.notes.iter().for_each(|note| tracing::warn!(subject = copy.subject, "{note}"));
+                copy.notes.iter().for_each(|note| log::warn!(subject = copy.subject, "{note}"));
             }
             match copies.into_iter().find_map(|copy| copy.conflict) {
                 Some(conflict) => advice = format!("It cannot be registered: {conflict}"),
                 None => {
-                    tracing::info!(topic = self.subjects.topic, "registered {first} on the target")
+                    log::info!(topic = self.subjects.topic, "registered {first} on the target")
                 }
             }
         }

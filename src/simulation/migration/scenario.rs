@@ -11,7 +11,7 @@ use super::ledger::Kind;
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
 use crate::simulation::scenario::NAME;
-use crate::topology::{HeaderStyle, Mode, TimestampStyle, Topology, ValueStyle};
+use crate::topology::{HeaderStyle, TimestampStyle, Topology, ValueStyle};
 
 pub const EPOCH_MS: i64 = 1_800_000_000_000;
 pub const HOUR_MS: i64 = 3_600_000;
@@ -95,17 +95,17 @@ impl Scenario {
         let is_new_version = keeps_all && bug != Some(Bug::AuditOutlivesOutput);
         let mut builder = Topology::builder();
         let stream = builder.stream(self.sources.iter().map(|source| source.name));
-        stream.mode = if self.copies { Mode::Copy } else { Mode::Normalize };
-        stream
-            .to(mirror_of("{topic}"))
-            .dead_letters(DEAD_LETTERS)
-            .output(
-                ValueStyle::Bare,
-                if edits.has_text_headers { HeaderStyle::Text } else { HeaderStyle::Hermes },
-                TimestampStyle::Source,
-            )
-            .filter(move |message| keeps_all || !Kind::Internal.marks(message.source()))
-            .version(if is_new_version { "2" } else { "1" });
+        if self.copies {
+            stream.copy();
+        } else {
+            let headers =
+                if edits.has_text_headers { HeaderStyle::Text } else { HeaderStyle::Hermes };
+            stream
+                .output(ValueStyle::Bare, headers, TimestampStyle::Source)
+                .filter(move |message| keeps_all || !Kind::Internal.marks(message.source()))
+                .version(if is_new_version { "2" } else { "1" });
+        }
+        stream.to(mirror_of("{topic}")).dead_letters(DEAD_LETTERS);
 
         let mut file = format!("name: {NAME}\nkafka: {{ brokers: source.invalid }}\n");
         if self.has_two_clusters {
@@ -114,7 +114,7 @@ impl Scenario {
         if self.is_exactly_once {
             file += "guarantee: exactly_once\n";
         }
-        let loader = Loader { topology: Some(builder.build().unwrap()), ..Loader::default() };
+        let loader = Loader { topologies: vec![builder.build().unwrap()], ..Loader::default() };
         let mut job = loader.load_text(&file, Path::new("topology.yaml"), Purpose::Run).unwrap();
         job.settings.tuning.accept_gaps = edits.accept_gaps.clone();
         job.settings.tuning.records_per_second = self.records_per_second;

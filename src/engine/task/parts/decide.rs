@@ -2,6 +2,7 @@
 
 use crate::engine::condition::{Halt, HaltCause};
 use crate::engine::tuning::Tuning;
+use crate::log;
 use crate::mirror::{
     Bounds, Break, BreakKind, Continuity, LastCopy, MirrorHistory, SourceTopic, StartAt,
 };
@@ -254,7 +255,7 @@ impl Evidence<'_> {
             topics.written_by = WrittenBy::Unknown;
         }
         topics.written_by = topics.written_by.and(self.topic.route.fingerprint());
-        topics.has_target_ids = self.topic.route.translates_ids;
+        topics.has_target_ids = self.topic.route.translates_ids();
         let mut next =
             Checkpoint { is_copy: false, consumer_metadata: None, sync: None, ..earlier.clone() };
         if topics.mirror_id != earlier.topics.mirror_id {
@@ -277,6 +278,6 @@ impl Evidence<'_> {
 
     fn warn(&self, message: std::fmt::Arguments) {
         let partition = &self.source.partition;
-        tracing::warn!(topic = &*partition.topic, partition = partition.number, "{message}");
+        log::warn!(topic = &*partition.topic, partition = partition.number, "{message}");
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::batch::Codec;
 use crate::kafka::KafkaLog;
+use crate::log;
 use crate::migrate::appender::Sender;
 use crate::migrate::dead_letters::outcome::ReplayOutcome;
 use crate::mirror::{LetterId, Letters, Logs, SourceTopic, overwritten};
@@ -36,7 +37,7 @@ pub(super) fn deliver_to_table(
     let mut restored = None;
     while let Some(newer) = overwritten(logs, letters, id, record, restored.as_ref())? {
         let (mirror, offset) = (&topic.route.mirror, newer.offset);
-        tracing::warn!(
+        log::warn!(
             topic = &*topic.route.source,
             "a newer value arrived at offset {offset} of `{mirror}` during a replay, and is written again after it"
         );

@@ -433,10 +433,12 @@ impl<L: Log> Walk<'_, L> {
             self.dead_lettered.insert(only(offset));
             return Ok(());
         }
-        let (is_filtered, is_defective) = self.comparer.processor.process(source, |outcome| {
-            (matches!(outcome, Outcome::Filtered(_)), matches!(outcome, Outcome::DeadLetter(_)))
-        })?;
-        if is_filtered {
+        let (is_filtered, is_defective, is_tombstone) =
+            self.comparer.processor.process(source, |outcome| {
+                let is_filtered = matches!(outcome, Outcome::Filtered(_));
+                (is_filtered, matches!(outcome, Outcome::DeadLetter(_)), outcome.is_tombstone())
+            })?;
+        if is_filtered || (is_tombstone && self.was_harmlessly_filtered(source)?) {
             self.tally.count(Kind::Filtered);
             return Ok(());
         }
@@ -473,7 +475,8 @@ impl<L: Log> Walk<'_, L> {
         {
             self.tally.count(Kind::Expired);
         } else if let Some(key) = source.key.as_deref().filter(|_| may_be_compacted)
-            && (self.is_spent_tombstone(source) || !self.absent.await_successor(offset, key))
+            && ((is_tombstone && self.is_past_tombstones(source))
+                || !self.absent.await_successor(offset, key))
         {
             // The comparison of last values finds out if its key is wrong for the lack of it.
             self.tally.count(Kind::Compacted);
@@ -484,15 +487,25 @@ impl<L: Log> Walk<'_, L> {
         Ok(())
     }
 
-    /// Whether the mirror's cleaner may have removed this record by itself.
-    fn is_spent_tombstone(&self, source: &Record) -> bool {
+    /// Whether earlier rules have left out this tombstone where no key lives on for the lack of it.
+    fn was_harmlessly_filtered(&self, source: &Record) -> Result<bool> {
+        let config = self.topic.source.config();
+        Ok(self.current_rules_from > Position::default()
+            && config.is_known()
+            && !config.is_compacted()
+            && !self.topic.has_compacted_mirror()
+            && self.comparer.processor.was_filtered_by_earlier_rules(source)?)
+    }
+
+    /// Whether the mirror's cleaner may have removed a tombstone of this record's age.
+    fn is_past_tombstones(&self, source: &Record) -> bool {
         let kept = self
             .topic
             .mirror
             .as_ref()
             .and_then(|mirror| mirror.config.number("delete.retention.ms"));
         let age = self.now_ms.saturating_sub(source.timestamp.unwrap_or(0));
-        source.value.is_none() && kept.is_none_or(|kept| age > kept)
+        kept.is_none_or(|kept| age > kept)
     }
 
     /// Compaction may have removed an absent record once a later one has the same key.
