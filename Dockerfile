@@ -3,8 +3,9 @@ ARG DEBIAN=trixie
 ARG RUST=1.95
 
 FROM rust:${RUST}-slim-${DEBIAN} AS build
+# OpenSSL's own build needs more of Perl than a slim image has.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ libssl-dev make pkg-config \
+    && apt-get install --yes --no-install-recommends g++ libssl-dev make perl pkg-config \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /build
 COPY Cargo.toml Cargo.lock build.rs ./

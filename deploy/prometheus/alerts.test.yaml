@@ -478,6 +478,8 @@ tests:
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
         values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x60
       - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
         values: 0+75x60
       - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
@@ -493,18 +495,20 @@ tests:
           - exp_labels: { severity: warning, topology: shop, topic: orders }
             exp_annotations:
               summary: shop misses its latency objective on orders.
-              description: 25% of the last 30 minutes' live records took over 5 s; 1% may.
+              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
           - exp_labels: { severity: warning, topology: shop, topic: refunds }
             exp_annotations:
               summary: shop misses its latency objective on refunds.
-              description: 50% of the last 30 minutes' live records took over 5 s; 1% may.
+              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
 
   - name: records are late, and the histograms have no topic
     interval: 1m
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
       - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", le="5"}
         values: 0+75x60
@@ -517,13 +521,15 @@ tests:
           - exp_labels: { severity: warning, topology: shop }
             exp_annotations:
               summary: shop misses its latency objective.
-              description: 25% of the last 30 minutes' live records took over 5 s; 1% may.
+              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
 
   - name: a late minute, as in a rebalance, beside a backfill
     interval: 1m
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
       - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
         values: 0+100x19 1900+100x40
@@ -687,3 +693,76 @@ tests:
               summary: "orders has records with a doubtful time: expired."
               description: "The mirror may delete them at once, or keep them for ever."
               runbook: docs/runbook.md#metamirrordoubtfultimes
+
+  - name: records that wait count while they do, and a backfill's do not
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x60
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
+        values: 0+100x9 900x50
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
+        values: 0+100x9 900x50
+      - series: metamirror_lag_records{job="m", instance="a", topic="orders", partition="0"}
+        values: 0x9 100+100x50
+      - series: metamirror_lag_seconds{job="m", instance="a", topic="orders", partition="0"}
+        values: 0x9 60+60x50
+      - series: metamirror_lag_records{job="m", instance="a", topic="old", partition="0"}
+        values: 9000-100x60
+      - series: metamirror_lag_seconds{job="m", instance="a", topic="old", partition="0"}
+        values: 6000x60
+      - series: metamirror_partition_backfilling{job="m", instance="a", topic="old", partition="0"}
+        values: 1x60
+    alert_rule_test:
+      - { alertname: MetamirrorLatencyBudgetBurning, eval_time: 18m, exp_alerts: [] }
+      - alertname: MetamirrorLatencyBudgetBurning
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: critical, topology: shop, topic: orders }
+            exp_annotations:
+              summary: shop is spending its latency budget fast on orders.
+              description: Records are late or still waiting, at 21 times the rate that the objective allows.
+              runbook: docs/runbook.md#metamirrorlatencybudgetburning
+
+  - name: an outage of four minutes spends four of the budget's 432, on the topics that had records
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x9 stale _x3 1x40
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x9 stale _x3 1x40
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
+        values: 0+100x9 stale _x3 0+100x40
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
+        values: 0+100x9 stale _x3 0+100x40
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="idle", le="5"}
+        values: 0x9 stale _x3 0x40
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="idle"}
+        values: 0x9 stale _x3 0x40
+    promql_expr_test:
+      - expr: round(432 * metamirror:latency_budget_left:ratio)
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{topology="shop", topic="orders"}', value: 428 }
+          - { labels: '{topology="shop", topic="idle"}', value: 432 }
+    alert_rule_test:
+      - { alertname: MetamirrorLatencyBudgetBurning, eval_time: 16m, exp_alerts: [] }
+      - { alertname: MetamirrorLatencyObjectiveMissed, eval_time: 25m, exp_alerts: [] }
+
+  - name: a partition whose lag is not known misses the objective
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x9
+      - series: metamirror_partition_paused{job="m", instance="a", topic="orders", partition="0", cause="source"}
+        values: 1x9
+      - series: metamirror_partition_paused{job="m", instance="a", topic="new", partition="0", cause="starting"}
+        values: 1x9
+    promql_expr_test:
+      - expr: max by (topic) (metamirror:latency_misses:ratio)
+        eval_time: 2m
+        exp_samples: [{ labels: '{topic="orders"}', value: 1 }]
+    alert_rule_test:
+      - { alertname: MetamirrorLatencyBudgetBurning, eval_time: 2m, exp_alerts: [] }

@@ -194,41 +194,6 @@ groups:
           description: "{{ $value | humanizePercentage }} of the last 15 minutes' records became dead letters."
           runbook: docs/runbook.md#metamirrordeadletterrate
 
-      - alert: MetamirrorLatencyObjectiveMissed
-        # The objective: 99% of live records within 5 s. The long window shows that the miss matters,
-        # the short one that it goes on. Prometheus 3 stores the bound as "5.0", and 2 as "5".
-        expr: |
-          1 - (
-            sum by (namespace, topology, topic) (
-              rate(metamirror_live_latency_seconds_bucket{le=~"5|5.0"}[30m])
-              * on (job, instance) group_left (topology) metamirror_build_info
-            )
-            /
-            sum by (namespace, topology, topic) (
-              rate(metamirror_live_latency_seconds_count[30m])
-              * on (job, instance) group_left (topology) metamirror_build_info
-            )
-          ) > 0.01
-          and
-          1 - (
-            sum by (namespace, topology, topic) (
-              rate(metamirror_live_latency_seconds_bucket{le=~"5|5.0"}[5m])
-              * on (job, instance) group_left (topology) metamirror_build_info
-            )
-            /
-            sum by (namespace, topology, topic) (
-              rate(metamirror_live_latency_seconds_count[5m])
-              * on (job, instance) group_left (topology) metamirror_build_info
-            )
-          ) > 0.01
-        for: 10m
-        labels:
-          severity: warning
-        annotations:
-          summary: "{{ $labels.topology }} misses its latency objective{{ with $labels.topic }} on {{ . }}{{ end }}."
-          description: "{{ $value | humanizePercentage }} of the last 30 minutes' live records took over 5 s; 1% may."
-          runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
-
       - alert: MetamirrorRebalanceStorm
         # A rollout makes many changes too, but it ends.
         expr: |
@@ -337,3 +302,113 @@ groups:
           summary: "{{ $labels.topic }} has records with a doubtful time: {{ $labels.doubt }}."
           description: "The mirror may delete them at once, or keep them for ever."
           runbook: docs/runbook.md#metamirrordoubtfultimes
+
+  # The objective: 99% of live records are on the mirror within 5 s. Each minute spends its share of
+  # misses from the budget, so the sums below need this interval.
+  - name: metamirror-latency
+    interval: 1m
+    rules:
+      # The chart sets these two, and the bound in `le` below, from its values `latencyObjective`.
+      - record: metamirror:latency_objective:ratio
+        expr: vector(0.99)
+      - record: metamirror:latency_threshold:seconds
+        expr: vector(5)
+
+      - record: metamirror:live_records:increase2m
+        expr: |
+          sum by (namespace, topology, topic) (
+            increase(metamirror_live_latency_seconds_count[2m])
+            * on (job, instance) group_left (topology) metamirror_build_info
+          )
+      - record: metamirror:timely_records:increase2m
+        # Prometheus 3 stores the bound as "5.0", and 2 as "5".
+        expr: |
+          sum by (namespace, topology, topic) (
+            increase(metamirror_live_latency_seconds_bucket{le=~"5|5.0"}[2m])
+            * on (job, instance) group_left (topology) metamirror_build_info
+          )
+      - record: metamirror:overdue_records:sum
+        # A histogram learns of a record only once it is mirrored, which in a stall is never.
+        expr: |
+          sum by (namespace, topology, topic) (
+            max by (namespace, topology, topic, partition) (
+              (
+                metamirror_lag_records > 0
+                and metamirror_lag_seconds > scalar(metamirror:latency_threshold:seconds)
+                unless metamirror_partition_backfilling
+              )
+              * on (job, instance) group_left (topology) metamirror_build_info
+            )
+          )
+      - record: metamirror:unseen_topics:group
+        # Nobody can count what waits while no replica is ready, or a stopped partition's lag is not known.
+        # A topic that had live records in the last day is taken to be getting them still.
+        expr: |
+          group by (namespace, topology, topic) (max_over_time(metamirror:live_records:increase2m[1d]) > 0)
+          unless on (namespace, topology)
+          (metamirror_build_info and on (job, instance) metamirror_ready == 1)
+          or
+          group by (namespace, topology, topic) (
+            (
+              (metamirror_partition_halted or metamirror_partition_paused{cause!~"starting|predecessor"})
+              unless on (job, instance, topic, partition) (metamirror_lag_records or metamirror_partition_backfilling)
+            )
+            * on (job, instance) group_left (topology) metamirror_build_info
+          )
+      - record: metamirror:latency_misses:ratio
+        # The first that has a value counts. An idle topic misses nothing.
+        expr: |
+          metamirror:unseen_topics:group
+          or 1 - metamirror:timely_records:increase2m / (metamirror:live_records:increase2m + metamirror:overdue_records:sum)
+          or metamirror:overdue_records:sum / metamirror:overdue_records:sum
+          or 1 - metamirror:timely_records:increase2m / (metamirror:live_records:increase2m > 0)
+          or 0 * metamirror:timely_records:increase2m
+
+      # At a burn rate of 1, the budget lasts exactly 30 days.
+      - record: metamirror:latency_budget_burn:ratio
+        labels: { window: 5m }
+        expr: sum_over_time(metamirror:latency_misses:ratio[5m]) / 5 / scalar(1 - metamirror:latency_objective:ratio)
+      - record: metamirror:latency_budget_burn:ratio
+        labels: { window: 30m }
+        expr: sum_over_time(metamirror:latency_misses:ratio[30m]) / 30 / scalar(1 - metamirror:latency_objective:ratio)
+      - record: metamirror:latency_budget_burn:ratio
+        labels: { window: 1h }
+        expr: sum_over_time(metamirror:latency_misses:ratio[1h]) / 60 / scalar(1 - metamirror:latency_objective:ratio)
+      - record: metamirror:latency_budget_burn:ratio
+        labels: { window: 6h }
+        expr: sum_over_time(metamirror:latency_misses:ratio[6h]) / 360 / scalar(1 - metamirror:latency_objective:ratio)
+      - record: metamirror:latency_budget_left:ratio
+        expr: 1 - sum_over_time(metamirror:latency_misses:ratio[30d]) / 43200 / scalar(1 - metamirror:latency_objective:ratio)
+
+      - alert: MetamirrorLatencyBudgetBurning
+        # A long window shows that the misses matter, and a short one that they go on. These rates spend
+        # 2% of the budget in an hour, or 5% in six.
+        expr: |
+          max without (window) (
+            metamirror:latency_budget_burn:ratio{window="1h"} > 14.4
+            and ignoring (window) metamirror:latency_budget_burn:ratio{window="5m"} > 14.4
+            or
+            metamirror:latency_budget_burn:ratio{window="6h"} > 6
+            and ignoring (window) metamirror:latency_budget_burn:ratio{window="30m"} > 6
+          )
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.topology }} is spending its latency budget fast{{ with $labels.topic }} on {{ . }}{{ end }}."
+          description: 'Records are late or still waiting, at {{ $value | printf "%.0f" }} times the rate that the objective allows.'
+          runbook: docs/runbook.md#metamirrorlatencybudgetburning
+
+      - alert: MetamirrorLatencyObjectiveMissed
+        expr: |
+          max without (window) (
+            metamirror:latency_budget_burn:ratio{window="6h"} > 1
+            and ignoring (window) metamirror:latency_budget_burn:ratio{window="5m"} > 1
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }} misses its latency objective{{ with $labels.topic }} on {{ . }}{{ end }}."
+          description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
+          runbook: docs/runbook.md#metamirrorlatencyobjectivemissed

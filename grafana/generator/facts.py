@@ -81,6 +81,11 @@ BACKLOG_AGE = first_of(
 
 OPEN_DEAD_LETTERS = agreed("open_dead_letters")
 
+RETENTION_USED = current(
+    of_topics("lag_seconds")
+    + " / on (job, instance, topic) group_left () metamirror_source_retention_seconds"
+)
+
 # It is `SPECIAL` for a topic that is not promoted.
 LATE_RECORDS = first_of(
     agreed("late_source_records"), f"{SPECIAL} * {reported_in(*STAGES[: STAGES.index('promoted')])}"

@@ -10,10 +10,11 @@ from grafana_foundation_sdk.builders.dashboard import (
     DatasourceVariable,
     QueryVariable,
     Row,
+    TextBoxVariable,
 )
 from grafana_foundation_sdk.models import dashboard as model
 
-from panels import DATA_SOURCE, Panel
+from panels import DATA_SOURCE, RUNBOOK, Panel
 from promql import REPLICAS_IN_RANGE
 
 GRID_WIDTH = 24
@@ -40,25 +41,39 @@ def label_variable(name: str, description: str, query: str) -> QueryVariable:
     )
 
 
+def namespace_variable() -> QueryVariable:
+    query = "label_values(metamirror_build_info, namespace)"
+    return with_all(label_variable("namespace", "Tells topologies of the same name apart.", query))
+
+
+def with_all(variable: QueryVariable) -> QueryVariable:
+    everything = model.VariableOption(text=["All"], value=["$__all"])
+    return variable.multi(True).include_all(True).all_value(".*").current(everything)
+
+
+def repository_variable() -> TextBoxVariable:
+    return (
+        TextBoxVariable("repository")
+        .label("Repository")
+        .description(
+            "The address under which your copy of the repository shows docs/runbook.md, for the links."
+        )
+        .default_value("")
+    )
+
+
 def topic_variable() -> QueryVariable:
     metrics = ['records_total{outcome="mirrored"}', "topic_unavailable", "topic_stage"]
     seen = " or ".join(f"present_over_time(metamirror_{metric}[$__range])" for metric in metrics)
     # `label_values` takes only a selector, and the topology needs a join.
     query = f"query_result(group by (topic) (({seen}) and on (job, instance) {REPLICAS_IN_RANGE}))"
-    return (
-        label_variable("topic", "Source topics.", query)
-        .regex('/topic="([^"]+)"/')
-        .multi(True)
-        .include_all(True)
-        .all_value(".*")
-        .current(model.VariableOption(text=["All"], value=["$__all"]))
-    )
+    return with_all(label_variable("topic", "Source topics.", query).regex('/topic="([^"]+)"/'))
 
 
 def dashboard(
     name: str, description: str, rows: Mapping[str, Sequence[Line]], *, since: str, refresh: str
 ) -> model.Dashboard:
-    topologies = "label_values(metamirror_build_info, topology)"
+    topologies = 'label_values(metamirror_build_info{namespace=~"$namespace"}, topology)'
     siblings = DashboardLink("metamirror").type(model.DashboardLinkType.DASHBOARDS).tags(["metamirror"])
     builder = (
         Dashboard(f"metamirror / {name}")
@@ -69,9 +84,18 @@ def dashboard(
         .time(since, "now")
         .refresh(refresh)
         .link(siblings.include_vars(True))
+        .link(
+            DashboardLink("Runbook")
+            .type(model.DashboardLinkType.LINK)
+            .url(RUNBOOK)
+            .icon("doc")
+            .target_blank(True)
+        )
         .with_variable(DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(namespace_variable())
         .with_variable(label_variable("topology", "The name in the topology file.", topologies))
         .with_variable(topic_variable())
+        .with_variable(repository_variable())
     )
     ids = count(1)
     for title, lines in rows.items():

@@ -6,15 +6,13 @@ With `metrics: {histograms: total}` the series have no topic, and the panels sho
 from grafana_foundation_sdk.models import units
 
 from frame import Line
-from panels import Panel, figure, graph, latency_heatmap
-from promql import of_histogram, rate, share
-from style import Style
+from panels import Panel, alarm, figure, graph, latency_heatmap, topics_graph
+from promql import of_histogram, rate, recorded
+from style import Style, Word
 
-# These are the objective of the alert MetamirrorLatencyObjectiveMissed.
-OBJECTIVE_SECONDS = 5
-ALLOWED_SHARE = 0.01
-
-OBJECTIVE: dict[float, str] = {OBJECTIVE_SECONDS: "orange"}
+# The burn rates at which the two latency alerts begin.
+BURN_LIMITS: dict[float, str] = {1: "orange", 14.4: "red"}
+NEEDS_RULES = " It needs the rules in deploy/prometheus/alerts.yaml."
 PERCENTILE_COLORS = {"p50": "green", "p95": "yellow", "p99": "orange"}
 
 
@@ -30,30 +28,86 @@ def percentiles(histogram: str) -> dict[str, str]:
     return {f"p{percent}": percentile(histogram, percent) for percent in (50, 95, 99)}
 
 
-def by_topic(expression: str) -> dict[str, str]:
-    """Gives the series without a topic a name in the legend."""
-    return {"{{topic}}": f'label_replace({expression}, "topic", "all topics", "topic", "")'}
+def with_name(by_topic: str) -> str:
+    """Gives the series without a topic a name."""
+    return f'label_replace({by_topic}, "topic", "all topics", "topic", "")'
+
+
+def burn(window: str) -> str:
+    selected = recorded("latency_budget_burn:ratio", f'window="{window}"')
+    return with_name(f"max by (topic) ({selected})")
+
+
+BUDGET_LEFT = with_name(f"min by (topic) ({recorded('latency_budget_left:ratio')})")
+# A topic that has left the topology keeps its budget for 30 days, and has no burn rate.
+PRESENT_BUDGET = f"({BUDGET_LEFT} and {burn('5m')})"
+
+
+def budget_left() -> Panel:
+    return alarm(
+        "Latency budget",
+        "What is left of the last 30 days' budget for late records, on the topic that has least."
+        + NEEDS_RULES,
+        f"min{PRESENT_BUDGET}",
+        Style(units.PercentUnit, decimals=1, color="red", limits={0: "orange", 0.25: "green"}),
+        "LatencyBudgetBurning",
+    )
 
 
 def headline() -> Panel:
     return figure(
         "Live p99",
         "The 99th percentile from reception to readable on the mirror, without backfill, as estimated from "
-        f"buckets. The alert's objective is {OBJECTIVE_SECONDS} s.",
+        "buckets.",
         percentile("live", 99),
-        Style(units.Seconds, color="green", limits=OBJECTIVE),
+        Style(units.Seconds),
     )
 
 
 def row() -> list[Line]:
+    return [Line(9, objective(), widths=[4, 10, 10]), Line(9, percentile_graphs()), Line(7, [end_to_end()])]
+
+
+def objective() -> list[Panel]:
+    applies = f" and on () {burn('5m')}"
+    terms = figure(
+        "Objective",
+        "This share of live records is to be on the mirror within this time." + NEEDS_RULES,
+        {
+            "Of live records": "metamirror:latency_objective:ratio" + applies,
+            "Within": "metamirror:latency_threshold:seconds" + applies,
+        },
+        Style(units.PercentUnit, if_absent=Word("Not reported")),
+    ).override_by_name("Within", Style(units.Seconds).properties())
+    rates = topics_graph(
+        "Burn rate",
+        "How fast the last 5 minutes have spent the budget, by records that were late or are still waiting. "
+        "At 1 it lasts 30 days. The lines are the alerts' limits." + NEEDS_RULES,
+        burn("5m"),
+        units.Short,
+        limits=BURN_LIMITS,
+        least_top=2,
+    )
+    budget = topics_graph(
+        "Budget left by topic",
+        "What is left of the last 30 days' budget. The graph ends at 0, and its legend goes below."
+        + NEEDS_RULES,
+        PRESENT_BUDGET,
+        units.PercentUnit,
+        is_low_bad=True,
+    )
+    return [terms, rates, budget.max(1)]
+
+
+def percentile_graphs() -> list[Panel]:
     live = graph(
         "Live latency",
-        "From reception time to readable on the mirror, for records that arrived after their partition was "
-        "assigned. Percentiles are estimated from buckets.",
+        "From reception time to readable on the mirror, without backfill. Percentiles are estimated from "
+        "buckets.",
         percentiles("live"),
         units.Seconds,
         colors=PERCENTILE_COLORS,
-        limits=OBJECTIVE,
+        least_top=0.01,
     )
     inside = graph(
         "Time in metamirror",
@@ -62,29 +116,23 @@ def row() -> list[Line]:
         percentiles("mirror"),
         units.Seconds,
         colors=PERCENTILE_COLORS,
+        least_top=0.01,
     )
-    topics = graph(
+    topics = topics_graph(
         "Live p99 by topic",
         "The 99th percentile of live latency. With `histograms: total`, every latency panel covers all "
         "topics, whichever are selected.",
-        by_topic(percentile("live", 99, by="le, topic")),
+        with_name(percentile("live", 99, by="le, topic") + " >= 0"),
         units.Seconds,
-        limits=OBJECTIVE,
+        least_top=0.01,
     )
-    end_to_end = latency_heatmap(
+    return [live, inside, topics]
+
+
+def end_to_end() -> Panel:
+    return latency_heatmap(
         "End-to-end latency, with backfill",
         "Records a second by the time from reception to readable on the mirror. A backfill is a high band "
         "that sinks as it catches up.",
         f"sum by (le) {buckets('end_to_end')}",
     )
-    # Prometheus 3 stores the bound as "5.0", and Prometheus 2 as "5".
-    in_time = buckets("live", f'le=~"{OBJECTIVE_SECONDS}|{OBJECTIVE_SECONDS}.0"')
-    all_live = rate(of_histogram("live_latency_seconds_count"))
-    missed = graph(
-        f"Live records over {OBJECTIVE_SECONDS} s",
-        f"The share of live records that missed the latency objective. The alert allows {ALLOWED_SHARE:.0%}.",
-        by_topic(f"1 - {share(f'sum by (topic) {in_time}', f'sum by (topic) {all_live}')}"),
-        units.PercentUnit,
-        limits={ALLOWED_SHARE: "orange"},
-    )
-    return [Line(8, [live, inside, topics]), Line(8, [end_to_end, missed], widths=[16, 8])]

@@ -6,8 +6,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 import facts
 from facts import SPECIAL, STAGES
 from frame import Line, dashboard
-from panels import Column, Panel, figure, graph, listing, worst_first
-from promql import count_or_zero, current, first_of, increase, of_topics, rate, share
+from panels import Column, Panel, figure, graph, listing, topics_graph
+from promql import constant, count_or_zero, current, first_of, increase, of_topics, rate, share
 from style import NOT_KNOWN, Style, Word, fixed_color, none_is_good
 
 STAGE_COLORS = ("orange", "yellow", "blue", "green", "purple", "dark-green")
@@ -21,10 +21,18 @@ TIME_LEFT = Style(units.Seconds, words={SPECIAL: Word("Not gaining", "red"), 0: 
 OPEN_DEAD_LETTERS = none_is_good("orange")
 LATE_RECORDS = none_is_good("red", {SPECIAL: Word("Not promoted")})
 
+# It is `SPECIAL` for a topic that has a partition without an audit.
+AUDIT_AGE = first_of(
+    f"time() - min by (topic) {current(of_topics('audit_timestamp_seconds'))}",
+    constant(SPECIAL, facts.agreed("unaudited_records")),
+)
+AUDIT_STYLE = Style(units.Seconds, decimals=0, words={SPECIAL: Word("Never", "orange")})
+
 
 def build() -> Dashboard:
     rows = {
         "Progress": progress(),
+        "Proofs": proofs(),
         "Catching up": catching_up(),
         "Consumer groups": groups(),
         "Promotion": promotion(),
@@ -35,11 +43,12 @@ def build() -> Dashboard:
 
 def topics_by_stage() -> Panel:
     counts = {
-        word.text: count_or_zero(facts.in_stage(stage), facts.ANY_STAGE)
+        word.text: count_or_zero(f"{facts.in_stage(stage)} unless on (topic) {facts.HALTED}", facts.ANY_STAGE)
         for stage, word in STAGE_WORDS.items()
     }
+    counts["Halted"] = count_or_zero(f"group by (topic) {facts.HALTED}", facts.READY_REPLICAS)
     counts[NOT_KNOWN.text] = count_or_zero(
-        f"{facts.TOPICS} unless on (topic) {facts.ANY_STAGE}", facts.TOPICS
+        f"{facts.TOPICS} unless on (topic) ({facts.ANY_STAGE} or {facts.HALTED})", facts.TOPICS
     )
     panel = figure(
         "Topics by stage",
@@ -50,7 +59,39 @@ def topics_by_stage() -> Panel:
     )
     for word in STAGE_WORDS.values():
         panel.override_by_name(word.text, fixed_color(word.color))
-    return panel
+    return panel.override_by_name("Halted", Style(units.NoUnit, limits={1: "red"}).properties())
+
+
+def proofs() -> list[Line]:
+    def topics(state: str) -> str:
+        """A state that no topic has lacks its series."""
+        in_state = current(f'metamirror_proofs{{state="{state}"}}')
+        return first_of(f"max by (proof) {in_state}", f"0 * group by (proof) {current('metamirror_proofs')}")
+
+    table = listing(
+        "Proofs",
+        "For how many topics each proof holds. A source may be deleted once all of its own do, and most fail "
+        "until their step is taken. `metamirror status --json` says why. The topic variable does not apply.",
+        {"proof": "Proof"},
+        [
+            Column("Holds", topics("holds"), Style(limits={1: "green"})),
+            Column("Does not hold", topics("fails"), Style(limits={1: "orange"})),
+            Column("Unknown", topics("unknown"), Style(limits={1: "orange"})),
+        ],
+    )
+    oldest = figure(
+        "Oldest audit",
+        "The time since the last audit of the topic for which that is longest.",
+        first_of(f"min{AUDIT_AGE} == {SPECIAL}", facts.if_all_known(f"max{AUDIT_AGE}", AUDIT_AGE)),
+        AUDIT_STYLE,
+    )
+    unaudited = topics_graph(
+        "Records not audited",
+        "Offsets that no audit has found sound. `promote` must read these.",
+        facts.agreed("unaudited_records"),
+        units.Short,
+    )
+    return [Line(10, [table, oldest, unaudited], widths=[10, 4, 10])]
 
 
 def progress() -> list[Line]:
@@ -63,47 +104,51 @@ def progress() -> list[Line]:
         TIME_LEFT,
     )
     backlog = figure("Backlog", "Offsets that are not yet settled.", facts.total(facts.BACKLOG), Style())
-    stage = Style(units.NoUnit, words=dict(enumerate([NOT_KNOWN, *STAGE_WORDS.values()])))
+    stage = Style(
+        units.NoUnit,
+        words={SPECIAL: Word("Halted", "red")} | dict(enumerate([NOT_KNOWN, *STAGE_WORDS.values()])),
+    )
     foreign = Style(words={0: Word("None found", "green"), 1: Word("Found", "orange")})
     topics = listing(
         "Topics",
         "The least advanced come first. `metamirror status` adds each topic's trouble and its next step.",
         {"topic": "Topic"},
         [
-            Column("Stage", facts.STAGE_NUMBER, stage),
+            Column("Stage", first_of(constant(SPECIAL, facts.HALTED), facts.STAGE_NUMBER), stage),
             Column("Backlog", facts.BACKLOG),
             Column("Time left", facts.TIME_LEFT, TIME_LEFT),
             Column("Open dead letters", facts.OPEN_DEAD_LETTERS, OPEN_DEAD_LETTERS),
+            Column("Last audit", AUDIT_AGE, AUDIT_STYLE),
             Column("Foreign writes", facts.FOREIGN_WRITES, foreign),
             Column("Late source records", facts.LATE_RECORDS, LATE_RECORDS),
         ],
         sort_by="Stage",
         descending=False,
+        widths={"Topic": 300},
     )
     return [Line(4, [topics_by_stage(), time_left, backlog], widths=[16, 4, 4]), Line(10, [topics])]
 
 
 def catching_up() -> list[Line]:
-    backlog = graph(
-        "Backlog by topic", "Offsets that are not yet settled.", {"{{topic}}": facts.BACKLOG}, units.Short
+    backlog = topics_graph(
+        "Backlog by topic", "Offsets that are not yet settled.", facts.BACKLOG, units.Short
     )
-    age = graph(
+    age = topics_graph(
         "Age of the backlog",
         "The age of each topic's oldest waiting record, which is how far back in time its mirror is.",
-        {"{{topic}}": facts.BACKLOG_AGE},
+        facts.BACKLOG_AGE,
         units.Seconds,
     )
     backfill = f"sum{rate(of_topics('backfill_records_total'))}"
     pace = graph(
         "Backfill and live records",
-        "Records settled a second. Backfill is what was in the source before its partition was assigned, "
-        "so each restart makes a little.",
+        "Records settled a second. Backfill is what was in the source before the topology first caught up.",
         {"backfill": backfill, "live": f"clamp_min(sum{rate(of_topics('records_total'))} - {backfill}, 0)"},
         units.CountsPerSecond,
         stacked=True,
         colors={"backfill": "blue", "live": "green"},
     )
-    return [Line(9, [worst_first(backlog), worst_first(age), pace])]
+    return [Line(9, [backlog, age, pace])]
 
 
 def groups() -> list[Line]:
@@ -200,12 +245,13 @@ def ids() -> list[Line]:
         colors=ID_PLACE_COLORS,
     )
     with_header = f"sum by (topic) {rate(ids_in('headers', 'both'))}"
-    in_headers = graph(
+    in_headers = topics_graph(
         "Id in headers by topic",
         "The share of each topic's source records that have their id in headers. A drop means that a "
         "producer went back to the old format.",
-        {"{{topic}}": share(with_header, f"sum by (topic) {rate(ids_in())}")},
+        share(with_header, f"sum by (topic) {rate(ids_in())}"),
         units.PercentUnit,
+        is_low_bad=True,
     )
     disagreements = graph(
         "Disagreements by field",
@@ -215,11 +261,14 @@ def ids() -> list[Line]:
         units.CountsPerSecond,
         stacked=True,
     )
-    guessed = graph(
+    guessed = topics_graph(
         "Guessed schemas",
         "Avro records a second that named no schema and were read with the newest that fits. Their "
         "producers should send a schema version. Empty is good.",
-        {"{{topic}}": f"sum by (topic) {rate(of_topics('guessed_schemas_total'))} > 0"},
+        f"sum by (topic) {rate(of_topics('guessed_schemas_total'))} > 0",
         units.CountsPerSecond,
     )
-    return [Line(8, [ids_by_topic()]), Line(8, [places, in_headers.max(1), disagreements, guessed])]
+    return [
+        Line(8, [ids_by_topic()]),
+        Line(9, [places, in_headers.max(1), disagreements, guessed.no_value("None is reported")]),
+    ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from grafana_foundation_sdk.builders import common, heatmap, prometheus, stat, table, timeseries
-from grafana_foundation_sdk.builders.dashboard import FieldColor
+from grafana_foundation_sdk.builders.dashboard import DashboardLink, FieldColor
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import (
@@ -17,11 +17,14 @@ from grafana_foundation_sdk.models.dashboard import (
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode, HeatmapColorScale
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat, QueryEditorMode
 
+from promql import MOST_TOPICS, highest, lowest
 from style import Style, by_thresholds, fixed_color, thresholds
 
 Panel = stat.Panel | timeseries.Panel | table.Panel | heatmap.Panel
 
 DATA_SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+RUNBOOK = "${repository:raw}/docs/runbook.md"
+NARROWEST_COLUMN = 90
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,15 @@ def figure(title: str, description: str, expressions: str | Mapping[str, str], s
     return panel
 
 
+def alarm(title: str, description: str, expression: str, style: Style, alert: str) -> stat.Panel:
+    """A figure that says whether something is wrong, with a link to the runbook's entry for that alert."""
+    link = DashboardLink("Runbook").url(f"{RUNBOOK}#metamirror{alert.lower()}").target_blank(True)
+    # With one size for all, a long word is not read as more important than a number.
+    size = common.VizTextDisplayOptions().value_size(22)
+    panel = figure(title, description, expression, style).links([link]).text(size)
+    return panel.color_mode(options.BigValueColorMode.BACKGROUND_SOLID)
+
+
 def graph(
     title: str,
     description: str,
@@ -74,8 +86,12 @@ def graph(
     stacked: bool = False,
     colors: Mapping[str, str] | None = None,
     limits: Mapping[float, str] | None = None,
+    least_top: float = 1,
 ) -> timeseries.Panel:
-    """Values over time. `colors` goes by the name of a series, and `limits` are drawn as dashed lines."""
+    """Values over time. `colors` goes by the name of a series, and `limits` are drawn as dashed lines.
+
+    The axis reaches at least `least_top`. Left alone, it would run to 100 over zeros, which is 10000%.
+    """
     stacking = options.StackingMode.NORMAL if stacked else options.StackingMode.NONE
     panel = (
         timeseries.Panel()
@@ -83,6 +99,7 @@ def graph(
         .description(description)
         .unit(unit)
         .min(0)
+        .axis_soft_max(least_top)
         .color_scheme(FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
         .fill_opacity(40 if stacked else 8)
         .stacking(common.StackingConfig().mode(stacking).group("A"))
@@ -103,16 +120,27 @@ def graph(
     return panel
 
 
-def worst_first(panel: timeseries.Panel) -> timeseries.Panel:
-    """Turns a graph's legend into a table that is sorted by the latest value."""
-    return panel.legend(
+def topics_graph(
+    title: str,
+    description: str,
+    by_topic: str,
+    unit: str,
+    *,
+    is_low_bad: bool = False,
+    limits: Mapping[float, str] | None = None,
+    least_top: float = 1,
+) -> timeseries.Panel:
+    """The worst topics over time, with a legend that is sorted by their latest values."""
+    which, chosen = ("lowest", lowest(by_topic)) if is_low_bad else ("highest", highest(by_topic))
+    description += f" It shows the {MOST_TOPICS} topics that were {which} in the time range."
+    return graph(title, description, {"{{topic}}": chosen}, unit, limits=limits, least_top=least_top).legend(
         common.VizLegendOptions()
         .show_legend(True)
         .display_mode(options.LegendDisplayMode.TABLE)
         .placement(options.LegendPlacement.BOTTOM)
-        .calcs(["last", "max"])
+        .calcs(["last", "min" if is_low_bad else "max"])
         .sort_by("Last")
-        .sort_desc(True)
+        .sort_desc(not is_low_bad)
     )
 
 
@@ -124,12 +152,18 @@ def listing(
     *,
     sort_by: str | None = None,
     descending: bool = True,
+    widths: Mapping[str, int] | None = None,
+    if_empty: str = "No data",
 ) -> table.Panel:
-    """A table with a column for each label, and then for each value. A bare expression gives only labels."""
+    """A table with a column for each label, and then for each value. A bare expression gives only labels.
+
+    `widths` are in pixels, by heading. The other columns share what is left.
+    """
     columns = [] if isinstance(values, str) else values
     expressions = [values] if isinstance(values, str) else [column.expression for column in values]
     panel = table.Panel().title(title).description(description).unit(units.NoUnit)
     panel.color_scheme(by_thresholds()).cell_options(options.TableAutoCellOptions()).filterable(True)
+    panel.min_width(NARROWEST_COLUMN).no_value(if_empty)
     for index, expression in enumerate(expressions):
         panel.with_target(query(index, expression).instant().format(PromQueryFormat.TABLE))
 
@@ -139,6 +173,8 @@ def listing(
         # Grafana puts a query's letter in the field's name only if there are several queries.
         headings[f"Value #{letter}" if len(columns) > 1 else "Value"] = column.heading
         panel.override_by_name(column.heading, [*column.style.properties(), colored])
+    for heading, width in (widths or {}).items():
+        panel.override_by_name(heading, [DynamicConfigValue("custom.width", width)])
     if len(columns) > 1:
         panel.with_transformation(DataTransformerConfig("merge", options={}))
     organize = {

@@ -4,7 +4,13 @@ Only `metamirror_build_info` names the topology, so every selection joins on it.
 an expression that is safe as an operand.
 """
 
-REPLICAS = 'metamirror_build_info{topology="$topology"}'
+from collections.abc import Mapping
+
+# All namespaces is `.*`, which also matches a Prometheus that has no such label.
+TOPOLOGY = 'namespace=~"$namespace", topology="$topology"'
+REPLICAS = "metamirror_build_info{" + TOPOLOGY + "}"
+# More lines than this cannot be told apart in a graph.
+MOST_TOPICS = 20
 # A replica that has gone still has its part in what happened during the time range.
 REPLICAS_IN_RANGE = f"present_over_time({REPLICAS}[$__range])"
 
@@ -17,6 +23,30 @@ def of_topics(metric: str, *matchers: str) -> str:
 def of_histogram(metric: str, *matchers: str) -> str:
     """As `of_topics`, but also selects the series of `histograms: total`, which have no topic."""
     return "metamirror_" + metric + "{" + ", ".join(['topic=~"$topic|"', *matchers]) + "}"
+
+
+def recorded(rule: str, *matchers: str) -> str:
+    """Selects a series of the rules in deploy/prometheus/alerts.yaml. They name the topology themselves."""
+    return "metamirror:" + rule + "{" + ", ".join([TOPOLOGY, 'topic=~"$topic|"', *matchers]) + "}"
+
+
+def highest(by_topic: str) -> str:
+    """The topics with the highest peaks in the time range. A plain `topk` would choose anew at each step."""
+    peaks = f"max_over_time(({by_topic})[$__range:] @ end())"
+    return f"(({by_topic})\nand topk({MOST_TOPICS}, {peaks}))"
+
+
+def lowest(by_topic: str) -> str:
+    """As `highest`, where less is worse."""
+    troughs = f"min_over_time(({by_topic})[$__range:] @ end())"
+    return f"(({by_topic})\nand bottomk({MOST_TOPICS}, {troughs}))"
+
+
+def labelled(label: str, by_word: Mapping[str, str]) -> str:
+    """All the series, each with its word in a new label."""
+    return first_of(
+        *(f'label_replace({series}, "{label}", "{word}", "", "")' for word, series in by_word.items())
+    )
 
 
 def current(series: str) -> str:

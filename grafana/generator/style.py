@@ -20,6 +20,8 @@ from grafana_foundation_sdk.models.dashboard import (
 
 # Grafana's name for the colour of ordinary text.
 PLAIN = "text"
+# As a background, that colour would be the loudest.
+GREY = "#808080"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Word:
     color: str = PLAIN
 
 
-NOT_KNOWN = Word("Not known")
+NOT_KNOWN = Word("Not known", GREY)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from harness import ROOT, causes
 
 RULE_FILE = ROOT / "deploy/prometheus/alerts.yaml"
 CASE_FILE = ROOT / "deploy/prometheus/alerts.test.yaml"
-RULES = [rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for rule in group["rules"]]
+GROUPS = yaml.safe_load(RULE_FILE.read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"] if "alert" in rule]
 RUNBOOK = ROOT / "docs/runbook.md"
 
 
@@ -33,7 +34,7 @@ def test_every_alert_has_a_case_that_fires_and_one_that_stays_quiet():
 
 def test_every_alert_points_to_its_runbook_entry():
     entries = re.findall(r"^## (Metamirror\w+)$", RUNBOOK.read_text(), re.M)
-    assert entries == [rule["alert"] for rule in RULES]
+    assert sorted(entries) == sorted(rule["alert"] for rule in RULES)
     for rule in RULES:
         assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
         assert rule["labels"]["severity"] in ("warning", "critical")

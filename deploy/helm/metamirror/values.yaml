@@ -12,7 +12,7 @@ secrets: []
 env: []
 envFrom: []
 
-# The topology and the Secrets are mounted below this folder.
+# The topology, the Secrets and the writable folder `work` are mounted below this folder.
 mountRoot: /etc/metamirror
 
 image:
@@ -148,10 +148,17 @@ prometheusRule:
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
-  # The address under which your copy of the repository shows docs/runbook.md. Gives `runbook_url`.
+  # The address under which your copy of the repository shows docs/runbook.md. Gives the alerts
+  # a `runbook_url`, and the dashboards their links.
   repositoryUrl: ""
   # Names of alerts to leave out.
   disabled: []
+
+# This share of live records is to be on the mirror within this time. The rules above measure it.
+latencyObjective:
+  percent: 99
+  # A bound of the histograms: 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900 or 3600.
+  seconds: 5
 
 # ConfigMaps for Grafana's dashboard sidecar. They too cover every topology.
 dashboards:
@@ -212,3 +219,14 @@ audit:
     limits:
       memory: 384Mi
   annotations: {}
+
+# An idle pod with the topology and its credentials, in which to run the other commands. Unlike a
+# replica, it is there while `run` is stopped for a rebuild, and shares no memory limit with it.
+toolbox:
+  enabled: false
+  # Laid over `resources`. `verify` takes memory for each thread, so give it --threads.
+  resources:
+    requests:
+      cpu: 10m
+    limits:
+      memory: 384Mi

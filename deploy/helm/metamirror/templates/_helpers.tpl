@@ -8,6 +8,10 @@
 {{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "metamirror.toolboxName" -}}
+{{ include "metamirror.fullname" . | trunc 55 | trimSuffix "-" }}-toolbox
+{{- end }}
+
 {{- define "metamirror.releaseSelector" -}}
 app.kubernetes.io/name: {{ include "metamirror.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

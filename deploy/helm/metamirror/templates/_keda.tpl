@@ -102,13 +102,6 @@ It is empty if the chart cannot tell.
 {{- define "metamirror.kedaParameters" -}}
 {{- $properties := (include "metamirror.topology" . | fromYaml).kafka.properties | default dict }}
 {{- $names := dict
-  "sasl.username" "username"
-  "sasl.password" "password"
-  "sasl.oauthbearer.client.id" "username"
-  "sasl.oauthbearer.client.secret" "password"
-  "sasl.oauthbearer.token.endpoint.url" "oauthTokenEndpointUri"
-  "sasl.oauthbearer.scope" "scopes"
-  "sasl.oauthbearer.extensions" "oauthExtensions"
   "ssl.ca.location" "ca"
   "ssl.ca.pem" "ca"
   "ssl.certificate.location" "cert"
@@ -117,13 +110,17 @@ It is empty if the chart cannot tell.
   "ssl.key.pem" "key"
   "ssl.key.password" "keyPassword"
 }}
-{{- range list "ssl.keystore.location" "ssl.keystore.key" "ssl.truststore.location" "ssl.truststore.certificates" "sasl.jaas.config" }}
-  {{- if hasKey $properties . }}
-    {{- fail (printf "KEDA cannot read %s; use librdkafka's names with PEM files, or set keda.authenticationRef" .) }}
-  {{- end }}
+{{- $mechanism := coalesce (get $properties "sasl.mechanism") (get $properties "sasl.mechanisms") "" }}
+{{- $mechanism = (include "metamirror.origin" (dict "root" . "text" ($mechanism | default "")) | fromJson).value | default "" }}
+{{- if eq (upper $mechanism) "OAUTHBEARER" }}
+  {{- $names = merge $names (include "metamirror.kedaOAuthNames" (dict "root" . "properties" $properties) | fromYaml) }}
+{{- else }}
+  {{- $names = merge $names (dict "sasl.username" "username" "sasl.password" "password") }}
 {{- end }}
-{{- if hasPrefix "file:" (get $properties "sasl.oauthbearer.token.endpoint.url" | toString) }}
-  {{- fail "KEDA cannot read a token from a file; set keda.authenticationRef" }}
+{{- range $property, $_ := $properties }}
+  {{- if regexMatch `^(ssl\.(key|trust)store\.(location|key|certificates|certificate\.chain)|sasl\.jaas\.config)$` $property }}
+    {{- fail (printf "KEDA cannot read %s; use librdkafka's names with PEM files, or set keda.authenticationRef" $property) }}
+  {{- end }}
 {{- end }}
 {{- $parameters := dict }}
 {{- range $property, $parameter := $names }}
@@ -141,4 +138,41 @@ It is empty if the chart cannot tell.
   {{- end }}
 {{- end }}
 {{- toYaml $parameters }}
+{{- end }}
+
+{{/*
+KEDA's parameter for each OAuth property, as YAML. Takes root and properties. KEDA knows only the
+client credentials grant, so a property that is not listed here is refused.
+*/}}
+{{- define "metamirror.kedaOAuthNames" -}}
+{{- $names := dict
+  "sasl.oauthbearer.client.id" "username"
+  "sasl.oauthbearer.client.credentials.client.id" "username"
+  "sasl.oauthbearer.client.secret" "password"
+  "sasl.oauthbearer.client.credentials.client.secret" "password"
+  "sasl.oauthbearer.token.endpoint.url" "oauthTokenEndpointUri"
+  "sasl.oauthbearer.scope" "scopes"
+  "sasl.oauthbearer.extensions" "oauthExtensions"
+}}
+{{- /* With these values, they ask for nothing that KEDA does not do. */}}
+{{- $usual := dict
+  "sasl.oauthbearer.method" "oidc"
+  "sasl.oauthbearer.grant.type" "client_credentials"
+  "sasl.oauthbearer.metadata.authentication.type" "none"
+  "enable.sasl.oauthbearer.unsecure.jwt" "false"
+  "https.ca.location" "probe"
+}}
+{{- /* These are for brokers, or say how a token is read here. */}}
+{{- $withoutEffect := `^sasl\.oauthbearer\.(sub\.claim\.name|clock\.skew|expected\.|jwks\.|jwt\.validator)` }}
+{{- range $property, $text := .properties }}
+  {{- $value := (include "metamirror.origin" (dict "root" $.root "text" $text) | fromJson).value | default "" | lower }}
+  {{- if and (hasSuffix "token.endpoint.url" $property) (hasPrefix "file:" (toString $text | list $value | compact | first)) }}
+    {{- fail (printf "KEDA cannot read a token from a file, as %s asks; set keda.authenticationRef" $property) }}
+  {{- end }}
+  {{- $isTaken := or (hasKey $names $property) (regexMatch $withoutEffect $property) (and $value (eq $value (get $usual $property))) }}
+  {{- if and (regexMatch `oauthbearer|^https\.ca\.` $property) (not $isTaken) }}
+    {{- fail (printf "KEDA has no counterpart of %s; set keda.authenticationRef" $property) }}
+  {{- end }}
+{{- end }}
+{{- toYaml $names }}
 {{- end }}

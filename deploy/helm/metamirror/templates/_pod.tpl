@@ -1,9 +1,9 @@
-{{/* A pod's metadata and spec. Takes root and component: mirror, backfill, audit or check. */}}
+{{/* A pod's metadata and spec. Takes root and component: mirror, backfill, audit, check or toolbox. */}}
 {{- define "metamirror.pod" -}}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $resources := deepCopy ($values.resources | default dict) }}
-{{- if has .component (list "backfill" "audit") }}
+{{- if has .component (list "backfill" "audit" "toolbox") }}
 {{- $resources = mergeOverwrite $resources (get $values .component).resources }}
 {{- end }}
 {{- $command := get (dict "mirror" "run" "backfill" "run" "audit" "verify" "check" "check") .component }}
@@ -20,7 +20,7 @@ metadata:
   annotations:
     {{- merge $checksum $values.podAnnotations | toYaml | nindent 4 }}
 spec:
-  restartPolicy: {{ eq .component "mirror" | ternary "Always" "Never" }}
+  restartPolicy: {{ has .component (list "mirror" "toolbox") | ternary "Always" "Never" }}
   serviceAccountName: {{ include "metamirror.serviceAccountName" $root | quote }}
   automountServiceAccountToken: false
   {{- /* A Service named `kafka` would set KAFKA_PORT, which a topology may use for its own ends. */}}
@@ -44,6 +44,12 @@ spec:
     - name: metamirror
       image: {{ include "metamirror.image" $root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
+      {{- /* Reports and exports go here, since the root is read-only. */}}
+      workingDir: {{ printf "%s/work" $values.mountRoot | quote }}
+      {{- if eq .component "toolbox" }}
+      {{- /* As process 1, `sleep` alone would ignore SIGTERM. */}}
+      command: [sh, -c, "trap 'exit 0' TERM; sleep infinity & wait"]
+      {{- else }}
       args:
         - {{ $command }}
         - {{ printf "%s/topology/topology.yaml" $values.mountRoot | quote }}
@@ -62,9 +68,10 @@ spec:
         - --resume
         {{- end }}
         {{- end }}
+      {{- end }}
       env:
         - name: METAMIRROR_LOG_FORMAT
-          value: {{ $values.log.format }}
+          value: {{ eq .component "toolbox" | ternary "text" $values.log.format }}
         - name: METAMIRROR_LOG_LEVEL
           value: {{ $values.log.level }}
         {{- with $values.env }}
@@ -95,6 +102,8 @@ spec:
         - name: topology
           mountPath: {{ printf "%s/topology" $values.mountRoot | quote }}
           readOnly: true
+        - name: metamirror-work
+          mountPath: {{ printf "%s/work" $values.mountRoot | quote }}
         {{- range $index, $secret := $values.secrets }}
         - name: secret-{{ $index }}
           mountPath: {{ printf "%s/secrets/%s" $values.mountRoot $secret | quote }}
@@ -112,6 +121,8 @@ spec:
     - name: topology
       configMap:
         name: {{ include "metamirror.fullname" $root | quote }}
+    - name: metamirror-work
+      emptyDir: {}
     {{- range $index, $secret := $values.secrets }}
     - name: secret-{{ $index }}
       secret:

@@ -1,6 +1,11 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $options := .Values.prometheusRule }}
-{{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+{{- $seconds := .Values.latencyObjective.seconds }}
+{{- $text := .Files.Get "files/alerts.yaml" }}
+{{- $text = replace "vector(0.99)" (printf "vector(%v)" (divf .Values.latencyObjective.percent 100)) $text }}
+{{- $text = replace "vector(5)" (printf "vector(%v)" $seconds) $text }}
+{{- $text = replace `"5|5.0"` (printf `"%v|%v.0"` $seconds $seconds) $text }}
+{{- $groups := (fromYaml $text).groups }}
 {{- $_ := required "files/alerts.yaml has no rules; it must be a symbolic link to deploy/prometheus/alerts.yaml" $groups }}
 {{- $unknown := $options.disabled }}
 {{- range $group := $groups }}
