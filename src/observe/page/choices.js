@@ -18,10 +18,11 @@ export function choose(name, value) {
 export function filterFor(status) {
   const wanted = chosen("filter").trim().toLowerCase();
   const holds = (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
-  // A source also goes by the names of its outputs.
+  // A source also goes by the names of its outputs, but by one that it shares only if all of that is typed.
   const byOutput = new Set();
-  for (const { source, mirror, dead_letter_topic } of status.topics) {
-    if (holds(mirror) || holds(dead_letter_topic)) byOutput.add(source);
+  for (const [letters, topics] of Map.groupBy(status.topics, (topic) => topic.dead_letter_topic)) {
+    const byLetters = topics.length === 1 ? holds(letters) : letters.toLowerCase() === wanted;
+    for (const { source, mirror } of topics) if (byLetters || holds(mirror)) byOutput.add(source);
   }
   return (...names) => names.some((name) => holds(name) || byOutput.has(name));
 }

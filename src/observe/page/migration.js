@@ -1,8 +1,10 @@
 // The whole migration, as `metamirror status` shows it. Every replica has the same figures.
 
 import { filterFor } from "./choices.js";
+import { command, hasStep, isDemo, step } from "./commands.js";
 import { byId, el, figure, patch, prose } from "./dom.js";
 import { NOT_KNOWN, clock, count, duration, percent, place, plural, sum, words } from "./format.js";
+import { haltedTopics } from "./problems.js";
 import { drawTable, orFiltered } from "./table.js";
 
 /** In their order, each with what it means. */
@@ -16,7 +18,6 @@ const STAGES = {
 };
 const DEMO_NOTE =
   "The demo's built-in broker cannot list consumer groups, so its topics get no further than caught up.";
-const NO_COMMAND = ["wait", "done"];
 
 /** @param {Status} status */
 export function drawMigration(status) {
@@ -25,30 +26,32 @@ export function drawMigration(status) {
   const missing = isFirstLook ? "Reading it from Kafka…" : "It cannot be read from Kafka now.";
   const origin = migration ? `Read from Kafka at ${clock(migration.at_ms)}, and the same on every replica.` : missing;
   patch(byId("migration-origin"), origin);
-  const notes = status.example ? [DEMO_NOTE] : (migration?.notes ?? []);
+  const notes = isDemo(status) ? [DEMO_NOTE] : (migration?.notes ?? []);
   patch(byId("notes"), ...notes.map((note) => el("li", prose(note))));
-  drawStages(migration);
+  drawStages(status);
   drawFigures(migration);
   drawTopics(status, missing);
   drawLetters(status);
   drawGroups(status, missing);
 }
 
-/** @param {Migration | null} migration */
-function drawStages(migration) {
+/** @param {Status} status */
+function drawStages(status) {
+  const [topics, halted] = [status.migration?.topics ?? [], haltedTopics(status)];
+  const flowing = topics.filter(({ topic }) => !halted.has(topic));
   const stages = Object.entries(STAGES).map(([stage, meaning]) => {
-    const topics = migration?.summary.stages[stage];
-    const number = el("b", topics === undefined ? "–" : count(topics));
-    return el(topics ? `li.${stage}` : "li.unused", number, el("span", words(stage)), el("small", meaning));
+    const number = flowing.filter((row) => row.stage === stage).length;
+    const shown = el("b", status.migration ? count(number) : "–");
+    return el(number ? `li.${stage}` : "li.unused", shown, el("span", words(stage)), el("small", meaning));
   });
   patch(byId("stages"), ...stages);
 
-  const topics = migration?.topics ?? [];
-  const unknown = topics.filter(({ stage }) => stage === null).length;
-  const next = topics.find(({ next }) => !NO_COMMAND.includes(next)) ?? topics[0];
+  const [stopped, unknown] = [topics.length - flowing.length, flowing.filter(({ stage }) => stage === null).length];
+  const next = isDemo(status) ? undefined : (topics.find(hasStep) ?? topics[0]);
   const sentences = [
+    ...(stopped ? [`${plural(stopped, "topic")} ${stopped === 1 ? "is" : "are"} halted. `] : []),
     ...(unknown ? [`The stage of ${plural(unknown, "topic")} is not known. `] : []),
-    ...(next ? [el("b", "Next step: "), nextStep(next)] : []),
+    ...(next ? [el("b", "Next step: "), ...step(status, next.next)] : []),
   ];
   patch(byId("next"), ...sentences);
 }
@@ -71,18 +74,22 @@ function drawFigures(migration) {
 
 /** @param {Status} status @param {string} missing */
 function drawTopics(status, missing) {
-  const matches = filterFor(status);
+  const [matches, halted] = [filterFor(status), haltedTopics(status)];
+  const { source_brokers, target_brokers } = status;
+  const route = (/** @type {string} */ mirror) =>
+    target_brokers === null ? `to ${mirror}` : `on ${cluster(source_brokers)}, to ${mirror} on ${cluster(target_brokers)}`;
+  const stage = (/** @type {Progress} */ row) => (halted.has(row.topic) ? "halted" : words(row.stage));
   /** @type {Column<Progress>[]} */
   const columns = [
     {
       heading: "Topic",
       key: (row) => row.topic,
-      cell: (row) => [el("b", row.topic), el("small", row.mirror ? `to ${row.mirror}` : "")],
+      cell: (row) => [el("b", row.topic), el("small", row.mirror ? route(row.mirror) : "")],
     },
     {
       heading: "Stage",
       key: (row) => (row.stage === null ? null : Object.keys(STAGES).indexOf(row.stage)),
-      cell: (row) => el(`span.state.${row.trouble ? "bad" : row.stage}`, words(row.stage)),
+      cell: (row) => el(`span.state.${row.trouble || halted.has(row.topic) ? "bad" : row.stage}`, stage(row)),
     },
     { heading: "Copied", isNumber: true, key: (row) => row.copied, cell: (row) => percent(row.copied) },
     { heading: "Lag", isNumber: true, key: (row) => row.lag, cell: (row) => count(row.lag) },
@@ -99,7 +106,13 @@ function drawTopics(status, missing) {
       key: (row) => row.open_dead_letters,
       cell: (row) => count(row.open_dead_letters),
     },
-    { heading: "Next step", cell: nextStep },
+    {
+      heading: "Audited",
+      isNumber: true,
+      key: (row) => row.audit?.at_ms ?? null,
+      cell: (row) => lastAudit(row, status.now_ms),
+    },
+    { heading: "Next step", cell: (row) => step(status, row.next) },
   ];
   drawTable("topics", {
     rows: (status.migration?.topics ?? []).filter((row) => matches(row.topic)),
@@ -142,8 +155,8 @@ function drawLetters(status) {
     { heading: "Reason", key: (row) => row.reason, cell: (row) => el("span.word", row.reason) },
     { heading: "Open", isNumber: true, key: (row) => row.open, cell: (row) => count(row.open) },
     { heading: "By this replica", isNumber: true, key: (row) => row.here, cell: (row) => count(row.here) },
-    { heading: "To see them", cell: (row) => el("code.command", list(row)) },
   ];
+  if (!isDemo(status)) columns.push({ heading: "To see them", cell: (row) => command(list(row)) });
   const isKnown = status.migration?.summary.open_dead_letters === 0;
   drawTable("letters", {
     rows: tallyLetters(status).filter((row) => matches(row.topic)),
@@ -173,15 +186,21 @@ function drawGroups(status, missing) {
   ];
   const unlisted = status.migration ? "Which groups read these topics is not known." : missing;
   drawTable("groups", {
-    rows: (groups ?? []).filter((row) => matches(row.group, row.to_group)),
+    rows: (groups ?? []).filter((row) => matches(row.group, row.to_group, ...row.topics)),
     columns,
     nothing: orFiltered(status.migration?.has_all_groups ? "No group reads these topics." : unlisted),
   });
 }
 
-/** @param {Progress} row */
-function nextStep({ next }) {
-  return NO_COMMAND.includes(next) ? next : el("code.command", next);
+/** A cluster goes by its first broker. @param {string} brokers */
+function cluster(brokers) {
+  return brokers.split(",")[0].trim();
+}
+
+/** @param {Progress} row @param {number} nowMs */
+function lastAudit({ audit }, nowMs) {
+  if (audit === null) return NOT_KNOWN;
+  return audit.at_ms === null ? "no" : `${duration(Math.max(1, Math.round((nowMs - audit.at_ms) / 1000)))} ago`;
 }
 
 /** @param {number | null} seconds */

@@ -3,14 +3,14 @@
 import { filterFor } from "./choices.js";
 import { byId, el, figure, patch, prose, set } from "./dom.js";
 import { bucket, count, duration, percent, place, plural, rate, sum, words } from "./format.js";
-import { stateOf } from "./health.js";
+import { stateOf } from "./problems.js";
 import { drawTable, orFiltered } from "./table.js";
 
 /** Rates are averaged over this many seconds, to be steady enough to read. */
 const SMOOTHING = 5;
 const ID_PLACES = { headers: "Headers", both: "Both", body: "Body" };
 /** The worst first. */
-const STATE_TONES = { halted: "bad", paused: "warn", unknown: "warn", behind: "warn", running: "good" };
+const STATE_TONES = { halted: "bad", paused: "warn", unknown: "warn", behind: "warn", backfill: "copying", running: "good" };
 
 /** @param {Status} status */
 export function drawReplica(status) {
@@ -52,8 +52,8 @@ function drawPartitions(status) {
   const matches = filterFor(status);
   const isCutOff = status.kafka_error !== null;
   const urgency = (/** @type {Partition} */ at) => Object.keys(STATE_TONES).indexOf(stateOf(at));
-  // By its order of magnitude, so that healthy rows do not swap places every second.
-  const size = (/** @type {Partition} */ at) => Math.floor(Math.log10(Math.max(at.lag_records ?? 0, 100)));
+  // Small lags count alike, so that healthy rows do not swap places every second.
+  const size = (/** @type {Partition} */ at) => Math.max(at.lag_records ?? 0, stateOf(at) === "running" ? 1000 : 0);
   const lagOf = (/** @type {Partition} */ at) => (isCutOff ? null : at.lag_records);
   const ageOf = (/** @type {Partition} */ at) => (isCutOff ? null : at.lag_seconds);
   const state = (/** @type {Partition} */ at) =>
@@ -74,7 +74,8 @@ function drawPartitions(status) {
       .sort((a, b) => urgency(a) - urgency(b) || size(b) - size(a)),
     columns,
     nothing: orFiltered("None is assigned."),
-    detail: (at) => (at.cause === null ? [] : [`${words(at.cause)}: `, ...prose(at.detail ?? "")]),
+    detail: (at) =>
+      at.cause === null || stateOf(at) === "backfill" ? [] : [`${words(at.cause)}: `, ...prose(at.detail ?? "")],
   });
 }
 

@@ -1,6 +1,7 @@
 // The status page: it asks for /status.json again and again, and draws the answer.
 
 import { choose, chosen } from "./choices.js";
+import { copyBeside } from "./commands.js";
 import { byId, el, patch } from "./dom.js";
 import { clock, words } from "./format.js";
 import { drawHealth } from "./health.js";
@@ -83,7 +84,9 @@ byId("freeze").onclick = () => {
 };
 // The buttons of tables and lists carry the choice that they make.
 document.onclick = ({ target }) => {
-  if (!(target instanceof HTMLButtonElement && target.name)) return;
+  if (!(target instanceof HTMLButtonElement)) return;
+  if (target.matches(".copy")) copyBeside(target);
+  if (!target.name) return;
   const isClosing = target.getAttribute("aria-expanded") === "true";
   choose(target.name, target.value);
   draw();

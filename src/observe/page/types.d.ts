@@ -11,6 +11,9 @@ interface Status {
   commit: string;
   guarantee: string;
   topology_file: string;
+  source_brokers: string;
+  target_brokers: string | null;
+  accept_gaps: string[];
   started_at_ms: number;
   now_ms: number;
   not_ready: string | null;
@@ -41,12 +44,15 @@ interface Migration {
   topics: Progress[];
   groups: Group[] | null;
   has_all_groups: boolean;
+  accept_gaps: string[] | null;
 }
 
 interface Progress {
   topic: string;
   mirror: string | null;
   stage: string | null;
+  halted: boolean;
+  offsets: number | null;
   copied: number | null;
   lag: number | null;
   eta_seconds: number | null;
@@ -54,6 +60,7 @@ interface Progress {
   groups_moved: number | null;
   open_dead_letters: number | null;
   open_dead_letters_by_reason: Record<string, number>;
+  audit: { at_ms: number | null } | null;
   trouble: string | null;
   to_decide: string | null;
   next: string;
@@ -63,6 +70,7 @@ interface Group {
   group: string;
   to_group: string;
   place: string;
+  topics: string[];
   members: number | null;
   lag: number | null;
   synced: boolean;
@@ -73,10 +81,7 @@ interface Topic extends Record<Outcome, number> {
   mirror: string;
   dead_letter_topic: string;
   dead_letters_by_reason: Record<string, number>;
-  recent: Record<Outcome, number> & {
-    id_found_in: Record<string, number>;
-    only_dead_letters_for_seconds: number;
-  };
+  recent: Record<Outcome, number> & { id_found_in: Record<string, number> };
 }
 
 interface Stop {
@@ -90,6 +95,7 @@ interface Stop {
 interface Partition extends Stop {
   partition: number;
   state: "running" | "paused" | "halted";
+  backfill: boolean;
   offset: number | null;
   lag_records: number | null;
   lag_seconds: number | null;
