@@ -3,11 +3,11 @@
 //! A topology file uses it as `steps: [{mask: {field: /customer/email}}]`. Dead letters keep the
 //! source record whole, so their topic needs the source's ACLs.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::process::ExitCode;
 
 use metamirror::{App, BoxError, Step, Stream};
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// Its options in the topology file.
@@ -23,7 +23,9 @@ impl Step for Mask {
         // A payload that is not JSON becomes a dead letter, so nothing gets through unmasked.
         stream.map_values(move |payload, _| {
             let mut masked = payload.to_vec();
-            if let Some(place) = self.find(payload)? {
+            let names: Vec<_> = self.field.trim_start_matches('/').split('/').collect();
+            for place in find(payload, serde_json::from_slice(payload)?, &names)?.into_iter().rev()
+            {
                 masked.splice(place, *b"\"***\"");
             }
             Ok(masked)
@@ -31,20 +33,39 @@ impl Step for Mask {
     }
 }
 
-impl Mask {
-    /// Only these bytes change. Writing parsed JSON anew would also turn `1.10` into `1.1`.
-    fn find(&self, payload: &[u8]) -> Result<Option<Range<usize>>, BoxError> {
-        let mut value: &RawValue = serde_json::from_slice(payload)?;
-        for name in self.field.trim_start_matches('/').split('/') {
-            let members: Option<HashMap<String, &RawValue>> = serde_json::from_str(value.get())
-                .map_err(|_| format!("`{name}` would lie in something that is no object"))?;
-            match members.and_then(|mut members| members.remove(name)) {
-                Some(member) => value = member,
-                None => return Ok(None),
+/// Where the field lies in `payload`. Writing parsed JSON anew would also turn `1.10` into `1.1`.
+fn find(payload: &[u8], value: &RawValue, names: &[&str]) -> Result<Vec<Range<usize>>, BoxError> {
+    let Some((wanted, further)) = names.split_first() else {
+        let start = value.get().as_ptr().addr() - payload.as_ptr().addr();
+        let place = start..start + value.get().len();
+        return Ok(vec![place]);
+    };
+    let mut places = Vec::new();
+    if value.get() != "null" {
+        let members = serde_json::Deserializer::from_str(value.get()).deserialize_map(Members);
+        for (name, member) in
+            members.map_err(|_| format!("`{wanted}` would lie in something that is no object"))?
+        {
+            if name == *wanted {
+                places.extend(find(payload, member, further)?);
             }
         }
-        let start = value.get().as_ptr().addr() - payload.as_ptr().addr();
-        Ok(Some(start..start + value.get().len()))
+    }
+    Ok(places)
+}
+
+/// Lists an object's members. A map would hide the first of a repeated name, and so leave it unmasked.
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<(String, &'a RawValue)>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| object.next_entry().transpose()).collect()
     }
 }
 
@@ -64,7 +85,9 @@ mod tests {
         Mask { field: "/customer/email".into() }.add_to(builder.stream(["orders"]));
         let mut driver = TopologyTestDriver::new(builder.build().unwrap());
 
-        for payload in [r#"{"customer": {"email": "a@b.pl"}, "total": 1.10}"#, "{}", "a@b.pl"] {
+        for payload in
+            [r#"{"customer": {"email": "a@b.pl", "email": 7}, "total": 1.10}"#, "{}", "a@b.pl"]
+        {
             let envelope = format!(
                 r#"{{"_w":true,"metadata":{{"timestamp":1,"id":"a"}},"message":{payload}}}"#
             );
@@ -73,7 +96,10 @@ mod tests {
 
         let values: Vec<_> =
             driver.read("orders.mirror").into_iter().map(|r| r.value.unwrap()).collect();
-        assert_eq!(values, [&br#"{"customer": {"email": "***"}, "total": 1.10}"#[..], b"{}"]);
+        assert_eq!(
+            values,
+            [&br#"{"customer": {"email": "***", "email": "***"}, "total": 1.10}"#[..], b"{}"]
+        );
         assert_eq!(driver.read("orders.dlq").len(), 1);
     }
 }

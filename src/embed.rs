@@ -1,6 +1,8 @@
 //! Mirroring inside another program.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -17,6 +19,8 @@ use crate::service::Service;
 
 /// How often the state is looked at.
 const TICK: Duration = Duration::from_millis(200);
+/// A look at Kafka or a sync of groups that takes longer than this is waiting for a broker.
+const LAST_ROUNDS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running topology, as `KafkaStreams` is one. [`App::start`](crate::App::start) makes it.
 ///
@@ -92,7 +96,9 @@ impl Mirror {
             Ok(service) => {
                 // If the caller has given up, `keep_running` is gone too.
                 let _ = started.send(Ok(service.watched.clone()));
-                states.send_replace(supervise(service, &states, &closing));
+                let end = catch_unwind(AssertUnwindSafe(|| supervise(service, &states, &closing)));
+                states
+                    .send_replace(end.unwrap_or_else(|_| State::Failed(MirrorError::crashed().0)));
             }
             Err(error) => _ = started.send(Err(MirrorError::new(error))),
         };
@@ -112,13 +118,16 @@ impl Mirror {
     /// Adds the `metamirror_*` series to a registry of the `prometheus` crate, version 0.14, until the
     /// mirror is closed. It fails if that has another mirror's, since the series could not be told apart.
     pub fn register_metrics(&mut self, registry: &Registry) -> Result<(), MirrorError> {
-        registry.register(self.watched.collector()).map_err(MirrorError::new)?;
+        registry.register(self.watched.collector()).map_err(|_| {
+            MirrorError("the registry has a mirror's series already; give each mirror a registry of its own".into())
+        })?;
         self.registries.push(registry.clone());
         Ok(())
     }
 
-    /// Settles the records that are on their way, commits, and leaves the group, within about 20 s.
-    /// The error is that of [`State::Failed`].
+    /// Settles the records that are on their way, commits, and leaves the group, within 25 s.
+    /// The error is that of [`State::Failed`]. A last commit that fails is only logged, since its records
+    /// are read again at the next start.
     pub async fn close(mut self) -> Result<(), MirrorError> {
         self.keep_running = None;
         let is_final = |state: &State| matches!(state, State::Closed | State::Failed(_));
@@ -154,7 +163,10 @@ fn supervise(
         }
     }
     states.send_replace(State::Waiting("shutting down".into()));
-    match service.stop() {
+    let status = Arc::clone(&service.watched.status);
+    let stopped = service.stop();
+    status.await_rounds(LAST_ROUNDS_TIMEOUT);
+    match stopped {
         Ok(()) => State::Closed,
         Err(error) => State::Failed(MirrorError::new(error).0),
     }

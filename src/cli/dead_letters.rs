@@ -34,7 +34,7 @@ pub(super) enum DeadLetters {
     Export {
         #[command(flatten)]
         chosen: Chosen,
-        /// The record file to write
+        /// The record file to write, or - for standard output
         file: PathBuf,
     },
     /// Send dead letters through today's topology; those that still fail stay where they are
@@ -160,7 +160,8 @@ fn export(
     path: &Path,
 ) -> anyhow::Result<LetterSummary> {
     let mut summary = LetterSummary::default();
-    let earlier = std::fs::read(path).unwrap_or_default();
+    let earlier =
+        if output::is_taken(path) { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
     output::replace_file(path, output::Audience::Owner, |file| {
         let mut unmatched = Some(&earlier[..]);
         summary = dead_letters::export(migration, selection, |record, reason| {

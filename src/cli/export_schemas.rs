@@ -10,7 +10,7 @@ use crate::config::{Loader, Purpose};
 pub(super) struct ExportSchemas {
     /// A topology file with `schemas.registry`
     topology: PathBuf,
-    /// The file to write, for `schemas.file`
+    /// The file to write, for `schemas.file`, or - for standard output
     file: PathBuf,
 }
 

@@ -19,11 +19,13 @@ mod record_file;
 mod repair;
 mod run;
 mod scope;
+mod signals;
 mod status;
 mod verify;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -102,6 +104,9 @@ enum Command {
     Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 /// How a command that ran to its end went.
@@ -161,6 +166,9 @@ fn report(error: &anyhow::Error, format: logging::Format) -> ExitCode {
 }
 
 fn execute(loader: &Loader, command: Command) -> anyhow::Result<Verdict> {
+    if !matches!(command, Command::Run(_) | Command::Demo(_)) {
+        signals::exit_on_signal()?;
+    }
     match command {
         Command::Demo(demo) => demo.execute(),
         Command::Run(run) => run.execute(loader),
@@ -179,6 +187,10 @@ fn execute(loader: &Loader, command: Command) -> anyhow::Result<Verdict> {
         Command::Acls(acls) => acls.execute(loader),
         Command::ExportSchemas(export) => export.execute(loader),
         Command::Schema => output::json(&json_schema(&loader.plugins)).map(|()| Verdict::Clean),
+        Command::Man { folder } => {
+            clap_mangen::generate_to(Arguments::command(), folder)?;
+            Ok(Verdict::Clean)
+        }
         Command::Completions { shell } => {
             let program = std::env::current_exe()?;
             let program = program.file_stem().unwrap_or_default().to_string_lossy();

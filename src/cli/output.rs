@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use comfy_table::presets::NOTHING;
@@ -14,14 +15,21 @@ use parking_lot::Mutex;
 use super::WrongCall;
 use crate::log;
 use crate::migrate::OnProgress;
-use crate::observe::BARS;
+use crate::observe::{BARS, STDERR};
 use crate::record::{Record, excerpt};
 use crate::secret::{REDACTED, is_credential, mask_credentials};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A file is written to standard output, so what the command says about it goes to standard error.
+static IS_STDOUT_A_FILE: AtomicBool = AtomicBool::new(false);
+
 /// Prints a line. Unlike `println!`, it does not panic when the output is closed.
 pub(super) fn line(text: impl Display) -> anyhow::Result<()> {
+    if IS_STDOUT_A_FILE.load(Ordering::Relaxed) {
+        STDERR.write(&format!("{text}\n"));
+        return Ok(());
+    }
     Ok(BARS.suspend(|| writeln!(std::io::stdout(), "{text}"))?)
 }
 
@@ -79,12 +87,27 @@ pub(super) enum Audience {
     Anyone = 0o666,
 }
 
+/// Wherever a file is written, `-` is standard output, since a container may have no place for one.
+pub(super) fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Whether writing there would replace something.
+pub(super) fn is_taken(path: &Path) -> bool {
+    !is_stdout(path) && path.exists()
+}
+
 /// Writes a file whole or not at all.
 pub(super) fn replace_file<T>(
     path: &Path,
     audience: Audience,
     fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
+    if is_stdout(path) {
+        let mut stdout = BufWriter::new(create_file(path, audience)?);
+        let filled = fill(&mut stdout)?;
+        return Ok(stdout.flush().map(|()| filled)?);
+    }
     let unwritable = |error| WrongCall(format!("cannot write {}: {error}", path.display()));
     let mut partial = path.as_os_str().to_owned();
     partial.push(format!(".{}.partial", std::process::id()));
@@ -99,8 +122,14 @@ pub(super) fn replace_file<T>(
     written
 }
 
-pub(super) fn create_file(path: &Path, audience: Audience) -> std::io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(audience as u32).open(path)
+pub(super) fn create_file(path: &Path, audience: Audience) -> std::io::Result<Box<dyn Write>> {
+    if is_stdout(path) {
+        IS_STDOUT_A_FILE.store(true, Ordering::Relaxed);
+        return Ok(Box::new(std::io::stdout()));
+    }
+    let file =
+        File::options().write(true).create(true).truncate(true).mode(audience as u32).open(path)?;
+    Ok(Box::new(file))
 }
 
 /// A record's headers and value for a person, without credentials. `decoded` stands in for the value's bytes.

@@ -7,11 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::Verdict;
 use super::output::{self, Bar, count};
-use crate::background::runtime;
+use super::{Verdict, signals};
 use crate::config::{Loader, Purpose};
 use crate::job::Job;
 use crate::log;
@@ -20,7 +18,6 @@ use crate::observe::{self, Metrics};
 use crate::record::Reason;
 use crate::service::Service;
 
-const EXIT_DEADLINE: Duration = Duration::from_secs(24);
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -57,7 +54,7 @@ pub(super) struct Server {
 
 impl Server {
     pub fn new(job: Job, listen: &Listen, file: &Path) -> anyhow::Result<Self> {
-        let is_signalled = watch_signals()?;
+        let is_signalled = signals::watch()?;
         let service = Service::new(job, file)?;
         let address =
             observe::serve(&listen.address, service.watched.clone()).with_context(|| {
@@ -162,22 +159,4 @@ fn summarize(metrics: &Metrics, took: Duration) -> anyhow::Result<()> {
         count(records),
         count((records as f64 / seconds) as u64)
     ))
-}
-
-/// The flag is set by SIGTERM or SIGINT. A second SIGINT or the deadline ends the process at once,
-/// which is as safe as a crash.
-fn watch_signals() -> std::io::Result<Arc<AtomicBool>> {
-    let _entered = runtime().enter();
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let flag = Arc::new(AtomicBool::new(false));
-    let is_signalled = Arc::clone(&flag);
-    runtime().spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        log::info!("shutting down");
-        is_signalled.store(true, Ordering::Relaxed);
-        let _ = tokio::time::timeout(EXIT_DEADLINE, interrupt.recv()).await;
-        std::process::exit(1);
-    });
-    Ok(flag)
 }

@@ -75,6 +75,12 @@ impl Status {
         if !status.topics.is_empty() {
             self.print_topics(status)?;
         }
+        if let Some(entries) = &status.accept_gaps {
+            output::line(format_args!(
+                "\nTo go on from every gap, the topology needs this line in place of any that it has:\naccept_gaps: {}",
+                serde_json::json!(entries)
+            ))?;
+        }
         if let Some(groups) = status.groups.as_deref().filter(|groups| !groups.is_empty()) {
             self.print_groups(groups)?;
         }

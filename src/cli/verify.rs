@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::output::{self, Bar, count, foreign_text};
 use super::scope::time_or_age;
@@ -60,7 +60,7 @@ impl Verify {
             return Err(WrongCall("--since must be earlier than --until".into()).into());
         }
         if let Some(path) =
-            self.report.as_ref().filter(|path| !is_stdout(path) && path.exists() && !self.overwrite)
+            self.report.as_ref().filter(|path| output::is_taken(path) && !self.overwrite)
         {
             return Err(WrongCall(format!(
                 "{} exists; name another file, or add --overwrite",
@@ -92,11 +92,6 @@ impl Verify {
         let audit =
             || Bar::during("verify", |progress| verify::run(&migration, &options, progress));
         let report = match &self.report {
-            Some(path) if is_stdout(path) => {
-                let report = audit()?;
-                output::json(&Handover::new(&migration, &report, self.complete)?)?;
-                return Ok(Verdict::findings_if(!report.ok));
-            }
             // The file is opened first, so that a wrong path shows before the audit.
             Some(path) => output::replace_file(path, output::Audience::Anyone, |file| {
                 let report = audit()?;
@@ -112,10 +107,6 @@ impl Verify {
         if self.scope.json { output::json(&report) } else { print(&report) }?;
         Ok(Verdict::findings_if(!report.ok))
     }
-}
-
-fn is_stdout(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 /// How many topics a note names.

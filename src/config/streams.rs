@@ -28,7 +28,7 @@ pub(super) struct Streams<'a> {
 impl Streams<'_> {
     /// `list` is the node that `streams` was read from.
     pub fn build(&self, streams: Vec<file::Stream>, list: &Node) -> Result<Topology> {
-        let mut builder = Topology::placed(self.in_code, self.name, self.across_clusters);
+        let mut builder = Topology::builder_from(self.in_code, self.name, self.across_clusters);
         if let Some(template) = &self.schemas.subject {
             builder.default_subject(template);
         }
@@ -112,7 +112,7 @@ impl Streams<'_> {
 
 fn add_filters(stream: &mut Stream, file: &mut file::Stream, node: &Node) -> Result<()> {
     if let Some(all) = validated(file.keep.take(), node.near("keep"))? {
-        // An audit of what 0.1.0 wrote shows tombstones to filters, and `keep` passed them then too.
+        // Filters see a tombstone only when an audit asks whether 0.1.0 dropped it, which `keep` never did.
         stream.filter(move |message| {
             message.value().is_none() || all.iter().all(|condition| condition.holds(message))
         });
@@ -162,7 +162,7 @@ fn set_output(stream: &mut Stream, output: file::Output) {
     }
 }
 
-/// It ends the stream, so it comes after the steps.
+/// It calls `to`, after which a stream takes no more steps.
 fn set_plain_keys(stream: &mut Stream, file: file::Stream) {
     for names in file.exclude.into_iter().flatten() {
         stream.exclude(names.0.text());

@@ -61,6 +61,10 @@ pub(crate) fn findings(topic: &SourceTopic, forecast: &Forecast) -> Vec<(Severit
     }
 
     let findings = &mut Findings { topic: &topic.route.mirror, list: &mut list };
+    if topic.route.has_filter() && topic.source.config().is_compacted() {
+        let what = "keeps a key's old value when the stream filters out a newer one, so filter a compacted source only by what never changes for a key";
+        findings.add(Severity::Warning, what);
+    }
     if let Some(mirror) = &topic.mirror {
         let (ours, theirs) = (mirror.info.partition_count(), topic.source.partition_count());
         if ours > theirs {

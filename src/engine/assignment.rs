@@ -119,6 +119,7 @@ impl Assignment {
                     condition: Condition::in_view(&self.view, &partition),
                     partition,
                     is_checked: false,
+                    is_backfill: false,
                     settled: None,
                     end: None,
                     oldest_ms: None,

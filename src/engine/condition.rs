@@ -173,6 +173,8 @@ pub(crate) struct PartitionStatus {
     pub condition: Condition,
     /// Its position has been held against the source's log and accepted, and no survey of its mirror is due.
     pub is_checked: bool,
+    /// The topology has never caught up with it, so the records that wait are not live ones.
+    pub is_backfill: bool,
     /// `None` while the position is not known, or means nothing in the source as it is now.
     pub settled: Option<Position>,
     /// The source's high watermark, and when it was seen in epoch milliseconds.

@@ -189,6 +189,15 @@ impl Break {
         }
     }
 
+    /// To go on where such a mirror ends would pass over this topology's own records.
+    pub fn other_branch(topic: &SourceTopic, resume: Position, accept_gaps: &[String]) -> Self {
+        let what = format!(
+            "the group has no offset, and `{}` has copies of records that this topology filters out. If another topology fills it, give this one its own `to`",
+            topic.route.mirror
+        );
+        Self { what, ..Self::other_producer(topic, resume, accept_gaps) }
+    }
+
     pub fn kind(&self) -> BreakKind {
         self.kind
     }

@@ -35,6 +35,8 @@ pub(crate) struct MirrorHistory {
     pub floor: Position,
     /// Somebody else has written to the mirror, and no promotion says that they may.
     pub has_other_producer: bool,
+    /// The mirror has copies of records that the topology filters out, as another branch of its source would write.
+    pub has_other_branch: bool,
     /// The source has another record than the witness at its offset, or should have one and has none.
     pub has_lost_witness: bool,
     /// The target's registry has other ids than those in the mirror.
@@ -71,6 +73,7 @@ struct Tail {
     /// The highest claim that nothing has contradicted.
     highest_possible: Option<i64>,
     is_contradicted: bool,
+    has_filtered_copy: bool,
     first_foreign: Option<Position>,
 }
 
@@ -118,6 +121,7 @@ impl HistoryQuestion {
             .map_or(read_from, |(_, at)| Position::after(at));
         history.floor = after_copies.min(tail.first_foreign.unwrap_or(Position::MAX));
         history.has_other_producer = promotion.is_none() && tail.first_foreign.is_some();
+        history.has_other_branch = promotion.is_none() && tail.has_filtered_copy;
         Ok(history)
     }
 }
@@ -147,12 +151,13 @@ impl Tail {
             let claim = if logs.source.bounds().start.has_passed(offset) {
                 Claim::Expired
             } else if logs.source.bounds().end.has_passed(offset) {
-                Claim::judge(
-                    topic,
-                    lookups.record_at(&mut logs.source, offset)?,
-                    &mirrored,
-                    processor,
-                )?
+                let source = lookups.record_at(&mut logs.source, offset)?;
+                let claim = Claim::judge(topic, source.as_ref(), &mirrored, processor)?;
+                if let (Claim::Confirmed, Some(source)) = (&claim, &source) {
+                    tail.has_filtered_copy |=
+                        !origin.is_mended() && processor.is_filtered(source)?;
+                }
+                claim
             } else {
                 Claim::Contradicted
             };
@@ -190,14 +195,14 @@ impl Tail {
 impl Claim {
     fn judge(
         topic: &SourceTopic,
-        source: Option<Record>,
+        source: Option<&Record>,
         mirrored: &Record,
         processor: &mut WaitingProcessor,
     ) -> Result<Self> {
         let Some(source) = source else {
             return Ok(if topic.may_have_holes() { Self::Compacted } else { Self::Contradicted });
         };
-        let identity = Identity::of(topic, &source, processor)?;
+        let identity = Identity::of(topic, source, processor)?;
         Ok(match identity.compare(topic, mirrored) {
             Sameness::Same => Self::Confirmed,
             // The topology may have changed. Keys alone prove nothing, since many records have none.

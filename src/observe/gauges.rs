@@ -35,6 +35,10 @@ impl Watched {
             "gap_records",
             "How many offsets left the source before they were mirrored.",
         )?;
+        let backfilling = of_partition(
+            "partition_backfilling",
+            "1 until the topology first catches up with a partition.",
+        )?;
         let paused = with_cause(
             "partition_paused",
             "1 while a partition waits for something that comes by itself.",
@@ -51,6 +55,9 @@ impl Watched {
             if let Some(lag) = status.lag(now_ms) {
                 lag_records.with_label_values(&labels).set(lag.records as f64);
                 lag_seconds.with_label_values(&labels).set(lag.seconds);
+            }
+            if status.is_backfill {
+                backfilling.with_label_values(&labels).set(1.0);
             }
             let Some((cause, _)) = status.condition.explanation() else { continue };
             let halt = status.condition.halt();

@@ -22,17 +22,19 @@ const POLICY: &str =
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each with its path and its content type.
-const PAGE_FILES: [(&str, &str, &str); 13] = [
+const PAGE_FILES: [(&str, &str, &str); 15] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/plot.css", CSS, include_str!("page/plot.css")),
     ("/status.css", CSS, include_str!("page/status.css")),
     ("/table.css", CSS, include_str!("page/table.css")),
     ("/choices.js", SCRIPT, include_str!("page/choices.js")),
+    ("/commands.js", SCRIPT, include_str!("page/commands.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/format.js", SCRIPT, include_str!("page/format.js")),
     ("/health.js", SCRIPT, include_str!("page/health.js")),
     ("/migration.js", SCRIPT, include_str!("page/migration.js")),
     ("/plot.js", SCRIPT, include_str!("page/plot.js")),
+    ("/problems.js", SCRIPT, include_str!("page/problems.js")),
     ("/replica.js", SCRIPT, include_str!("page/replica.js")),
     ("/status.js", SCRIPT, include_str!("page/status.js")),
     ("/table.js", SCRIPT, include_str!("page/table.js")),

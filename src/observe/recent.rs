@@ -68,21 +68,6 @@ impl Recent {
             id_sources: std::array::from_fn(|at| now.id_sources[at] - then.id_sources[at]),
         }
     }
-
-    /// For how long, within the window, the topic has had dead letters and nothing else.
-    pub fn only_dead_letters_for(&self, topic: &str, now: Instant) -> Duration {
-        let Some(series) = self.topics.get(topic) else { return Duration::ZERO };
-        let (mut before, mut since) = (series.at_window_start, None);
-        for (at, counts) in &series.changes {
-            if (counts.mirrored, counts.filtered) != (before.mirrored, before.filtered) {
-                since = None;
-            } else if counts.dead_letters > before.dead_letters {
-                since.get_or_insert(*at);
-            }
-            before = *counts;
-        }
-        since.map_or(Duration::ZERO, |since| now - since)
-    }
 }
 
 impl Series {
@@ -95,10 +80,9 @@ impl Series {
 mod tests {
     use super::*;
 
-    fn sample(recent: &mut Recent, at: Instant, in_body: u64, in_headers: u64, dead_letters: u64) {
+    fn sample(recent: &mut Recent, at: Instant, in_body: u64, in_headers: u64) {
         let totals = Totals {
             mirrored: in_body + in_headers,
-            dead_letters,
             id_sources: [in_headers, in_body, 0, 0],
             ..Totals::default()
         };
@@ -108,24 +92,12 @@ mod tests {
     #[test]
     fn old_records_leave_the_window() {
         let (mut recent, start) = (Recent::default(), Instant::now());
-        sample(&mut recent, start, 900, 0, 0);
-        sample(&mut recent, start + WINDOW / 2, 900, 100, 0);
+        sample(&mut recent, start, 900, 0);
+        sample(&mut recent, start + WINDOW / 2, 900, 100);
         assert_eq!(recent.counts("orders").id_sources, [100, 900, 0, 0]);
-        sample(&mut recent, start + WINDOW, 900, 100, 0);
+        sample(&mut recent, start + WINDOW, 900, 100);
         assert_eq!(recent.counts("orders").id_sources, [100, 0, 0, 0]);
-        sample(&mut recent, start + WINDOW * 2, 900, 100, 0);
+        sample(&mut recent, start + WINDOW * 2, 900, 100);
         assert_eq!(recent.counts("orders"), Counts::default());
-    }
-
-    #[test]
-    fn a_good_record_ends_a_run_of_dead_letters() {
-        let (mut recent, start) = (Recent::default(), Instant::now());
-        let second = |number| start + Duration::from_secs(number);
-        sample(&mut recent, second(0), 1000, 0, 1);
-        sample(&mut recent, second(2), 1000, 0, 2);
-        sample(&mut recent, second(3), 1000, 0, 3);
-        assert_eq!(recent.only_dead_letters_for("orders", second(9)).as_secs(), 7);
-        sample(&mut recent, second(10), 1001, 0, 4);
-        assert_eq!(recent.only_dead_letters_for("orders", second(20)), Duration::ZERO);
     }
 }

@@ -100,6 +100,9 @@ impl Watched {
             "commit": crate::version::COMMIT,
             "guarantee": self.job.guarantee().into_str(),
             "topology_file": &*self.topology_file,
+            "source_brokers": self.job.source.brokers,
+            "target_brokers": self.job.target.as_ref().map(|target| &target.brokers),
+            "accept_gaps": self.job.accept_gaps(),
             "started_at_ms": history.started_at_ms,
             "now_ms": now_ms(),
             "not_ready": self.status.readiness().err().map(|why| scrub(&why)),
@@ -144,8 +147,6 @@ impl Watched {
                     "filtered": counts.filtered,
                     "dead_letters": counts.dead_letters,
                     "id_found_in": named(IdSource::VARIANTS, counts.id_sources),
-                    "only_dead_letters_for_seconds":
-                        recent.only_dead_letters_for(name, Instant::now()).as_secs(),
                 },
             }));
         }
@@ -168,6 +169,7 @@ impl Watched {
                 "cause": explanation.map(|(cause, _)| cause),
                 "detail": explanation.map(|(_, detail)| scrub(detail)),
                 "accept_gaps": status.condition.halt().and_then(Halt::accept_token),
+                "backfill": status.is_backfill,
                 "offset": status.settled,
                 "lag_records": lag.as_ref().map(|lag| lag.records),
                 "lag_seconds": lag.as_ref().map(|lag| lag.seconds),

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::json_scan::{Raw, Scanner};
 use super::{
-    Content, MAX_EXTRAS, MessageContentReader, MessageContentReaderFactory, Reading, Rules,
-    TimeUnit, Topic, bad_metadata, malformed_envelope,
+    Content, MAX_EXTRAS, MessageContentReader, MessageContentReaderFactory, QUOTED_BYTES, Reading,
+    Rules, TimeUnit, Topic, bad_metadata, malformed_envelope,
 };
 use crate::record::{Defect, Header, Record, excerpt};
 
@@ -32,6 +32,7 @@ impl MessageContentReaderFactory for CloudEventsReader {
 /// Kafka's binding has an underscore. Spring and an earlier Go SDK write HTTP's hyphen.
 const SPELLINGS: [[&str; 3]; 2] =
     [["ce_specversion", "ce_id", "ce_time"], ["ce-specversion", "ce-id", "ce-time"]];
+const DATA_CONTENT_TYPE: [&str; 2] = ["ce_datacontenttype", "ce-datacontenttype"];
 
 struct Reader {
     rules: Rules,
@@ -50,6 +51,13 @@ impl MessageContentReader for Reader {
             if let Some(text) = record.header(time) {
                 let field = format_args!("header `{time}`");
                 content.received_at = Some(TimeUnit::Millis.parse_field(field, text)?);
+            }
+            let attribute = DATA_CONTENT_TYPE.iter().find_map(|name| record.header(name));
+            if let (Some(own), Some(other)) = (attribute, record.header("content-type"))
+                && own != other
+                && self.rules == Rules::Current
+            {
+                content.headers.push(Header::named("content-type", own));
             }
             return Ok(Reading::Content(content));
         }
@@ -148,7 +156,7 @@ fn is_base64(encoding: &[u8]) -> Result<bool, Defect> {
         b"" | b"7bit" | b"8bit" | b"binary" => Ok(false),
         _ => Err(malformed_envelope(format_args!(
             "the CloudEvent's `datacontentencoding` is `{}`, and only `base64` can be decoded",
-            excerpt(encoding, 48)
+            excerpt(encoding, QUOTED_BYTES)
         ))),
     }
 }
@@ -168,7 +176,7 @@ fn repeat_content_type<'a>(record: &Record, headers: &mut Vec<Header<'a>>) {
     let Some(own) = headers.iter().rfind(|header| header.is("content-type")).cloned() else {
         return;
     };
-    for name in ["ce_datacontenttype", "ce-datacontenttype"] {
+    for name in DATA_CONTENT_TYPE.into_iter().chain(["Content-Type"]) {
         if record.header(name).is_some() {
             headers.push(Header { name: name.as_bytes().into(), value: own.value.clone() });
         }

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::time::bad_time;
 use super::{
-    Content, MessageContentReader, MessageContentReaderFactory, Reading, SchemaRef, Topic,
-    bad_metadata,
+    Content, MessageContentReader, MessageContentReaderFactory, QUOTED_BYTES, Reading, SchemaRef,
+    Topic, bad_metadata,
 };
 use crate::record::{Defect, Header, Record, excerpt, is_same_name};
 
@@ -126,7 +126,7 @@ fn number<T: FromStr, const WIDTH: usize>(
     number.map(Some).ok_or_else(|| {
         // Anything but a number may be another team's header of this name, and is not ours to log.
         let is_numeric = matches!(bytes, [b'0'..=b'9' | b'-' | 0, ..]);
-        let quoted = if is_numeric { format!(" holds `{}`, which", excerpt(bytes, 48)) } else { String::new() };
+        let quoted = if is_numeric { format!(" holds `{}`, which", excerpt(bytes, QUOTED_BYTES)) } else { String::new() };
         bad_metadata(format_args!(
             "header `{name}`{quoted} has {} bytes and is neither {WIDTH} bytes big-endian nor decimal text in that range",
             bytes.len()

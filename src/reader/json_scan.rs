@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use serde::de::{Deserializer, IgnoredAny, Visitor};
 
+use crate::record::{Defect, Reason};
+
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// The text is not JSON from here on.
@@ -41,6 +43,14 @@ impl<'a> Raw<'a> {
             }
             [b'"', ..] => unescape(self.0).map_or(Cow::Borrowed(self.0), Cow::Owned),
             other => Cow::Borrowed(other),
+        }
+    }
+
+    /// Its text, if it can be a message id.
+    pub fn id(self) -> Result<Cow<'a, [u8]>, Defect> {
+        match self.0.first() {
+            Some(b'"' | b'-' | b'0'..=b'9') => Ok(self.text()),
+            _ => Err(Defect::new(Reason::BadMetadata, "the id is neither a string nor a number")),
         }
     }
 

@@ -45,6 +45,9 @@ use crate::spare;
 /// The most extras that one record may have.
 pub(crate) const MAX_EXTRAS: usize = 1024;
 
+/// A message quotes enough of a field for any time, and little of a payload that was taken for one.
+const QUOTED_BYTES: usize = 48;
+
 /// The one list of the built-in readers, by the names that a topology file uses. Each type is the
 /// reader's factory, its options and their JSON Schema.
 pub(crate) fn add_built_in(catalog: &mut impl Catalog) {
@@ -174,9 +177,9 @@ pub struct Content<'a> {
     pub extras: Vec<Header<'a>>,
     /// The value without its metadata. `None` leaves the value to other readers.
     pub payload: Option<Cow<'a, [u8]>>,
-    /// Headers that go with `payload`. They replace the source's headers of the same name.
+    /// Headers that replace the source's of the same names. Those of content from the value go only with its `payload`.
     pub headers: Vec<Header<'a>>,
-    pub(crate) is_tombstone: bool,
+    pub(crate) makes_tombstone: bool,
     pub(crate) in_body: bool,
     pub(crate) form: &'static str,
 }
@@ -191,7 +194,7 @@ impl<'a> Content<'a> {
             extras: Vec::new(),
             payload: None,
             headers: Vec::new(),
-            is_tombstone: false,
+            makes_tombstone: false,
             in_body: false,
             form,
         }
@@ -215,7 +218,7 @@ impl<'a> Content<'a> {
 
     /// Says that the record deletes its key, so that the mirror gets a tombstone in place of a payload.
     pub fn set_tombstone(&mut self) {
-        (self.payload, self.is_tombstone) = (None, true);
+        (self.payload, self.makes_tombstone) = (None, true);
     }
 
     /// Adds an extra. More than 1,024 are a defect.

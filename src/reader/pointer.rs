@@ -10,7 +10,7 @@ use super::json_scan::{Raw, Scanner};
 use super::time::Zone;
 use super::{
     Content, MessageContentReader, MessageContentReaderFactory, Reading, TimeUnit, Topic,
-    bad_metadata, malformed_envelope,
+    malformed_envelope,
 };
 use crate::TopologyError;
 use crate::record::{Defect, Header, Record};
@@ -191,10 +191,7 @@ impl MessageContentReader for JsonPointerOptions {
         }
         let mut content = Content::in_body("JSON envelope by pointers");
         if let Some(id) = self.id.as_ref().and_then(|at| at.find(text)).filter(|id| !id.is_null()) {
-            if !matches!(id.0.first(), Some(b'"' | b'-' | b'0'..=b'9')) {
-                return Err(bad_metadata("the id is neither a string nor a number"));
-            }
-            content.set_id(id.text())?;
+            content.set_id(id.id()?)?;
         }
         if let Some(pointer) = &self.timestamp
             && let Some(time) = pointer.find(text).filter(|time| !time.is_null())

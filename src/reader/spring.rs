@@ -77,7 +77,7 @@ impl Reader {
         if value.is_null() {
             Ok(())
         } else if name == id_header.as_bytes() {
-            content.set_id(value.text())
+            content.set_id(value.id()?)
         } else if name == timestamp_header.as_bytes() {
             let field = format_args!("embedded header `{timestamp_header}`");
             content.received_at = Some(TimeUnit::Millis.parse_field(field, &value.text())?);

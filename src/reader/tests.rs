@@ -289,6 +289,26 @@ fn a_cloudevent_of_version_0_3_has_its_data_decoded() {
 }
 
 #[test]
+fn an_event_that_stays_in_the_value_keeps_its_attributes() {
+    let event = Record::new("t", r#"{"specversion":"0.3","id":"a","source":"s","type":"placed"}"#);
+    let (_, headers) =
+        process("readers: cloudevents, output: {headers: cloudevents, value: original}", &event)
+            .unwrap();
+    assert!(headers.contains("ce_specversion=0.3 ce_source=s ce_type=placed"), "{headers}");
+}
+
+#[test]
+fn a_tombstone_needs_no_id() {
+    let stream = "on_missing_id: dead_letter, readers: {json_pointer: {payload: /p, null_payload: tombstone}}";
+    assert_eq!(read(stream, r#"{"p":1}"#), Err(Reason::MissingId));
+    assert_eq!(read(stream, r#"{"p":null}"#), gives("(null)", ""));
+    assert_eq!(
+        read_with(stream, &Record { value: None, ..Record::new("t", "") }),
+        gives("(null)", "")
+    );
+}
+
+#[test]
 fn a_content_type_never_contradicts_the_events_own() {
     let types = |style: &str, record: Record| {
         let (_, headers) =
@@ -307,6 +327,7 @@ fn a_content_type_never_contradicts_the_events_own() {
             .with_header(format!("{prefix}datacontenttype"), "text/plain");
         assert_eq!(types("cloudevents", binary.clone()), "text/plain");
         let stamped = binary.with_header("content-type", "application/json");
+        assert_eq!(types("hermes", stamped.clone()), "text/plain");
         assert_eq!(types("cloudevents", stamped), "text/plain");
     }
     let structured =
@@ -335,7 +356,7 @@ fn every_message_about_a_time_names_its_field_and_shows_what_was_wrong() {
         ("2025-01-31T08:00:00", "has no zone"),
         ("1969-01-31T08:00:00Z", "is before 1970"),
         ("-5", "is before 1970"),
-        ("1e30", "is no count of milliseconds that fits"),
+        ("1e30", "is too large"),
         (" 5", "has white space"),
         ("2025-02-31T08:00:00Z", "is neither a number nor an RFC 3339 time"),
         ("Fri, 31 Jan 2025 08:00:00 GMT", "is neither a number nor an RFC 3339 time"),

@@ -7,7 +7,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::bad_metadata;
+use super::{QUOTED_BYTES, bad_metadata};
 use crate::TopologyError;
 use crate::record::{Defect, excerpt};
 
@@ -15,8 +15,6 @@ use crate::record::{Defect, excerpt};
 const POSSIBLE_MILLIS: Range<i64> = 100_000_000_000..100_000_000_000_000;
 /// From 2001 to 2096.
 const LIKELY_MILLIS: Range<i64> = 1_000_000_000_000..4_000_000_000_000;
-/// A message quotes enough for any time, and little of a payload that was taken for one.
-const QUOTED_BYTES: usize = 48;
 
 /// What a numeric timestamp counts since the epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -82,7 +80,8 @@ impl TimeUnit {
             };
             zoned.to_mut().extend(suffix.bytes());
         }
-        let millis = self.parse_field(&field, &zoned)?;
+        let millis =
+            self.millis(&zoned).ok_or_else(|| bad_time(&field, text, why_not_a_time(&zoned)))?;
         if !POSSIBLE_MILLIS.contains(&millis)
             && let Some(likely) = Self::likely_for(text)
         {
@@ -158,16 +157,17 @@ fn why_not_a_time(text: &[u8]) -> String {
     } else if text.parse::<jiff::Timestamp>().is_ok() || (is_number && text.starts_with('-')) {
         "is before 1970".into()
     } else if is_number {
-        "is no count of milliseconds that fits 64 bits".into()
+        "is too large, or not written as plain digits".into()
     } else if lacks_zone(text) {
         NO_ZONE.into()
     } else if lacks_zone(before_letters.trim_end()) {
-        let name = &text[before_letters.len()..];
+        let name = excerpt(&text.as_bytes()[before_letters.len()..], QUOTED_BYTES);
         format!("ends in `{name}` where RFC 3339 needs `Z` or an offset such as `+02:00`")
     } else {
         let error = text.parse::<jiff::Timestamp>().expect_err("it was tried above").to_string();
-        // The library's sentence may quote all of the text, which may be a payload.
-        let detail = if text.len() <= QUOTED_BYTES { format!(": {error}") } else { String::new() };
+        // The library's sentence helps only with what is nearly such a time, and may quote all of the text.
+        let is_near = text.len() <= QUOTED_BYTES && text.starts_with(|c: char| c.is_ascii_digit());
+        let detail = if is_near { format!(": {error}") } else { String::new() };
         format!("is neither a number nor an RFC 3339 time such as `2025-01-31T08:00:00Z`{detail}")
     }
 }

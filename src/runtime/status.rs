@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::engine::{PartitionStatus, PauseCause};
 use crate::mirror::{ClusterView, Unavailable};
@@ -39,6 +39,8 @@ pub(crate) struct Status {
     workers: Vec<Mutex<WorkerStatus>>,
     liveness_timeout: Duration,
     is_stopping: AtomicBool,
+    /// The threads beside the workers share it for as long as they may change something in Kafka.
+    rounds: RwLock<()>,
 }
 
 impl Status {
@@ -58,6 +60,7 @@ impl Status {
             workers: (0..workers).map(worker).collect(),
             liveness_timeout,
             is_stopping: AtomicBool::new(false),
+            rounds: RwLock::default(),
         }
     }
 
@@ -126,6 +129,16 @@ impl Status {
 
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    /// To be held through one round of a thread's work. `None` once the job is stopping.
+    pub fn begin_round(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        Some(self.rounds.read()).filter(|_| !self.is_stopping())
+    }
+
+    /// After a stop, waits up to `timeout` for the rounds that have begun.
+    pub fn await_rounds(&self, timeout: Duration) {
+        drop(self.rounds.try_write_for(timeout));
     }
 
     pub(super) fn stop(&self) {

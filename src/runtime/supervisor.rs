@@ -17,6 +17,7 @@ use crate::log;
 use crate::mirror::ClusterView;
 use crate::protocol::KafkaError;
 use crate::record::Partition;
+use crate::schema::Registry;
 use crate::throttle::warn_throttled;
 
 /// Below the 25 s that are promised, and Kubernetes' default grace period of 30 s.
@@ -168,10 +169,11 @@ impl Supervisor {
     }
 }
 
-/// A start that fails halfway must leave no thread behind in a program that goes on.
+/// A program that goes on must be left no thread and no request, also by a start that fails halfway.
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.ask_to_stop();
+        self.job.schemas.registry().into_iter().for_each(Registry::close);
     }
 }
 
@@ -187,7 +189,8 @@ struct Refreshing {
 impl Refreshing {
     fn run(mut self, job: &Job, clusters: &Clusters) -> Result<()> {
         let mut is_protocol_checked = false;
-        while !self.status.is_stopping() {
+        let status = Arc::clone(&self.status);
+        while let Some(round) = status.begin_round() {
             let view = self.provisioner.provision();
             match &view {
                 Ok(view) => self.log(view),
@@ -207,6 +210,7 @@ impl Refreshing {
             for mailbox in self.mailboxes.iter().filter(|_| is_new) {
                 mailbox.send(Input::View(self.status.view()));
             }
+            drop(round);
             let interval = REFRESH_INTERVAL.min(job.settings.discovery_interval);
             thread::sleep(if is_new { self.provisioner.stretch(interval) } else { interval });
         }

@@ -34,10 +34,7 @@ impl Registry {
     pub const RESULTS: [&'static str; 3] = ["ok", "not_found", "error"];
 
     pub fn new(settings: RegistrySettings) -> anyhow::Result<Self> {
-        Ok(Self {
-            client: Arc::new(Client { http: Arc::new(Http::new(settings)?) }),
-            subjects: Mutex::default(),
-        })
+        Ok(Self { client: Arc::new(Client::new(Http::new(settings)?)), subjects: Mutex::default() })
     }
 
     pub(super) fn http(&self) -> &Arc<Http> {
@@ -88,6 +85,11 @@ impl Registry {
     }
 
     /// Why the latest request failed, if it did.
+    /// Ends the requests that are being repeated, once no reader waits for them any more.
+    pub fn close(&self) {
+        self.client.close();
+    }
+
     pub fn last_error(&self) -> Option<String> {
         self.client.http.last_error.lock().clone()
     }
@@ -160,7 +162,7 @@ impl Subject for CachedSubject {
         }
         state.searches.insert(wanted, SearchState::Searching);
         if let Some(this) = self.this.upgrade() {
-            runtime().spawn(this.pursue(wanted, grace, lifetime));
+            self.client.spawn(this.pursue(wanted, grace, lifetime));
         }
         Search::Pending
     }
@@ -271,7 +273,7 @@ impl CachedSubject {
 
     fn keep_listing(&self) {
         let this = self.this.clone();
-        runtime().spawn(async move {
+        self.client.spawn(async move {
             loop {
                 tokio::time::sleep(RELIST_INTERVAL).await;
                 let Some(subject) = this.upgrade() else { return };

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
 use super::catalog::IdInContext;
 use super::http::{Forbidden, Http, NoSuchRoute, Route};
 use super::{MAX_REFERENCES, Registered, context_of};
 use crate::avro::Schema;
+use crate::background::runtime;
 use crate::throttle::warn_throttled;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -28,9 +30,26 @@ enum Absence<'a> {
 
 pub(super) struct Client {
     pub http: Arc<Http>,
+    is_closed: watch::Sender<bool>,
 }
 
 impl Client {
+    pub fn new(http: Http) -> Self {
+        Self { http: Arc::new(http), is_closed: watch::Sender::new(false) }
+    }
+
+    /// Runs calls in the background until they end, or the client is closed.
+    pub fn spawn(&self, calls: impl Future<Output = ()> + Send + 'static) {
+        let mut is_closed = self.is_closed.subscribe();
+        runtime().spawn(async move {
+            tokio::select! { () = calls => {}, _ = is_closed.wait_for(|is_closed| *is_closed) => {} }
+        });
+    }
+
+    pub fn close(&self) {
+        self.is_closed.send_replace(true);
+    }
+
     /// The subject's version numbers, soft-deleted ones included: old records still need them.
     pub async fn versions(&self, subject: &str) -> Vec<i32> {
         self.get(&["subjects", subject, "versions"]).await.unwrap_or_default()

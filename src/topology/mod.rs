@@ -42,28 +42,14 @@ pub struct Topology {
     shared: Arc<Shared>,
 }
 
-/// What holds for all streams.
-#[derive(Clone)]
+/// What a topology file says about all streams.
+#[derive(Clone, Default)]
 struct Shared {
-    name: String,
-    /// For the streams that name none.
-    subject: Option<String>,
-    namespace: Option<String>,
+    /// A topology in code has none until a file gives it one.
+    name: Option<String>,
     across_clusters: bool,
     /// The mirrors get the ids of another registry.
     translates_ids: bool,
-}
-
-impl Default for Shared {
-    fn default() -> Self {
-        Self {
-            name: "metamirror".into(),
-            subject: None,
-            namespace: None,
-            across_clusters: false,
-            translates_ids: false,
-        }
-    }
 }
 
 impl Topology {
@@ -78,16 +64,18 @@ impl Topology {
     }
 
     /// A builder that has these streams, under the name and on the clusters that a file gives them.
-    pub(crate) fn placed(parts: &[Self], name: &str, across_clusters: bool) -> TopologyBuilder {
-        let mut builder = Self::builder();
-        for part in parts {
-            builder.streams.extend(part.streams.iter().map(|stream| Stream::clone(stream)));
-            let Shared { subject, namespace, .. } = Shared::clone(&part.shared);
-            builder.shared.subject = subject.or(builder.shared.subject);
-            builder.shared.namespace = namespace.or(builder.shared.namespace);
+    pub(crate) fn builder_from(
+        parts: &[Self],
+        name: &str,
+        across_clusters: bool,
+    ) -> TopologyBuilder {
+        let streams =
+            parts.iter().flat_map(|part| &part.streams).map(|stream| Stream::clone(stream));
+        TopologyBuilder {
+            streams: streams.collect(),
+            shared: Shared { name: Some(name.into()), across_clusters, translates_ids: false },
+            ..TopologyBuilder::default()
         }
-        (builder.shared.name, builder.shared.across_clusters) = (name.into(), across_clusters);
-        builder
     }
 
     pub(crate) fn stream_count(&self) -> usize {
@@ -123,6 +111,8 @@ impl Topology {
 pub struct TopologyBuilder {
     streams: Vec<Stream>,
     shared: Shared,
+    default_subject: Option<String>,
+    namespace: Option<String>,
 }
 
 impl TopologyBuilder {
@@ -145,18 +135,23 @@ impl TopologyBuilder {
 
     /// Names the Avro subject of the streams that name none. `schemas.subject` in a topology file.
     pub fn default_subject(&mut self, template: impl Into<String>) -> &mut Self {
-        self.shared.subject = Some(template.into());
+        self.default_subject = Some(template.into());
         self
     }
 
     /// Names Hermes' Kafka namespace, which `{name}` leaves out. `schemas.namespace` in a topology file.
     pub fn namespace(&mut self, namespace: impl Into<String>) -> &mut Self {
-        self.shared.namespace = Some(namespace.into());
+        self.namespace = Some(namespace.into());
         self
     }
 
     /// Checks every call that was made, and that there is no loop and no mirror with two sources.
-    pub fn build(self) -> Result<Topology, TopologyError> {
+    pub fn build(mut self) -> Result<Topology, TopologyError> {
+        // A stream from an earlier builder keeps what that one gave it.
+        for stream in &mut self.streams {
+            stream.default_subject = stream.default_subject.take().or(self.default_subject.clone());
+            stream.namespace = stream.namespace.take().or(self.namespace.clone());
+        }
         let streams = self.streams.into_iter().map(Arc::new).collect();
         let topology = Topology { streams, shared: Arc::new(self.shared) };
         topology.validate()?;

@@ -62,7 +62,7 @@ pub(crate) struct Facts {
     /// A schema id or version in the value's prefix has become the target's.
     pub has_new_prefix: bool,
     /// A reader has found that the value stands for a tombstone.
-    pub is_deletion: bool,
+    pub makes_tombstone: bool,
 }
 
 /// Where a record's id was found.
@@ -209,11 +209,15 @@ impl Processor {
         let Some(target_ids) = &mut self.target_ids else {
             return Ok(self.emit(record, found, None)?);
         };
-        let is_unwrapped = found.payload.is_some() || found.facts.is_deletion;
-        let value = match (is_unwrapped, found.facts.is_avro) {
-            (true, _) if self.route.stream.output.value != ValueStyle::Original => Value::Unwrapped,
-            (_, true) => Value::Avro(found.facts.body_form.and_then(Prefix::of_form)),
-            (_, false) => Value::Opaque,
+        let unwraps = self.route.stream.output.value != ValueStyle::Original;
+        let value = if unwraps && found.facts.makes_tombstone {
+            Value::Deleted
+        } else if unwraps && found.payload.is_some() {
+            Value::Unwrapped
+        } else if found.facts.is_avro {
+            Value::Avro(found.facts.body_form.and_then(Prefix::of_form))
+        } else {
+            Value::Opaque
         };
         let new_ids = target_ids.look_up(record, found.facts.schema, value)?;
         Ok(self.emit(record, found, Some(new_ids))?)
@@ -275,21 +279,28 @@ impl Processor {
         }
         Provenance::of(record).overwrite(&mut self.provenance);
         let provenance = &self.provenance[..];
+        let is_tombstone = record.value.is_none() || facts.makes_tombstone;
         let id = match (id, stream.on_missing_id) {
             (Some(id), _) => id,
-            (None, MissingId::DeadLetter) => {
+            // A tombstone has no body for an id, and its key would live on without it.
+            (None, MissingId::DeadLetter) if !(is_tombstone && is_current) => {
                 return Err(Defect::new(Reason::MissingId, "no reader found a message id"));
             }
-            (None, MissingId::Derive) => {
+            (None, _) => {
                 set(&mut kept, DERIVED_HEADER, Some(&b"id"[..]));
                 derived_id(self.route.writer(), provenance).into()
             }
         };
         let mut value = record.value.as_deref().map(Cow::Borrowed);
-        let is_unwrapped = value.is_some() && (payload.is_some() || facts.is_deletion);
+        let is_unwrapped = value.is_some() && (payload.is_some() || facts.makes_tombstone);
         if stream.output.value != ValueStyle::Original && is_unwrapped {
             value = payload;
             payload_headers.into_iter().for_each(|header| replace(&mut kept, header));
+        } else if stream.output.headers == HeaderStyle::CloudEvents && is_current {
+            // The event stays in the value, and the headers must not say otherwise.
+            let attributes =
+                payload_headers.into_iter().filter(|header| header.name.starts_with(b"ce_"));
+            attributes.for_each(|header| replace(&mut kept, header));
         }
         let Facts { received_at, mut schema, .. } = facts;
         if let Some(new_ids) = new_ids {
@@ -417,8 +428,8 @@ impl<'a> Found<'a> {
             first_wins(&mut facts.received_at, content.received_at);
 
         let gives_payload = self.payload.is_none()
-            && !facts.is_deletion
-            && (content.payload.is_some() || content.is_tombstone);
+            && !facts.makes_tombstone
+            && (content.payload.is_some() || content.makes_tombstone);
         if let Some(theirs) = content.schema {
             // The schema that the payload was read with outranks one that was only named.
             let ours = facts.schema.unwrap_or_default();
@@ -429,8 +440,10 @@ impl<'a> Found<'a> {
             facts.is_avro |= gives_payload;
         }
         if gives_payload {
-            facts.is_deletion = content.payload.is_none();
+            facts.makes_tombstone = content.payload.is_none();
             (self.payload, self.payload_headers) = (content.payload, content.headers);
+        } else if !content.in_body && content.payload.is_none() {
+            content.headers.into_iter().for_each(|header| replace(&mut self.kept, header));
         }
 
         let earlier = self.extras.len();

@@ -42,11 +42,7 @@ impl Route {
     }
 
     pub fn subject(&self) -> String {
-        self.fill(self.subject_template())
-    }
-
-    fn subject_template(&self) -> &str {
-        self.stream.subject.as_deref().or(self.shared.subject.as_deref()).unwrap_or("{name}")
+        self.fill(self.stream.subject_template())
     }
 
     /// Whether the mirror gets the ids of another registry.
@@ -73,7 +69,7 @@ impl Route {
 
     /// The name by which its records are told from a predecessor's.
     pub fn writer(&self) -> Option<&str> {
-        self.predecessor().map(|_| &*self.shared.name)
+        self.predecessor().map(|_| self.shared.name.as_deref().unwrap_or("unnamed"))
     }
 
     pub fn definition(&self) -> String {
@@ -91,7 +87,7 @@ impl Route {
         let reading =
             (stream.mode, &stream.header_names, stream.on_missing_id, stream.content_type);
         let sole_schema = stream.sole_schema.as_ref().map(|sole| (&sole.text, sole.parsed.id()));
-        let schemas = (self.subject_template(), &self.shared.namespace, sole_schema);
+        let schemas = (self.stream.subject_template(), &self.stream.namespace, sole_schema);
         format!(
             "{:?}",
             (styles, &output.cloudevents, &stream.extras, reading, schemas, self.writer())
@@ -115,6 +111,14 @@ impl Route {
 
     pub fn reader_names(&self) -> Vec<String> {
         self.stream.reader_names()
+    }
+
+    pub fn lists_readers(&self) -> bool {
+        self.stream.lists_readers()
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.stream.operations.iter().any(|operation| operation.kind.is_filter())
     }
 
     /// Whether every record needs a schema from the subject.
@@ -172,7 +176,7 @@ impl Route {
             let ends_in_separator = namespace.ends_with(['.', '_', '-']);
             rest.strip_prefix('_').or(ends_in_separator.then_some(rest))
         };
-        let name = self.shared.namespace.as_deref().and_then(without).unwrap_or(name);
+        let name = self.stream.namespace.as_deref().and_then(without).unwrap_or(name);
         template.replace(TOPIC, &self.source).replace("{name}", name)
     }
 

@@ -63,12 +63,12 @@ pub(super) struct Operation {
 impl Stream {
     /// Keeps only the messages for which `keep` is true. The rest count as filtered.
     ///
-    /// Tombstones pass without a call, as in a `KTable`, or a deleted key would live on in the mirror.
+    /// Tombstones always pass, or a deleted key would live on in the mirror.
     pub fn filter(&mut self, keep: impl Fn(&Message) -> bool + Send + Sync + 'static) -> &mut Self {
         self.add(OperationKind::Filter, move |message| Ok(keep(message)))
     }
 
-    /// Leaves out the messages for which `drop` is true. Tombstones pass without a call.
+    /// Leaves out the messages for which `drop` is true. Tombstones always pass.
     pub fn filter_not(
         &mut self,
         drop: impl Fn(&Message) -> bool + Send + Sync + 'static,
@@ -115,7 +115,7 @@ impl Stream {
         apply: impl Fn(&mut Message) -> Result<bool, BoxError> + Send + Sync + 'static,
     ) -> &mut Self {
         // In Kafka Streams such a step would not reach the sink, and here it would.
-        if self.has("to") && kind != OperationKind::Peek {
+        if self.is_set("to") && kind != OperationKind::Peek {
             let name = kind.into_str();
             self.refuse(
                 "to",

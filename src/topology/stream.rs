@@ -107,14 +107,17 @@ pub struct Stream {
     pub(super) header_names: HeaderNames,
     pub(super) on_missing_id: MissingId,
     pub(super) subject: Option<String>,
+    /// These two are its builder's.
+    pub(super) default_subject: Option<String>,
+    pub(super) namespace: Option<String>,
     pub(super) sole_schema: Option<SoleSchema>,
     pub(super) extras: ExtrasRules,
     pub(super) output: Output,
     /// What a topology file says about its records. It is empty for a stream in code.
     pub(super) definition: String,
     pub(super) code: Code,
-    /// The topology file's key for each setting that has been made.
-    keys: Vec<&'static str>,
+    /// The topology file's keys of the settings that have been made, of those that a check asks about.
+    set_keys: Vec<&'static str>,
     /// The first call that was wrong, with its key.
     pub(super) refusal: Option<(&'static str, String)>,
 }
@@ -143,26 +146,26 @@ impl Stream {
     /// A stream has one mirror, so a second call is refused.
     pub fn to(&mut self, template: impl Into<String>) -> &mut Self {
         let template = template.into();
-        if self.has("to") {
+        if self.is_set("to") {
             let first = self.to.clone();
             self.refuse("to", format_args!(
                 "`to` is called twice, with `{first}` and `{template}`. A stream has one mirror; to write a source to several, run a topology for each"
             ));
         }
         self.to = template;
-        self.note("to")
+        self.mark_set("to")
     }
 
     /// Names the dead-letter topic, which streams may share. Default `{topic}.dlq`.
     pub fn dead_letters(&mut self, template: impl Into<String>) -> &mut Self {
-        if self.has("dead_letters") {
+        if self.is_set("dead_letters") {
             self.refuse(
                 "dead_letters",
                 "`dead_letters` is called twice, and a stream has one such topic",
             );
         }
         self.dead_letters = template.into();
-        self.note("dead_letters")
+        self.mark_set("dead_letters")
     }
 
     /// Leaves key, value and headers as they are, and adds only `metamirror.source`. `mode: copy` in a
@@ -182,7 +185,7 @@ impl Stream {
     /// that earlier audits lapse. Without it, they lapse with every new build of the program.
     pub fn version(&mut self, version: impl Into<String>) -> &mut Self {
         self.code = Code::Version(version.into());
-        self.note("version")
+        self.mark_set("version")
     }
 }
 
@@ -192,13 +195,13 @@ impl Stream {
     /// then [`BodyReader`](crate::reader::BodyReader).
     pub fn read_with<F: MessageContentReaderFactory + 'static>(&mut self, factory: F) -> &mut Self {
         self.readers.push(Arc::new(factory));
-        self.note("readers")
+        self.mark_set("readers")
     }
 
     /// Says whether values are JSON or Avro.
     pub fn content_type(&mut self, content_type: ContentType) -> &mut Self {
         self.content_type = content_type;
-        self.note("content_type")
+        self.mark_set("content_type")
     }
 
     /// Renames Hermes' headers.
@@ -210,7 +213,7 @@ impl Stream {
     /// Says what becomes of a record without an id.
     pub fn on_missing_id(&mut self, policy: MissingId) -> &mut Self {
         self.on_missing_id = policy;
-        self.note("on_missing_id")
+        self.mark_set("on_missing_id")
     }
 
     /// Names the Avro subject. `{topic}` stands for the source's name, and `{name}`, the default,
@@ -230,7 +233,7 @@ impl Stream {
             }
             Err(why) => self.refuse("schema", why),
         }
-        self.note("schema")
+        self.mark_set("schema")
     }
 }
 
@@ -244,19 +247,19 @@ impl Stream {
         names: impl IntoIterator<Item = impl Into<String>>,
     ) -> &mut Self {
         self.extras.allow.get_or_insert_default().extend(names.into_iter().map(Into::into));
-        self.note("extras")
+        self.mark_set("extras")
     }
 
     /// Keeps these extras from the mirror, even if they are allowed.
     pub fn deny_extras(&mut self, names: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
         self.extras.deny.extend(names.into_iter().map(Into::into));
-        self.note("extras")
+        self.mark_set("extras")
     }
 
     /// Gives an extra another name on the mirror.
     pub fn rename_extra(&mut self, old: impl Into<String>, new: impl Into<String>) -> &mut Self {
         self.extras.rename.push((old.into(), new.into()));
-        self.note("extras")
+        self.mark_set("extras")
     }
 
     /// Writes these extras without the prefix, spelled as they are here, as `traceparent` needs. An
@@ -266,7 +269,7 @@ impl Stream {
         names: impl IntoIterator<Item = impl Into<String>>,
     ) -> &mut Self {
         self.extras.unprefixed.extend(names.into_iter().map(Into::into));
-        self.note("extras")
+        self.mark_set("extras")
     }
 }
 
@@ -281,7 +284,7 @@ impl Stream {
     ) -> &mut Self {
         (self.output.value, self.output.headers, self.output.timestamp) =
             (value, headers, timestamp);
-        self.note("output")
+        self.mark_set("output")
     }
 
     /// Chooses how batches are compressed, in place of the property `compression.type`.
@@ -293,13 +296,13 @@ impl Stream {
     /// Chooses what an Avro `__metadata` field becomes. `output.metadata` in a topology file.
     pub fn blank_metadata(&mut self, blank: BlankMetadata) -> &mut Self {
         self.output.metadata = blank;
-        self.note("output")
+        self.mark_set("output")
     }
 
     /// Sets the attributes that [`HeaderStyle::CloudEvents`] gives to a message that lacks them.
     pub fn cloudevents(&mut self, attributes: CloudEventsAttributes) -> &mut Self {
         self.output.cloudevents = attributes;
-        self.note("output")
+        self.mark_set("output")
     }
 }
 
@@ -318,12 +321,14 @@ impl Stream {
             header_names: HeaderNames::default(),
             on_missing_id: MissingId::default(),
             subject: None,
+            default_subject: None,
+            namespace: None,
             sole_schema: None,
             extras: ExtrasRules::default(),
             output: Output::default(),
             definition: String::new(),
             code: Code::Unversioned,
-            keys: Vec::new(),
+            set_keys: Vec::new(),
             refusal: None,
         }
     }
@@ -332,14 +337,14 @@ impl Stream {
     /// It has no effect on records.
     pub(crate) fn define(&mut self, definition: String, has_code: bool) {
         self.definition = definition;
-        if !has_code && !self.has("version") {
+        if !has_code && !self.is_set("version") {
             self.code = Code::None;
         }
     }
 
     /// Whether the setting with this key has been made.
-    pub(super) fn has(&self, key: &str) -> bool {
-        self.keys.contains(&key)
+    pub(super) fn is_set(&self, key: &str) -> bool {
+        self.set_keys.contains(&key)
     }
 
     pub(super) fn refuse(&mut self, key: &'static str, why: impl Display) {
@@ -353,6 +358,10 @@ impl Stream {
             }
             None => self.sources.listed().iter().any(|listed| listed == topic),
         }
+    }
+
+    pub(super) fn subject_template(&self) -> &str {
+        self.subject.as_deref().or(self.default_subject.as_deref()).unwrap_or("{name}")
     }
 
     pub(super) fn lists_readers(&self) -> bool {
@@ -370,8 +379,8 @@ impl Stream {
         self.readers().iter().map(|factory| factory.name().to_owned()).collect()
     }
 
-    fn note(&mut self, key: &'static str) -> &mut Self {
-        self.keys.push(key);
+    fn mark_set(&mut self, key: &'static str) -> &mut Self {
+        self.set_keys.push(key);
         self
     }
 }

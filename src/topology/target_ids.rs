@@ -29,6 +29,8 @@ impl From<Defect> for Stop {
 pub(super) enum Value {
     /// The mirror gets a payload in its place.
     Unwrapped,
+    /// The mirror gets a tombstone in its place.
+    Deleted,
     /// The mirror gets it as it is, and it was read as Avro, with this before the datum.
     Avro(Option<Prefix>),
     /// The mirror gets it as it is, and nothing is known of its layout.
@@ -85,7 +87,7 @@ impl TargetIds {
         let counterpart = match named.and_then(|named| self.name_of(named)) {
             None => None,
             // A tombstone needs no schema, so it is mirrored even if the source's registry lacks the one that it names.
-            Some(name) if record.value.is_none() => {
+            Some(name) if record.value.is_none() || matches!(value, Value::Deleted) => {
                 self.find(Need::Counterpart(RecordPart::Value, name))?
             }
             Some(name) => Some(self.require(Need::Counterpart(RecordPart::Value, name))?),
@@ -102,7 +104,7 @@ impl TargetIds {
             return Ok(new);
         };
         new.prefix = match (value, named.zip(counterpart)) {
-            (Value::Unwrapped | Value::Avro(None), _) => None,
+            (Value::Unwrapped | Value::Deleted | Value::Avro(None), _) => None,
             (Value::Avro(Some(Prefix::Id)), Some((_, found))) => Some(found.id),
             (Value::Avro(Some(Prefix::Version)), Some((_, found))) => Some(found.version),
             (_, Some((_, found))) if found.source_id == Some(number) => Some(found.id),

@@ -135,18 +135,22 @@ fn validate_stream(stream: &Stream, shared: &Shared) -> Result<(), Fault> {
         return Err(refusal.clone());
     }
     validate_topics(stream)?;
-    if stream.predecessor.as_ref().is_some_and(|other| other.is_empty() || *other == shared.name) {
+    if stream
+        .predecessor
+        .as_ref()
+        .is_some_and(|other| other.is_empty() || Some(other) == shared.name.as_ref())
+    {
         return Err(("after", "`after` is the name of another topology".into()));
     }
     if stream.mode == Mode::Copy {
         refuse_what_a_copy_ignores(stream)?;
     }
-    validate_schemas(stream, shared)?;
+    validate_schemas(stream)?;
     validate_headers(stream)
 }
 
 fn refuse_what_a_copy_ignores(stream: &Stream) -> Result<(), Fault> {
-    let (key, what) = match NOT_FOR_A_COPY.into_iter().find(|key| stream.has(key)) {
+    let (key, what) = match NOT_FOR_A_COPY.into_iter().find(|key| stream.is_set(key)) {
         Some(key) => (key, format!("`{key}`")),
         None if stream.operations.is_empty() => return Ok(()),
         None => ("mode", "a filter or another step".into()),
@@ -197,15 +201,13 @@ fn validate_topics(stream: &Stream) -> Result<(), Fault> {
     Ok(())
 }
 
-fn validate_schemas(stream: &Stream, shared: &Shared) -> Result<(), Fault> {
-    if let Some(template) = stream.subject.as_ref().or(shared.subject.as_ref()) {
-        let subject = template.replace(TOPIC, "t").replace("{name}", "n");
-        if subject.is_empty() || subject.contains(['{', '}']) {
-            let why = format!(
-                "`{template}` is not a subject: only `{TOPIC}` and `{{name}}` are filled in"
-            );
-            return Err(("subject", why));
-        }
+fn validate_schemas(stream: &Stream) -> Result<(), Fault> {
+    let template = stream.subject_template();
+    let subject = template.replace(TOPIC, "t").replace("{name}", "n");
+    if subject.is_empty() || subject.contains(['{', '}']) {
+        let why =
+            format!("`{template}` is not a subject: only `{TOPIC}` and `{{name}}` are filled in");
+        return Err(("subject", why));
     }
     let lacks_id = stream.sole_schema.as_ref().is_some_and(|sole| sole.parsed.id().is_none());
     if lacks_id && stream.output.value == ValueStyle::Confluent {

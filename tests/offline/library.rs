@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use metamirror::avro::BlankMetadata;
-use metamirror::reader::{Content, MessageContentReader, Reading, Topic};
+use metamirror::reader::{Content, ContentType, MessageContentReader, Reading, Topic};
 use metamirror::{
     App, CloudEventsAttributes, Compression, Defect, Header, HeaderStyle, Piped, Reason, Record,
     State, Step, Stream, TimestampStyle, Topology, TopologyTestDriver, ValueStyle,
@@ -277,4 +277,28 @@ async fn an_embedded_mirror_says_what_it_waits_for_and_can_be_started_again() {
     }
     let error = App::new().start_with("name: t").await.err().unwrap();
     assert_eq!(error.to_string(), "TOPOLOGY:1:1: the key `kafka` is missing");
+}
+
+#[test]
+fn a_builders_subject_stays_with_its_own_streams() {
+    let built = |topic: &str, subject: Option<&str>| {
+        let mut builder = Topology::builder();
+        if let Some(subject) = subject {
+            builder.default_subject(subject);
+        }
+        builder.stream([topic]).content_type(ContentType::Avro);
+        builder.build().unwrap()
+    };
+    let app = App::new().topology(built("a", Some("own"))).topology(built("b", None));
+    let file = "schemas: {subject: files}\nstreams: {from: c, content_type: avro}";
+    let mut driver = TopologyTestDriver::new(load(&app, file).unwrap());
+    driver.register_schema("own", 1, 1, r#""int""#).unwrap();
+    driver.register_schema("files", 1, 2, r#""int""#).unwrap();
+    for (topic, id) in [("a", 1), ("b", 2), ("c", 2)] {
+        driver.pipe(Record::new(topic, [2])).unwrap();
+        assert_eq!(
+            driver.read(&format!("{topic}.mirror"))[0].header("sid"),
+            Some(&[0, 0, 0, id][..])
+        );
+    }
 }

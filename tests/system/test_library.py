@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -41,6 +43,25 @@ fn main() -> std::process::ExitCode {
 }
 """
 
+# It closes one mirror and drops another, each while it waits for a registry.
+CLOSES = """
+use metamirror::{App, State};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    for closes in [true, false] {
+        let mirror = App::new().start(std::env::args().nth(1).unwrap()).await.unwrap();
+        let waits = |state: &State| matches!(state, State::Waiting(why) if why.contains("schema"));
+        mirror.state().wait_for(waits).await.unwrap();
+        if closes {
+            mirror.close().await.unwrap();
+        }
+    }
+    println!("closed");
+    std::future::pending().await
+}
+"""
+
 
 def cargo(*arguments, cwd):
     """Shares the checkout's build folder, so that the dependencies are not compiled again."""
@@ -52,7 +73,7 @@ def cargo(*arguments, cwd):
 
 @pytest.fixture(scope="module")
 def outside(tmp_path_factory):
-    """A crate that depends on the committed code by its git URL, with the examples and the programs of 722b254."""
+    """The examples and the programs of 722b254, in a crate that has the committed code by its git URL."""
     folder = tmp_path_factory.mktemp("outside")
     # In a folder that has served another commit, `cargo install --git` keeps the build script's old answer.
     shutil.rmtree(ROOT / "target/outside", ignore_errors=True)
@@ -67,6 +88,7 @@ def outside(tmp_path_factory):
     )
     (folder / "src/bin").mkdir(parents=True)
     (folder / "src/main.rs").write_text(OUTSIDE_MAIN)
+    (folder / "src/bin/closes.rs").write_text(CLOSES)
     for program in [*ROOT.glob("examples/*.rs"), *ROOT.glob("tests/released/programs/*.rs")]:
         shutil.copy(program, folder / "src/bin")
     shutil.copy(ROOT / "Cargo.lock", folder)
@@ -87,7 +109,7 @@ class TestFromOutside:
         flags = ["-b", kafka.address, "--name", name, "--write-topology", topology]
         [survey] = product.json("inspect", name, *flags, **acme)["topics"]
         assert survey["readers"] == ["acme"]
-        assert survey["tried_readers"] == {"acme": 2, "cloudevents": 0, "spring_embedded": 0}
+        assert survey["tried_readers"].items() > {"acme": 2, "cloudevents": 0, "spring_embedded": 0}.items()
 
         product.backfill(topology, **acme)
         assert [(r.value, r.header("h-Tenant")) for r in kafka.read(f"{name}.mirror")] == [
@@ -122,6 +144,22 @@ class TestFromOutside:
         assert service.child.wait(25) == 0
         assert kafka.has_committed_all(f"{name}-publisher", name)
         assert len(kafka.read(f"{name}.public")) == 3 and service.log.count("\n") == 1
+
+    def test_a_closed_mirror_leaves_no_thread_and_no_request(self, outside, kafka, product, name, registry):
+        kafka.produce(kafka.create(f"{name}_avro"), [hermes.payment(1)])
+        registry.authorization = "another"
+        topology = product.topology(
+            kafka.address, [{"from": f"{name}_avro"}], schemas={"registry": registry.url}
+        )
+        host = product.start(topology, binary=outside / "closes")
+        eventually(lambda: "closed" in host.log)
+        tasks = Path(f"/proc/{host.child.pid}/task")
+        eventually(lambda: len(list(tasks.iterdir())) == 2)
+        assert registry.requests
+        # The longest pause between two requests is 5 s.
+        asked = len(registry.requests)
+        time.sleep(6)
+        assert len(registry.requests) == asked
 
     def test_the_manual_of_722b254_still_holds(self, outside, product):
         topology = product.topology("localhost:9092", [{"from": "shop.carts"}])

@@ -113,11 +113,14 @@ def test_a_trace_goes_on_from_the_publisher_to_the_mirrors_consumer(kafka, produ
 def test_inspect_proposes_another_reader_only_where_it_explains_the_records(kafka, product, name):
     event = Record(b'{"specversion":"1.0","id":"e","source":"s","type":"t","data":{}}')
     contents = {
+        "connect": [Record(b'{"schema":null,"payload":{}}')],
         "events": [event] * 3,
         "hermes": hermes.orders(3),
+        "late": [Record(event.value.replace(b"{", b'{"time":"2025-01-31T08:00:00GMT",', 1))],
         "lines": [Record(b"a|1700000000000|text")] * 3,
         "mixed": [event, *hermes.orders(3)],
         "noise": [Record(b"\xff\0 by chance"), *[Record(b"\1 bytes")] * 20],
+        "own": [Record(b'{"kind":"order","payload":{}}')],
     }
     for topic, records in contents.items():
         kafka.produce(kafka.create(f"{name}.{topic}", config=FOREVER), records)
@@ -125,12 +128,16 @@ def test_inspect_proposes_another_reader_only_where_it_explains_the_records(kafk
     surveys, topology = propose(kafka, product, "--pattern", rf"{name}\..*", "--reader", regex)
 
     assert [(survey["mode"], survey["readers"]) for survey in surveys] == [
+        ("normalize", ["json_pointer: { payload: /payload }"]),
         ("normalize", ["cloudevents"]),
         ("normalize", []),
+        ("normalize", ["cloudevents"]),
         ("normalize", [regex]),
-        ("normalize", ["cloudevents", "body", "headers"]),
+        ("normalize", ["body", "cloudevents", "headers"]),
+        ("copy", []),
         ("copy", []),
     ]
+    assert "ends in `GMT`" in surveys[3]["dead_letters"]["bad_metadata"]["message"]
     product.backfill(topology)
     assert kafka.read(f"{name}.lines.mirror")[0].value == b"text"
     assert not any(record.header("metamirror.derived") for record in kafka.read(f"{name}.mixed.mirror"))
@@ -181,3 +188,29 @@ def test_several_topologies_route_one_source_by_a_header(kafka, product, name):
         assert [record.key for record in kafka.read(f"{name}.{branch}")] == [*keys, b"0"]
         totals = product.json("verify", topology)["totals"]
         assert (totals["filtered"], totals["dead_lettered"]) == (len(records) - len(keys), 1)
+
+
+def test_a_branch_halts_on_the_mirror_of_another(kafka, product, name):
+    kafka.produce(
+        kafka.create(name), [Record(b"{}", None, [("region", region)]) for region in (b"us", b"eu")]
+    )
+
+    def branch(region):
+        stream = {"from": name, "keep": {"header": "region", "equals": region}}
+        return product.topology(kafka.address, [stream], name=f"{name}-{region}")
+
+    product.backfill(branch("eu"))
+    assert "give this one its own `to`" in product.backfill(branch("us"), status=1).stdout
+    product.call("status", branch("us"), "--require", "caught_up", status=1)
+
+
+def test_check_warns_of_a_reader_that_fits_nothing_and_of_a_filtered_table(kafka, product, name):
+    kafka.produce(kafka.create(name, config={"cleanup.policy": "compact"}), [Record(b'{"after":1}', b"k")])
+    stream = {
+        "from": name,
+        "readers": [{"json_pointer": {"payload": "/payload/after"}}],
+        "drop": {"header": "x"},
+    }
+    checked = product.call("check", product.topology(kafka.address, [stream])).stdout
+    assert "1 of 1 sampled record(s): none of the listed readers" in checked
+    assert "keeps a key's old value when the stream filters out a newer one" in checked

@@ -99,8 +99,8 @@ impl Traffic {
             400..600 => stamp.in_old_headers(record(&written)),
             600..850 => stamp.in_new_headers(record(&written)),
             850..950 => stamp.in_new_headers(record(&payload)),
-            950..994 => record(&payload),
-            994..998 => record(&written[..written.len() - 9]),
+            950..997 => record(&payload),
+            997..999 => record(&written[..written.len() - 9]),
             _ => record(&written).with_header("ts", "now"),
         }
     }
@@ -130,8 +130,8 @@ impl Traffic {
             350..550 => stamp
                 .in_old_headers(versioned(&with_prefix(SCHEMA_ID, &datum), SCHEMA_VERSION))
                 .with_header("sid", SCHEMA_ID.to_be_bytes()),
-            550..994 => stamp.in_new_headers(versioned(&datum, SCHEMA_VERSION)),
-            994..997 => versioned(&datum[..datum.len() / 2], SCHEMA_VERSION),
+            550..997 => stamp.in_new_headers(versioned(&datum, SCHEMA_VERSION)),
+            997..999 => versioned(&datum[..datum.len() / 2], SCHEMA_VERSION),
             _ => versioned(&datum, 9),
         })
     }

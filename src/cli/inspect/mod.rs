@@ -25,6 +25,7 @@ use crate::record::file::Line;
 const INTERNAL_TOPICS: &str = r"_.*|.*connect-(configs?|offsets|status(es)?)|mm2-.*|.*\.internal|(.*\.)?heartbeats|.*-(changelog|repartition)";
 /// The built-in readers that every survey runs, as the defaults or as parts of them.
 const DEFAULT_READERS: [&str; 4] = ["headers", "body", "json", "avro"];
+const CONNECT_READER: &str = "json_pointer: { payload: /payload }";
 const EACH_END: u32 = 200;
 const BETWEEN: u32 = 10_000;
 
@@ -72,8 +73,11 @@ impl Inspect {
         let unwritable = |path: &Path, why: &dyn Display| {
             WrongCall(format!("cannot write {}: {why}", path.display()))
         };
-        if let Some(path) = self.write_topology.as_ref().filter(|path| path.exists()) {
+        if let Some(path) = self.write_topology.as_ref().filter(|path| output::is_taken(path)) {
             return Err(unwritable(path, &"it exists, and may hold edits").into());
+        }
+        if self.dump.is_some() && self.dump == self.write_topology {
+            return Err(WrongCall("--dump and --write-topology name the same file".into()).into());
         }
         let candidates = self.candidates(plugins)?;
         let job = Loader::default().load_text(
@@ -107,7 +111,9 @@ impl Inspect {
             let mut variables = Vec::new();
             let yaml = self.connection.yaml(Some(&mut variables))?
                 + &self.connection.streams(&inspection.topics);
-            std::fs::write(path, yaml).map_err(|error| unwritable(path, &error))?;
+            output::replace_file(path, output::Audience::Anyone, |file| {
+                Ok(file.write_all(yaml.as_bytes())?)
+            })?;
             log::info!("wrote {}", path.display());
             variables.iter().for_each(|name| {
                 log::warn!("the topology holds no secret: set the variable {name}")
@@ -131,8 +137,11 @@ impl Inspect {
                 )
                 .into());
             }
-            candidates
-                .push(Candidate { entry: entry.to_owned(), reader: plugins.parse_reader(entry)? });
+            candidates.push(Candidate {
+                entry: entry.to_owned(),
+                reader: plugins.parse_reader(entry)?,
+                suits: |_| true,
+            });
         }
         for name in plugins.reader_names() {
             if plugins.is_built_in(name) && DEFAULT_READERS.contains(&name) {
@@ -141,12 +150,17 @@ impl Inspect {
             let entry = scalar(name);
             let is_given = |given: &Candidate| given.reader.name() == name;
             match plugins.parse_reader(&entry) {
-                Ok(reader) => candidates.push(Candidate { entry, reader }),
+                Ok(reader) => candidates.push(Candidate { entry, reader, suits: |_| true }),
                 Err(_) if plugins.is_built_in(name) || candidates.iter().any(is_given) => {}
                 Err(_) => {
                     log::warn!("the reader `{name}` needs options, so only --reader can try it")
                 }
             }
+        }
+        if plugins.is_built_in("json_pointer") {
+            let (entry, reader) =
+                (CONNECT_READER.to_owned(), plugins.parse_reader(CONNECT_READER)?);
+            candidates.push(Candidate { entry, reader, suits: inspect::suits_connect });
         }
         Ok(candidates)
     }

@@ -50,7 +50,7 @@ fn print_topics(topics: &[Survey]) -> anyhow::Result<()> {
         let remark = match survey.mode {
             Mode::Copy => ", to copy".into(),
             Mode::Normalize if lacks_subject => ", no subject".into(),
-            Mode::Normalize => match survey.readers.first() {
+            Mode::Normalize => match survey.readers.iter().find(|entry| *entry != "body") {
                 Some(entry) => format!(", by {}", excerpt(entry.as_bytes(), 24)),
                 None => String::new(),
             },

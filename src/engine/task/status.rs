@@ -38,6 +38,10 @@ impl Task {
             condition: self.condition(context, worker),
             is_checked: self.state.pipe().is_some_and(|pipe| !pipe.needs_survey())
                 && self.positions.may_write(context),
+            is_backfill: self.positions.current().is_some_and(|checkpoint| {
+                let live_from = self.build_state.live_from;
+                checkpoint.is_backfill && live_from.is_none_or(|from| checkpoint.position < from)
+            }),
             settled: self.settled(context),
             end: self.end.last_seen().map(|(end, at)| (end, at.epoch_millis())),
             oldest_ms: on_its_way.or(self.next_timestamp).or(self.behind_since_ms),

@@ -192,6 +192,13 @@ impl<'a> Rehearsal<'a> {
             self.note("opaque", || {
                 format!("no reader finds a message id, and the value is not JSON, so it is copied as it is. If it is Avro, the subject `{subject}` needs its schema")
             });
+        } else if self.topic.route.lists_readers()
+            && source.value.is_some()
+            && facts.body_form.or(facts.header_form).is_none()
+        {
+            self.note("unread", || {
+                "none of the listed readers recognizes these, so they pass whole".into()
+            });
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! Tries further readers on a topic's sample, and picks the one that reads what the defaults do not.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
+use serde::de::IgnoredAny;
 
 use super::survey::Survey;
 use crate::log;
 use crate::reader::{MessageContentReaderFactory, NamedReader};
-use crate::record::Record;
+use crate::record::{Reason, Record};
 use crate::schema::Schemas;
 use crate::topology::{IdSource, Outcome, WaitingProcessor};
 
@@ -18,12 +21,15 @@ pub(crate) struct Candidate {
     /// Its entry in a stream's `readers`, as YAML on one line.
     pub entry: String,
     pub reader: NamedReader,
+    /// It is not tried on a topic that has a record for which this is false.
+    pub suits: fn(&Record) -> bool,
 }
 
 /// What some readers make of one record.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Finding {
-    has_id: bool,
+    /// An id, or metadata that cannot be read.
+    has_metadata: bool,
     is_unwrapped: bool,
     is_set_aside: bool,
 }
@@ -39,7 +45,7 @@ pub(super) fn choose_readers(
     let by_default = findings(schemas, survey, None, sample)?;
     let values = sample.iter().filter(|record| record.value.is_some()).count();
     let mut best: Option<(usize, &Candidate)> = None;
-    for candidate in candidates {
+    for candidate in candidates.iter().filter(|candidate| sample.iter().all(candidate.suits)) {
         let found = match findings(schemas, survey, Some(&candidate.reader), sample) {
             Ok(found) => found,
             Err(error) => {
@@ -50,10 +56,11 @@ pub(super) fn choose_readers(
         };
         let (mut read, mut gains, mut losses) = (0, 0, 0);
         for (own, default) in found.iter().zip(&by_default) {
-            read += u64::from(own.has_id || own.is_unwrapped);
+            read += u64::from(own.has_metadata || own.is_unwrapped);
             // What Hermes' readers understand is Hermes', whatever else can be made of it.
             if !default.is_unwrapped {
-                gains += usize::from(own.is_unwrapped) + usize::from(own.has_id && !default.has_id);
+                gains += usize::from(own.is_unwrapped)
+                    + usize::from(own.has_metadata && !default.has_metadata);
             }
             losses += usize::from(own.is_set_aside && !default.is_set_aside);
         }
@@ -64,14 +71,28 @@ pub(super) fn choose_readers(
         }
     }
     let Some((_, chosen)) = best else { return Ok(Vec::new()) };
-    let mut readers = vec![chosen.clone()];
-    if by_default.iter().any(|finding| *finding != Finding::default()) {
-        // The body's id wins over a header's, as it does where no reader is listed.
-        for reader in [NamedReader::body(), NamedReader::headers()] {
-            readers.push(Candidate { entry: reader.name().to_owned(), reader });
-        }
+    if by_default.iter().all(|finding| *finding == Finding::default()) {
+        return Ok(vec![chosen.clone()]);
     }
-    Ok(readers)
+    // Hermes' envelope wins over all, as it does where no reader is listed.
+    let named = |reader: NamedReader| Candidate {
+        entry: reader.name().to_owned(),
+        reader,
+        suits: |_| true,
+    };
+    Ok(vec![named(NamedReader::body()), chosen.clone(), named(NamedReader::headers())])
+}
+
+/// False for a value that has a `payload` beside other members than Kafka Connect's `JsonConverter` writes.
+pub(crate) fn suits_connect(record: &Record) -> bool {
+    let members =
+        record.value.as_deref().map(serde_json::from_slice::<BTreeMap<String, IgnoredAny>>);
+    match members {
+        Some(Ok(members)) if members.contains_key("payload") => {
+            members.keys().eq(["payload", "schema"])
+        }
+        _ => true,
+    }
 }
 
 /// Without `reader`, those of the default readers.
@@ -88,10 +109,14 @@ fn findings(
     for record in sample {
         findings.push(processor.process(record, |outcome| match outcome {
             Outcome::Mirror(mirrored, facts) => Finding {
-                has_id: facts.id_source != IdSource::Neither,
+                has_metadata: facts.id_source != IdSource::Neither,
                 is_unwrapped: mirrored.value != record.value,
                 is_set_aside: false,
             },
+            // The reader knows the format, and the survey will show what it cannot read there.
+            Outcome::DeadLetter(defect) if defect.reason() == Reason::BadMetadata => {
+                Finding { has_metadata: true, ..Finding::default() }
+            }
             Outcome::DeadLetter(_) => Finding { is_set_aside: true, ..Finding::default() },
             Outcome::Filtered(_) => Finding::default(),
         })?);

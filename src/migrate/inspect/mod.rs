@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-pub(crate) use self::fit::Candidate;
 use self::fit::choose_readers;
+pub(crate) use self::fit::{Candidate, suits_connect};
 pub(crate) use self::survey::{Example, GroupSurvey, Survey};
 use self::trial::Trial;
 use super::OnProgress;

@@ -66,6 +66,11 @@ impl Evidence<'_> {
         let are_groups_known = self.fleet.hidden_groups.is_none();
         let mut status = TopicStatus {
             mirror: Some(topic.route.mirror.clone()),
+            halted: match &observed.copying {
+                Some(Copying::Broken(_, broken)) => !broken.is_accepted(),
+                Some(Copying::Unwritable(_, will_be_created)) => !will_be_created,
+                _ => false,
+            },
             groups: are_groups_known.then_some(groups),
             groups_moved: are_groups_known.then_some(readers.moved),
             open_dead_letters: observed.open_letters(),
@@ -171,7 +176,7 @@ impl Evidence<'_> {
         let Some(lag) = movement.lag(last, &partitions) else { return };
         let size: u64 =
             partitions.iter().map(|at| movement.starts[at].distance_to(last.ends[at])).sum();
-        status.lag = Some(lag);
+        (status.lag, status.offsets) = (Some(lag), Some(size));
         status.copied = Some(if size == 0 { 1.0 } else { 1.0 - lag as f64 / size as f64 });
         status.eta_seconds = match copying {
             Copying::CaughtUp => Some(0),

@@ -233,7 +233,9 @@ impl StatusReader {
         offer_reports(&mut statuses, &self.invocation);
         statuses.sort_by_cached_key(|status| {
             let size = Reverse((status.lag, status.open_dead_letters));
-            (status.trouble.is_none(), status.stage, size, Arc::clone(&status.topic))
+            // A topic that waits for its first turn is no worse off than one with a larger backlog.
+            let stage = status.stage.map(|stage| stage.max(Stage::Copying));
+            (status.trouble.is_none(), stage, size, Arc::clone(&status.topic))
         });
 
         let source_ends = movement.as_ref().map(|movement| &movement.last.ends);
@@ -242,6 +244,7 @@ impl StatusReader {
                 readers::group_statuses(&clusters.target, consumers, &topics, source_ends)
             })
             .transpose()?;
+        let accept_gaps = movement.as_ref().and_then(|movement| movement.accept_gaps(job));
         (self.baseline, self.unrecorded) = (movement.map(|movement| movement.last), unrecorded);
         notes.iter_mut().for_each(|note| *note = crate::secret::scrub(note));
         Ok(MigrationStatus {
@@ -251,6 +254,7 @@ impl StatusReader {
             topics: statuses,
             groups,
             has_all_groups: fleet.hidden_groups.is_none(),
+            accept_gaps,
         })
     }
 

@@ -60,6 +60,8 @@ pub(crate) struct MigrationStatus {
     pub groups: Option<Vec<GroupStatus>>,
     /// False if an ACL or a cluster that is off may hide some groups.
     pub has_all_groups: bool,
+    /// The topology's `accept_gaps` with every break that waits to be accepted, if one does.
+    pub accept_gaps: Option<Vec<String>>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +85,11 @@ pub(crate) struct TopicStatus {
     pub stage: Option<Stage>,
     #[serde(skip)]
     pub holding: BTreeSet<Stage>,
-    /// From 0 to 1, of the offsets that the source holds.
+    /// Mirroring cannot go on until an operator acts.
+    pub halted: bool,
+    /// How many the source holds.
+    pub offsets: Option<u64>,
+    /// From 0 to 1, of those offsets.
     pub copied: Option<f64>,
     pub lag: Option<u64>,
     pub eta_seconds: Option<u64>,
@@ -125,6 +131,8 @@ pub(crate) struct GroupStatus {
     /// Its name on the mirrors.
     pub to_group: String,
     pub place: GroupPlace,
+    /// The source topics that it reads, on either side.
+    pub topics: Vec<Arc<str>>,
     pub members: Option<usize>,
     pub lag: Option<u64>,
     /// Whether `groups.sync` keeps offsets for it on the mirrors.
@@ -151,6 +159,8 @@ impl TopicStatus {
             mirror: None,
             stage: None,
             holding: BTreeSet::new(),
+            halted: false,
+            offsets: None,
             copied: None,
             lag: None,
             eta_seconds: None,

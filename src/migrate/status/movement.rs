@@ -1,6 +1,6 @@
 //! How far the topology has got in each source partition, and how fast it goes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -83,6 +83,13 @@ impl Movement {
         }
         let breaks = breaks::find(job, &clusters.source, spans, &last.committed)?;
         Ok(Self { starts, first, last, breaks })
+    }
+
+    /// The list that would accept every break, if the job's own does not.
+    pub fn accept_gaps(&self, job: &Job) -> Option<Vec<String>> {
+        let waiting = self.breaks.values().filter(|broken| !broken.is_accepted());
+        let tokens = BTreeSet::from_iter(waiting.map(|broken| broken.token().to_owned()));
+        (!tokens.is_empty()).then(|| job.accept_gaps().iter().cloned().chain(tokens).collect())
     }
 
     /// What each partition of a source holds; `None` unless all are known.

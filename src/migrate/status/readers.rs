@@ -114,6 +114,7 @@ pub(super) fn group_statuses(
     for consumer in consumers {
         statuses.push(GroupStatus {
             place: consumer.place(),
+            topics: consumer.topics.keys().cloned().collect(),
             members: consumer.members,
             lag: lag_of(&consumer),
             synced: consumer.topics.values().any(|on_topic| !on_topic.synced.is_empty()),

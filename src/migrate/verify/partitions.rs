@@ -353,9 +353,7 @@ impl Auditor<'_> {
 
     fn remedy(&self, finding: &Finding, context: FindingContext) -> String {
         let remedy = match (finding.kind, &finding.gap_token) {
-            (_, Some(token)) => Remedy::Decide(format!(
-                "Nothing can bring them back. Decide whether to go on, with `accept_gaps: [\"{token}\"]`"
-            )),
+            (_, Some(token)) => Remedy::for_break(token),
             (Kind::Duplicated, _) if self.migration.job().guarantee() == Guarantee::AtLeastOnce => {
                 Remedy::Decide(
                     "Nothing need be done, since at-least-once allows identical duplicates".into(),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLockReadGuard};
 
 use self::foreign_writes::ForeignWrites;
 use self::group_sync::GroupSync;
@@ -92,7 +92,7 @@ impl Watch {
     fn follow(&self, mut reader: StatusReader, clusters: &Clusters, status: &Status) {
         let mut foreign_writes = ForeignWrites::default();
         let mut interval = Duration::ZERO;
-        while sleep_while_running(status, interval) {
+        while let Some(_round) = next_round(status, interval) {
             let Some(looked) = status.last_look() else { continue };
             interval = SHORTEST_INTERVAL;
             let read = reader.read(looked.as_deref());
@@ -139,7 +139,7 @@ impl Watch {
 
     fn keep_synced(&self, mut sync: GroupSync, status: &Status, interval: Duration) {
         let mut pause = Duration::ZERO;
-        while sleep_while_running(status, pause) {
+        while let Some(_round) = next_round(status, pause) {
             let Some(Ok(view)) = status.last_look().filter(|_| status.readiness().is_ok()) else {
                 pause = Duration::ZERO;
                 continue;
@@ -160,14 +160,14 @@ impl Watch {
     }
 }
 
-/// Returns whether the job is still running.
-fn sleep_while_running(status: &Status, duration: Duration) -> bool {
+/// Sleeps first. `None` once the job is stopping.
+fn next_round(status: &Status, duration: Duration) -> Option<RwLockReadGuard<'_, ()>> {
     let began = Instant::now();
     thread::sleep(TICK);
     while began.elapsed() < duration && !status.is_stopping() {
         thread::sleep(duration.saturating_sub(began.elapsed()).min(TICK * 10));
     }
-    !status.is_stopping()
+    status.begin_round()
 }
 
 /// The engine says why a topic is not copied, and knows more about that.

@@ -150,7 +150,7 @@ impl<'a> Comparer<'a> {
                 before,
                 after,
             ),
-            (Some(_), None) if facts.is_deletion => None,
+            (Some(_), None) if facts.makes_tombstone => None,
             (before, after) => Some(before == after),
         };
         match survived {

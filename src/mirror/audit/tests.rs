@@ -392,10 +392,13 @@ fn a_second_parser_sees_the_first_records_and_a_sample_of_the_rest() {
 fn a_tombstone_that_an_earlier_filter_dropped_is_accepted_unless_its_key_lives_on() {
     for (settings, current_rules_from, is_sound) in [
         (&[][..], Position::MAX, true),
+        (&[], Position::before(2), true),
+        (&[], Position::before(1), false),
         (&[], Position::default(), false),
         (COMPACTED, Position::MAX, false),
     ] {
         let mut topics = Topics::new(settings, settings);
+        topics.mirror(order(2).with_key("other").with_timestamp(NOW_MS));
         topics.mirror(order(0).with_key("k").with_timestamp(NOW_MS));
         let dropped = order(1).with_key("k").with_timestamp(NOW_MS).with_header(DROP_HEADER, "yes");
         topics.logs.source.append(Record { value: None, ..dropped });

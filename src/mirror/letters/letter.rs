@@ -89,9 +89,9 @@ pub(super) struct Letter {
     /// `None` for a pointer whose record is gone.
     content: Option<(Fingerprint, Identity)>,
     key: Option<Fingerprint>,
-    is_tombstone: bool,
-    /// Its copy is a tombstone, which a reader can also make of a value.
-    deletes_key: bool,
+    is_tombstone_in_source: bool,
+    /// A reader can also make one of a value.
+    is_tombstone_on_mirror: bool,
     is_filtered: bool,
     on_mirror: OnMirror,
     in_source: InSource,
@@ -120,8 +120,8 @@ impl Letter {
                 (Fingerprint::of(record), Identity::new(topic, record, outcome))
             }),
             key: record.and_then(Fingerprint::of_key),
-            is_tombstone: record.is_some_and(|record| record.value.is_none()),
-            deletes_key: original
+            is_tombstone_in_source: record.is_some_and(|record| record.value.is_none()),
+            is_tombstone_on_mirror: original
                 .is_some_and(|(record, outcome)| record.value.is_none() || outcome.is_tombstone()),
             is_filtered: matches!(original, Some((_, Outcome::Filtered(_)))),
             on_mirror: OnMirror::Nothing,
@@ -268,7 +268,7 @@ impl Letter {
         let kept_ms = topic.mirror.as_ref().and_then(|mirror| mirror.config.tombstones_kept_ms());
         let age_ms = self.timestamp.map_or(i64::MAX, |at| horizon.now_ms.saturating_sub(at));
         topic.has_compacted_mirror()
-            && !self.deletes_key
+            && !self.is_tombstone_on_mirror
             && key.on_mirror.is_none()
             && kept_ms.is_some_and(|kept_ms| age_ms > kept_ms)
     }
@@ -321,7 +321,10 @@ impl Letter {
             return None;
         }
         // Compaction removes a value only for a successor, and a tombstone by itself.
-        if topic.source.config().is_compacted() && horizon.is_source_read && !self.is_tombstone {
+        if topic.source.config().is_compacted()
+            && horizon.is_source_read
+            && !self.is_tombstone_in_source
+        {
             // The hole may also be one of a later source, or of one that was cut back.
             let is_its_hole =
                 self.named_source == NamedSource::Todays && self.on_mirror == OnMirror::Nothing;
@@ -354,7 +357,7 @@ impl Letter {
     ) -> bool {
         self.key.is_none()
             || has_successor != Some(false)
-            || (key.on_mirror.is_none() && (self.deletes_key || endings.has_producers))
+            || (key.on_mirror.is_none() && (self.is_tombstone_on_mirror || endings.has_producers))
     }
 
     fn has_left_source(&self, topic: &SourceTopic, horizon: &Horizon) -> bool {

@@ -75,6 +75,13 @@ impl Remedy {
         }
     }
 
+    /// It gives no line to paste, since two of those would be two keys.
+    pub fn for_break(token: &str) -> Self {
+        Self::Decide(format!(
+            "Decide whether to go on. If so, add \"{token}\" to the list `accept_gaps`"
+        ))
+    }
+
     pub fn needs_a_person(&self) -> bool {
         matches!(self, Self::Accept(_) | Self::Decide(_))
     }

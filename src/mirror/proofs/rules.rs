@@ -110,9 +110,7 @@ fn copied(copying: &Copying, fleet: &Fleet) -> Proof {
             Proof::trouble(format!("{partition}: {broken}"), Remedy::Run)
         }
         Copying::Broken(partition, broken) => {
-            let remedy =
-                format!("Decide whether to go on, with `accept_gaps: [\"{}\"]`", broken.token());
-            Proof::trouble(format!("{partition}: {broken}"), Remedy::Decide(remedy))
+            Proof::trouble(format!("{partition}: {broken}"), Remedy::for_break(broken.token()))
         }
         Copying::AwaitsPredecessor(why) => Proof::pending(
             why,

@@ -28,7 +28,7 @@ impl Decision {
                 settings.push((key.into(), value.trim_end_matches('.').into()));
             }
             Some(Self::ChangeSettings { topic: topic.into(), settings })
-        } else if let Some(token) = between(sentence, "accept_gaps: [\"", "\"") {
+        } else if let Some(token) = between(sentence, "If so, add \"", "\"") {
             Some(Self::AcceptGap(token.into()))
         } else if let Some(kind) = between(sentence, "--accept ", " ") {
             let kind = kind.parse().unwrap();

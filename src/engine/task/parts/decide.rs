@@ -153,6 +153,9 @@ impl Evidence<'_> {
                 None => resume = resume.max(reached),
             }
         }
+        if self.history.has_other_branch {
+            self.cross(Break::other_branch(self.topic, resume, &tuning.accept_gaps), resume)?;
+        }
         if self.history.has_other_producer && resume < self.source.to {
             // A problem of the topic, such as a loop, may be where those records come from.
             if let Some(problem) = &self.topic.problem {

@@ -154,6 +154,8 @@ struct Walk<'a, L> {
     promoted: Option<Boundary>,
     promoted_until: Position,
     current_rules_from: Position,
+    /// Where the mirror stood after the record before the one that is being looked at.
+    mirror_before: Position,
     doubt_before: Position,
     /// Whether `accept_gaps` lets the source have been created again or cut back.
     may_have_earlier_source: bool,
@@ -202,6 +204,7 @@ pub(crate) fn audit<'a, L: Log>(
         promoted: partition.promoted,
         promoted_until: partition.promoted_until,
         current_rules_from: partition.current_rules_from,
+        mirror_before: mirror.start,
         doubt_before: partition.doubt_before,
         may_have_earlier_source: !accepted_breaks(
             options.accept_gaps,
@@ -231,6 +234,7 @@ impl<L: Log> Walk<'_, L> {
                 progress(AuditProgress::Reached(self.reached))
             })?;
         }
+        self.mirror_before = start;
         self.logs.mirror.seek(start..self.logs.mirror.bounds().end)?;
         self.logs.source.seek(self.reached..self.logs.source.bounds().end)?;
         while !self.trail.has_lapsed()
@@ -240,6 +244,7 @@ impl<L: Log> Walk<'_, L> {
                 hasher.add(&mirrored);
             }
             let is_past_window = self.look_at(&mirrored)?;
+            self.mirror_before = Position::after(mirrored.offset);
             self.move_on(is_past_window, progress);
             let is_all_explained = self.reached >= self.window.end
                 && self.absent.is_empty()
@@ -475,7 +480,7 @@ impl<L: Log> Walk<'_, L> {
         {
             self.tally.count(Kind::Expired);
         } else if let Some(key) = source.key.as_deref().filter(|_| may_be_compacted)
-            && ((is_tombstone && self.is_past_tombstones(source))
+            && ((is_tombstone && self.is_past_delete_retention(source))
                 || !self.absent.await_successor(offset, key))
         {
             // The comparison of last values finds out if its key is wrong for the lack of it.
@@ -491,6 +496,7 @@ impl<L: Log> Walk<'_, L> {
     fn was_harmlessly_filtered(&self, source: &Record) -> Result<bool> {
         let config = self.topic.source.config();
         Ok(self.current_rules_from > Position::default()
+            && self.mirror_before <= self.current_rules_from
             && config.is_known()
             && !config.is_compacted()
             && !self.topic.has_compacted_mirror()
@@ -498,7 +504,7 @@ impl<L: Log> Walk<'_, L> {
     }
 
     /// Whether the mirror's cleaner may have removed a tombstone of this record's age.
-    fn is_past_tombstones(&self, source: &Record) -> bool {
+    fn is_past_delete_retention(&self, source: &Record) -> bool {
         let kept = self
             .topic
             .mirror
