@@ -32,13 +32,13 @@ def recorded(rule: str, *matchers: str) -> str:
 
 def highest(by_topic: str) -> str:
     """The topics with the highest peaks in the time range. A plain `topk` would choose anew at each step."""
-    peaks = f"max_over_time(({by_topic})[$__range:] @ end())"
+    peaks = f"max_over_time(({by_topic})[$__range:$__interval] @ end())"
     return f"(({by_topic})\nand topk({MOST_TOPICS}, {peaks}))"
 
 
 def lowest(by_topic: str) -> str:
     """As `highest`, where less is worse."""
-    troughs = f"min_over_time(({by_topic})[$__range:] @ end())"
+    troughs = f"min_over_time(({by_topic})[$__range:$__interval] @ end())"
     return f"(({by_topic})\nand bottomk({MOST_TOPICS}, {troughs}))"
 
 

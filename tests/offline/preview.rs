@@ -81,7 +81,7 @@ fn the_in_house_example_reads_both_envelopes_and_filters() {
     let records = [
         json!({"topic": "billing.invoices", "value": invoice("pl")}),
         json!({"topic": "billing.invoices", "value": invoice("de")}),
-        json!({"topic": "billing.invoices", "value": null, "headers": []}),
+        json!({"topic": "billing.invoices", "value": "{}", "headers": []}),
         json!({"topic": "billing.ledger", "value": datum(b"")}),
         json!({"topic": "billing.ledger", "value": datum(b"\0\0\0\0\x09")}),
     ];

@@ -8,8 +8,13 @@ from harness.product import Product
 from harness.registry import Registry
 from harness.secured import secured_kafka
 
-# That test belongs to the long suite, and needs an earlier release's binary.
-collect_ignore = [] if os.environ.get("EARLIER") else ["test_rolling_upgrade.py"]
+# docs/testing.md says how to run each of these.
+CAN_RUN = {
+    "test_rolling_upgrade.py": "EARLIER" in os.environ,
+    "test_pictures.py": "PICTURES" in os.environ,
+    "test_image.py": os.geteuid() == 0,
+}
+collect_ignore = [file for file, can_run in CAN_RUN.items() if not can_run]
 
 
 @pytest.fixture(scope="session")

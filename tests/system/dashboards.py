@@ -36,10 +36,8 @@ def column(table, heading):
     """The query behind a table's column, and the column's settings."""
     [field] = [field for field, shown in columns(table).items() if shown == heading]
     [target] = [target for target in table["targets"] if field in ("Value", f"Value #{target['refId']}")]
-    [override] = [
-        entry for entry in table["fieldConfig"]["overrides"] if entry["matcher"]["options"] == heading
-    ]
-    return target, {entry["id"]: entry["value"] for entry in override["properties"]}
+    overrides = [each for each in table["fieldConfig"]["overrides"] if each["matcher"]["options"] == heading]
+    return target, {entry["id"]: entry["value"] for override in overrides for entry in override["properties"]}
 
 
 def words(settings):
@@ -53,17 +51,27 @@ def words(settings):
     return found
 
 
-class Prometheus:
-    """It scrapes the processes, and evaluates the alert rules."""
+def hurried_rules():
+    """The rules without their wait of a minute. Burn rates come out too high, so only their signs count."""
+    rules = yaml.safe_load(RULE_FILE.read_text())
+    for group in rules["groups"]:
+        group["interval"] = "2s"
+    return rules
 
-    def __init__(self, product, processes):
+
+class Prometheus:
+    """It scrapes the processes, and evaluates the rules."""
+
+    def __init__(self, product, processes, rules):
         config, self.began = product.folder / "prometheus.yaml", time.time()
+        (product.folder / "rules.yaml").write_text(yaml.dump(rules))
         targets = [process.url.removeprefix("http://") for process in processes]
+        pods = {"targets": targets, "labels": {"namespace": "shop"}}
         # A timeout cannot be above the interval, and a busy machine needs a second.
         settings = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [str(RULE_FILE)],
-            "scrape_configs": [{"job_name": "metamirror", "static_configs": [{"targets": targets}]}],
+            "rule_files": ["rules.yaml"],
+            "scrape_configs": [{"job_name": "metamirror", "static_configs": [pods]}],
         }
         config.write_text(yaml.dump(settings))
         server = product.start(
@@ -112,11 +120,17 @@ class Prometheus:
         }
         return shown.get(title, shown or texts["null"]) if panel["type"] == "stat" else shown
 
+    def rows(self, title, **variables):
+        """The rows of a table that has only labels, as tuples."""
+        table = find_panel(title)
+        found = self.target(table["targets"][0], **variables)
+        return {tuple(labels.get(label, "") for label in columns(table)) for labels, _ in found}
+
     def options(self, variable, **variables):
         """What a query variable offers."""
         function, argument = re.fullmatch(r"(\w+)\((.*)\)", variable["query"]).groups()
         if function == "label_values":
-            metric, label = argument.split(", ")
+            metric, label = interpolate(argument, **variables).rsplit(", ", 1)
             return set(self.api(f"label/{label}/values", **{"match[]": metric}))
         assert function == "query_result"
         found = self.query(interpolate(argument, **variables))
@@ -124,6 +138,22 @@ class Prometheus:
         return {re.search(variable["regex"].strip("/"), line)[1] for line in lines}
 
 
-def interpolate(expression, topology, topic=".*"):
-    values = {"topology": topology, "topic": topic, "__rate_interval": "10m", "__range": "3600s"}
+def interpolate(expression, topology="", topic=".*", **others):
+    values = {"topology": topology, "topic": topic, "namespace": ".*"}
+    values |= {"__rate_interval": "10m", "__range": "3600s", "__interval": "2s"} | others
     return re.sub(r"\$(\w+)", lambda found: values[found[1]], expression)
+
+
+def await_equal(compute, expected, timeout=60):
+    """`eventually`, with a failure that shows the difference."""
+    last = [None]
+
+    def matches():
+        last[0] = compute()
+        return last[0] == expected
+
+    try:
+        eventually(matches, timeout, interval=0.5)
+    except AssertionError:
+        assert last[0] == expected, last[0]
+        raise

@@ -11,7 +11,7 @@ import yaml
 from grafana_foundation_sdk.models import units
 
 from dashboards import DASHBOARDS, PANELS, column, columns, find_panel, interpolate, panels, words
-from harness import ROOT, causes
+from harness import ROOT
 
 UNITS = {value for key, value in vars(units).items() if isinstance(value, str) and not key.startswith("_")}
 
@@ -37,7 +37,8 @@ def test_the_check_names_a_file_that_was_edited(tmp_path):
 
 @each_dashboard
 def test_every_panel_has_a_description_a_unit_and_the_variables(dashboard):
-    assert [v["name"] for v in dashboard["templating"]["list"]] == ["datasource", "topology", "topic"]
+    variables = [variable["name"] for variable in dashboard["templating"]["list"]]
+    assert variables == ["datasource", "namespace", "topology", "topic", "repository"]
     for panel in panels(dashboard):
         title, config = panel["title"], panel["fieldConfig"]
         assert panel["description"].endswith("."), title
@@ -46,10 +47,11 @@ def test_every_panel_has_a_description_a_unit_and_the_variables(dashboard):
             properties = {entry["id"]: entry["value"] for entry in override["properties"]}
             if panel["type"] == "table":
                 assert override["matcher"]["options"] in columns(panel).values(), title
-                assert properties["unit"] in UNITS, title
+                assert properties.get("unit", units.NoUnit) in UNITS, title
         for holder in (panel, *panel["targets"]):
             assert holder["datasource"] == {"type": "prometheus", "uid": "${datasource}"}, title
-        assert all('topology="$topology"' in target["expr"] for target in panel["targets"]), title
+        chosen = 'namespace=~"$namespace", topology="$topology"'
+        assert all(chosen in target["expr"] for target in panel["targets"]), title
 
 
 @each_dashboard
@@ -84,13 +86,22 @@ def test_a_missing_value_is_a_word_and_never_green():
         headings = [heading for field, heading in columns(table).items() if field.startswith("Value")]
         settings += [column(table, heading)[1] for heading in headings]
     shown = {(words(each)["null"]["text"], words(each)["null"]["color"]) for each in settings}
-    plain = {(text, "text") for text in ("Not known", "Not reported", "No records")}
-    assert shown == plain | {("None scraped", "red")}
+    plain = {(text, "text") for text in ("Not reported", "No records")}
+    assert shown == plain | {("Not known", "#808080"), ("None scraped", "red")}
 
 
-def test_every_cause_of_waiting_has_its_figure():
-    queries = "".join(target["expr"] for target in find_panel("Waiting for")["targets"])
-    assert set(re.findall(r'cause="(\w+)"', queries)) == set(causes("PauseCause"))
+def test_no_graph_draws_every_topic_or_lets_zeros_stretch_its_axis():
+    for graph in (panel for panel in PANELS if panel["type"] == "timeseries"):
+        assert graph["fieldConfig"]["defaults"]["custom"]["axisSoftMax"] > 0, graph["title"]
+        for target in graph["targets"]:
+            is_by_topic = "{{topic}}" in target["legendFormat"]
+            assert is_by_topic == bool(re.search(r"(top|bottom)k\(20,", target["expr"])), graph["title"]
+
+
+def test_links_lead_to_entries_of_the_runbook():
+    anchors = set(re.findall(r"docs/runbook.md#(\w+)", json.dumps(DASHBOARDS)))
+    entries = re.findall(r"^## (\w+)$", (ROOT / "docs/runbook.md").read_text().lower(), re.M)
+    assert anchors and anchors <= set(entries)
 
 
 def test_the_panels_that_the_runbook_names_exist():
@@ -134,6 +145,17 @@ def test_replicas_that_disagree_or_see_only_a_part(tmp_path):
         (find_panel("Groups by place")["targets"][0], {'{place="source"}': 4}),
         (last_sync, {"{}": -1}),
     ]
+    check_queries(tmp_path, {"a": of_a, "b": of_b}, expected)
+
+
+def test_a_graph_shows_the_worst_twenty_topics(tmp_path):
+    exposed = {'build_info{topology="shop"}': 1}
+    exposed |= {f'lag_records{{topic="t{lag}", partition="0"}}': lag for lag in range(30)}
+    [target] = find_panel("Lag in records")["targets"]
+    check_queries(tmp_path, {"a": exposed}, [(target, {f'{{topic="t{lag}"}}': lag for lag in range(10, 30)})])
+
+
+def check_queries(folder, by_instance, expected):
     case = {
         "interval": "1m",
         "input_series": [
@@ -141,7 +163,7 @@ def test_replicas_that_disagree_or_see_only_a_part(tmp_path):
                 "series": "metamirror_" + series.replace("{", f'{{instance="{instance}", '),
                 "values": str(value),
             }
-            for instance, exposed in {"a": of_a, "b": of_b}.items()
+            for instance, exposed in by_instance.items()
             for series, value in exposed.items()
         ],
         "promql_expr_test": [
@@ -152,7 +174,7 @@ def test_replicas_that_disagree_or_see_only_a_part(tmp_path):
             for target, samples in expected
         ],
     }
-    file = tmp_path / "cases.yaml"
+    file = folder / "cases.yaml"
     file.write_text(yaml.dump({"tests": [case]}))
     done = subprocess.run(["promtool", "test", "rules", file], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

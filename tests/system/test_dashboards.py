@@ -1,39 +1,21 @@
 """The dashboards' queries and the alert rules, on a Prometheus that scrapes real runs."""
 
-import itertools
 import json
 import math
 import re
 import subprocess
-import threading
 import uuid
 from contextlib import contextmanager
 
 import pytest
 
-from dashboards import DASHBOARDS, PANELS, RULE_FILE, Prometheus
+from dashboards import DASHBOARDS, PANELS, RULE_FILE, Prometheus, await_equal, hurried_rules
 from harness import ROOT, eventually, hermes
-from harness.kafka import Record, send
+from harness.kafka import Record, send, traffic
 
 HOUR_MS = 3_600_000
 # The runs do not bring these about, so their queries return 0.
-MAY_BE_ZERO = {
-    ("Commits and aborts", "aborted"),
-    ("Topics by stage", "Not started"),
-    *(
-        ("Waiting for", cause)
-        for cause in (
-            "starting",
-            "source",
-            "target",
-            "group",
-            "other_guarantee",
-            "predecessor",
-            "memory",
-            "stalled",
-        )
-    ),
-}
+MAY_BE_ZERO = {("Commits and aborts", "aborted"), ("Topics by stage", "Not started")}
 
 
 def with_id(number, id, in_body):
@@ -53,27 +35,6 @@ TRAFFIC = {
     "idle": lambda n: [],
 }
 TROUBLED = ["gap", "waiting", "blocked", "missing"]
-
-
-@contextmanager
-def traffic(kafka, makers):
-    producer, stopped = kafka.producer(), threading.Event()
-
-    def produce():
-        for number in itertools.takewhile(lambda _: not stopped.wait(0.2), itertools.count()):
-            for topic, records in makers.items():
-                for record in records(number):
-                    send(producer, topic, record)
-            producer.poll(0)
-
-    thread = threading.Thread(target=produce)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        thread.join()
-        producer.flush(60)
 
 
 def start_mixed(kafka, product, name, registry):
@@ -105,9 +66,14 @@ def open_transaction(kafka, topic):
 
 
 def start_slow(kafka, product, name):
-    """A backfill that takes longer than the test."""
-    kafka.produce(kafka.create(f"{name}.old"), hermes.orders(20_000, at=hermes.now() - HOUR_MS))
-    return product.run(product.topology(kafka.address, [{"from": f"{name}.old"}], name=name, rate_limit=20))
+    """A backfill that takes longer than the test, with an audit of its first records."""
+    old = kafka.create(f"{name}.old", config={"retention.ms": 100 * HOUR_MS})
+    kafka.produce(old, hermes.orders(20_000, at=hermes.now() - 96 * HOUR_MS))
+    topology = product.topology(kafka.address, [{"from": old}], name=name, rate_limit=20)
+    replica = product.run(topology)
+    eventually(lambda: kafka.committed(name, old).get(0))
+    product.call("verify", topology)
+    return replica
 
 
 def start_ending(kafka, product, name):
@@ -135,7 +101,7 @@ def test_queries_and_rules_on_real_runs(kafka, product, name, registry):
     mixed_file, first = start_mixed(kafka, product, name, registry)
     backfiller = start_slow(kafka, product, slow)
     ending_file, pair = start_ending(kafka, product, ending)
-    prometheus = Prometheus(product, [first, backfiller, *pair])
+    prometheus = Prometheus(product, [first, backfiller, *pair], hurried_rules())
     eventually(lambda: first.metric("partition_halted") and first.metric("partition_paused", cause="schema"))
 
     makers = {f"{name}.{topic}": make for topic, make in TRAFFIC.items()}
@@ -157,21 +123,6 @@ def test_queries_and_rules_on_real_runs(kafka, product, name, registry):
         check_nothing_is_claimed_without_replicas(prometheus, slow)
 
 
-def await_equal(compute, expected):
-    """`eventually`, with a failure that shows the difference."""
-    last = [None]
-
-    def matches():
-        last[0] = compute()
-        return last[0] == expected
-
-    try:
-        eventually(matches, interval=0.5)
-    except AssertionError:
-        assert last[0] == expected
-        raise
-
-
 class View:
     """The dashboards with one topology chosen. Topics go by the last part of their names."""
 
@@ -185,6 +136,10 @@ class View:
         if isinstance(shown, dict):
             return {key.removeprefix(f"{self.topology}."): value for key, value in shown.items()}
         return shown
+
+    def rows(self, title):
+        rows = self.prometheus.rows(title, topology=self.topology)
+        return {tuple(cell.removeprefix(f"{self.topology}.") for cell in row) for row in rows}
 
     def shows(self, *panel, equal_to, **options):
         await_equal(lambda: self.read(*panel, **options), equal_to)
@@ -213,7 +168,9 @@ def check_every_query_has_data(prometheus, topologies):
 
 def check_variables(prometheus, name, slow):
     for dashboard in DASHBOARDS.values():
-        _, topology, topic = dashboard["templating"]["list"]
+        _, namespace, topology, topic, _ = dashboard["templating"]["list"]
+        assert prometheus.options(namespace) == {"shop"}
+        assert prometheus.options(topology, namespace="other") == set()
         assert prometheus.options(topology) == {name, slow, f"{name}-ending"}
         assert prometheus.options(topic, topology=slow) == {f"{slow}.old"}
         assert prometheus.options(topic, topology=name) == {f"{name}.{t}" for t in [*TRAFFIC, *TROUBLED]}
@@ -222,13 +179,27 @@ def check_variables(prometheus, name, slow):
 def check_operations(mixed, slow):
     causes = {"gap": 1, "schema": 1, "open_transaction": 1, "source_missing": 1}
     mixed.shows("Stopped partitions", by="cause", equal_to=causes)
-    waits = {"schema": 1, "open_transaction": 1}
-    await_equal(lambda: {cause: n for cause, n in mixed.read("Waiting for").items() if n}, waits)
     mixed.shows("Gaps", "Lost", equal_to={"gap": 5})
     mixed.shows("Ready replicas", equal_to=1)
     mixed.shows("Halted", equal_to=1)
     slow.shows("Halted", equal_to=0)
-    mixed.shows("Dead-letter share", topics=["idle"], equal_to="Idle")
+    mixed.shows("Paused", equal_to=2)
+    mixed.shows("Sources gone", equal_to=1)
+    mixed.shows("Dead letters", equal_to=pytest.approx(1 / 3, abs=0.02))
+    mixed.shows("Dead letters", topics=["idle"], equal_to="None")
+    mixed.shows("Topics in trouble", topics=["idle", "bare"], equal_to="None")
+    problems = {
+        ("gap", "Halted"),
+        ("waiting", "Paused"),
+        ("waiting", "Backlog near retention"),
+        ("missing", "Source missing or unreadable"),
+        ("body", "Many dead letters"),
+        ("body", "Late or waiting records"),
+    }
+    await_equal(lambda: problems - mixed.rows("What is wrong"), set())
+    # This backfill's oldest record is near the end of its retention, but will be copied before it expires.
+    slow.shows("Retention used", equal_to="Gaining")
+    slow.shows("Topics in trouble", equal_to="None")
     for title in ("Oldest waiting", "Retention used", "Backlog"):
         mixed.shows(title, topics=["idle"], equal_to=0)
         mixed.shows(title, topics=["idle", "missing"], equal_to="Not known")
@@ -236,10 +207,10 @@ def check_operations(mixed, slow):
 
 
 def check_progress(mixed, slow):
-    behind = ["gap", "waiting", "blocked"]
+    behind = ["waiting", "blocked"]
     stages = dict.fromkeys(TRAFFIC, "Readers moved") | dict.fromkeys(behind, "Copying")
-    mixed.shows("Topics", "Stage", equal_to=stages | {"missing": "Not known"})
-    counts = {"Copying": len(behind), "Readers moved": len(TRAFFIC), "Not known": 1}
+    mixed.shows("Topics", "Stage", equal_to=stages | {"missing": "Not known", "gap": "Halted"})
+    counts = {"Copying": len(behind), "Readers moved": len(TRAFFIC), "Halted": 1, "Not known": 1}
     await_equal(lambda: {stage: n for stage, n in mixed.read("Topics by stage").items() if n}, counts)
 
     mixed.shows("Time left", equal_to="Not gaining")
@@ -271,7 +242,10 @@ def check_ending(ending, status):
         return {stage.replace("_", " ").capitalize(): count for stage, count in counts.items()}
 
     await_equal(
-        lambda: ending.read("Topics by stage") == in_words(status()["summary"]["stages"] | {"not_known": 0}),
+        lambda: (
+            ending.read("Topics by stage")
+            == in_words(status()["summary"]["stages"] | {"halted": 0, "not_known": 0})
+        ),
         True,
     )
     ending.shows("Time left", equal_to="Caught up")
@@ -285,16 +259,19 @@ def check_ending(ending, status):
     states = {"synced": 2, "live": 0, "advanced": 0, "failed": 0}
     ending.shows("Groups by sync state", by="state", equal_to=states)
     ending.shows_a_number("Last sync")
+    ending.shows_a_number("Oldest audit", topics=["promoted", "retirable"])
+    ending.shows("Oldest audit", equal_to="Never")
+    await_equal(lambda: ending.read("Proofs", "Holds", by="proof")["audited"], 1)
 
 
 def check_total_histograms(ending):
     """The histograms have no topic, so choosing one must not empty the latency panels."""
     latency_panels = [panel for panel in PANELS if "_latency_seconds" in panel["targets"][0]["expr"]]
-    assert len(latency_panels) == 6
+    assert len(latency_panels) == 5
     for panel in latency_panels:
         await_equal(lambda panel=panel: bool(ending.read(panel["title"], topics=["read"])), True)
     # Every live record is stamped 40 s in the past.
-    ending.shows("Live records over 5 s", topics=["read"], equal_to={"all topics": pytest.approx(1)})
+    eventually(lambda: ending.read("Burn rate", topics=["read"]).get("all topics", 0) > 1)
     eventually(lambda: ending.read("Live p99 by topic", topics=["read"])["all topics"] > 30)
     ending.shows_a_number("Live p99", topics=["read"])
 
@@ -354,8 +331,10 @@ def check_rules(prometheus, name, slow, ending, backfiller):
 
 
 def check_nothing_is_claimed_without_replicas(prometheus, gone):
-    """Only what covers the whole time range may outlast a topology's last replica."""
-    present = [p for p in PANELS if p["title"] != "Alerts" and "$__range" not in p["targets"][0]["expr"]]
+    """Only the rules' series, and what covers the whole time range, outlast a topology's last replica."""
+    lasting = re.compile(r"ALERTS|metamirror:latency|increase\([^(]*\[\$__range")
+    present = [panel for panel in PANELS if not lasting.search(panel["targets"][0]["expr"])]
+    await_equal(lambda: prometheus.read("Topics in trouble", topology=gone), "Not known")
 
     def has_value(panel):
         return any(prometheus.target(each | {"instant": True}, topology=gone) for each in panel["targets"])

@@ -1,4 +1,4 @@
-"""The Helm chart, and what can be checked of the image and the Compose file without an engine."""
+"""The Helm chart, the Dockerfile and the Compose file. test_image.py runs the image."""
 
 import base64
 import copy
@@ -39,6 +39,11 @@ SECURED = {
     "ssl.ca.location": f"{SECRETS}/kafka.tls/ca.crt",
     "ssl.certificate.location": f"{SECRETS}/kafka.tls/tls.crt",
     "ssl.key.pem": "${file:../secrets/kafka.tls/tls.key}",
+}
+TOKEN_FILE = {
+    "security.protocol": "sasl_ssl",
+    "sasl.mechanism": "OAUTHBEARER",
+    "sasl.oauthbearer.token.endpoint.url": "file:/etc/metamirror/token/token",
 }
 EVERYTHING = {
     "topology": topology(properties=SECURED),
@@ -131,6 +136,8 @@ def test_the_schema_names_every_wrong_value(client):
         "keda": {"minReplicas": 0},
         "backfill": {"enabled": "yes"},
         "audit": {"shards": 0},
+        "toolbox": {"enabled": 1},
+        "latencyObjective": {"percent": 100, "seconds": 7},
     }
     refusal = client.refusal(wrong)
     assert "schema" in refusal
@@ -155,6 +162,7 @@ def scaled(**values):
         (scaled(topology=topology(properties={"ssl.ca.location": "/ca.pem"})), "keda.authenticationRef"),
         (scaled(topology=topology(properties={"sasl.jaas.config": "x"})), "cannot read sasl.jaas.config"),
         (scaled(topology=topology(properties={"security.protocol": "sasl_ssl"})), "sasl.mechanism"),
+        (scaled(topology=topology(properties=TOKEN_FILE)), "cannot read a token from a file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -235,7 +243,29 @@ def test_alerts_can_be_left_out_labelled_and_linked(client):
         "alertLabels": {"team": "shop"},
         "repositoryUrl": "http://127.0.0.1/code/",
     }
-    assert alerts(client.render({"prometheusRule": options}).one("PrometheusRule")["spec"]) == kept
+    rendered = client.render({"prometheusRule": options, "dashboards": {"enabled": True}})
+    assert alerts(rendered.one("PrometheusRule")["spec"]) == kept
+    [text] = rendered.config("orders-metamirror-operations").values()
+    [variable] = [each for each in json.loads(text)["templating"]["list"] if each["name"] == "repository"]
+    assert variable["query"] == variable["current"]["value"] == "http://127.0.0.1/code"
+
+
+def test_each_threshold_of_the_latency_objective_is_a_bound_of_the_histogram(client, product):
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    demo = product.start("demo", "--listen", "127.0.0.1:0")
+    buckets = eventually(lambda: demo.samples("live_latency_seconds_bucket"))
+    for seconds in schema["properties"]["latencyObjective"]["properties"]["seconds"]["enum"]:
+        objective = {"percent": 99.95, "seconds": seconds}
+        rendered = client.render({"prometheusRule": {"enabled": True}, "latencyObjective": objective})
+        rules = [
+            rule for group in rendered.one("PrometheusRule")["spec"]["groups"] for rule in group["rules"]
+        ]
+        recorded = {rule.get("record"): rule["expr"] for rule in rules}
+        assert recorded["metamirror:latency_objective:ratio"] == "vector(0.9995)"
+        assert recorded["metamirror:latency_threshold:seconds"] == f"vector({seconds})"
+        pattern = re.search(r'le=~"(.+?)"', recorded["metamirror:timely_records:increase2m"])[1]
+        bounds = {bucket.labels["le"] for bucket in buckets}
+        assert [float(bound) for bound in bounds if re.fullmatch(pattern, bound)] == [float(seconds)]
 
 
 @pytest.mark.parametrize("interval, timeout", [("5s", "5s"), ("9s999ms", "9s999ms"), ("1m", "10s")])
@@ -298,6 +328,7 @@ def test_keda_takes_oidc_credentials_from_the_environment(client):
     properties = {
         "security.protocol": "sasl_plaintext",
         "sasl.mechanisms": "OAUTHBEARER",
+        "sasl.oauthbearer.method": "OIDC",
         "sasl.oauthbearer.client.secret": "${CLIENT_SECRET}",
         "sasl.oauthbearer.scope": "read write",
     }
@@ -309,6 +340,38 @@ def test_keda_takes_oidc_credentials_from_the_environment(client):
     assert rendered.one("TriggerAuthentication")["spec"]["env"] == [
         {"parameter": "password", "name": "CLIENT_SECRET", "containerName": "metamirror"}
     ]
+
+
+def oauth_properties():
+    """Every property about tokens that a topology may have."""
+    source = (ROOT / "src/kafka/properties.rs").read_text()
+    endings = re.findall(r'^    \("([\w.]+)",', re.search(r"const OAUTH:.*?\n];", source, re.S)[0], re.M)
+    others = re.findall(r'"([\w.]+)"', re.search(r"const ALSO_ABOUT_TOKENS:.*?\];", source, re.S)[0])
+    assert endings and others
+    return [f"sasl.oauthbearer.{ending}" for ending in endings] + others
+
+
+def test_keda_takes_each_oauth_property_or_refuses_it_by_name(client):
+    taken = {}
+    for key in oauth_properties():
+        properties = {"security.protocol": "sasl_ssl", "sasl.mechanism": "OAUTHBEARER", key: "given"}
+        values = scaled(topology=topology(properties=properties))
+        done = client.helm("template", "orders", CHART, values=values, ok=None)
+        if done.returncode:
+            assert f"KEDA has no counterpart of {key};" in done.stderr
+        else:
+            secrets = [each for each in yaml.safe_load_all(done.stdout) if each["kind"] == "Secret"]
+            taken[key.removeprefix("sasl.oauthbearer.")] = [name for each in secrets for name in each["data"]]
+    assert taken == {
+        "client.id": ["username"],
+        "client.secret": ["password"],
+        "client.credentials.client.id": ["username"],
+        "client.credentials.client.secret": ["password"],
+        "scope": ["scopes"],
+        "extensions": ["oauthExtensions"],
+        "token.endpoint.url": ["oauthTokenEndpointUri"],
+        "sub.claim.name": [],  # it only says how metamirror reads a token
+    }
 
 
 def test_what_is_given_for_keda_is_not_derived(client):
@@ -347,6 +410,13 @@ def test_the_api_server_takes_the_chart_as_restricted(cluster, name, release, va
         pod["metadata"] |= {"name": kind.lower(), "namespace": name}
         rendered.append(pod)
     cluster.apply(rendered)
+
+
+@with_api_server
+def test_the_api_server_takes_the_toolbox_as_restricted(cluster, name):
+    namespace = ("--namespace", cluster.restricted_namespace(name))
+    cluster.apply(cluster.render({"toolbox": {"enabled": True}}, *namespace, release="x" * 53))
+    assert len(cluster.get("deployments", *namespace)["items"]) == 2
 
 
 @with_api_server
@@ -458,7 +528,7 @@ def test_the_backfill_does_not_retry_an_invalid_topology(client, product, tmp_pa
     assert "never" in product.call(*rendered.command("Job", {}), binary="env", status=status).stderr
 
 
-def test_the_dockerfile_fits_the_repository_and_the_chart(client):
+def test_the_dockerfile_fits_the_repository():
     text = (ROOT / "Dockerfile").read_text()
     admitted = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M)
     copied = [path for line in re.findall(r"^COPY (?!--from)(.+) \S+$", text, re.M) for path in line.split()]
@@ -470,8 +540,6 @@ def test_the_dockerfile_fits_the_repository_and_the_chart(client):
     assert set(named) == manifest["features"].keys()
     assert '--features "${FEATURES}"' in text
     assert "build.rs" in copied and "\nARG METAMIRROR_COMMIT=" in text
-    context = client.render().pod()["spec"]["securityContext"]
-    assert f"\nUSER {context['runAsUser']}:{context['runAsGroup']}\n" in text
 
 
 def test_the_compose_file_mounts_what_exists_and_publishes_on_loopback(product):

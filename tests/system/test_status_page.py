@@ -6,10 +6,12 @@ import shlex
 
 import pytest
 import yaml
+from selenium.webdriver import Keys
 
 from harness import eventually, hermes
-from harness.browser import PHONE, browser
-from harness.kafka import OwnKafka, Record
+from harness.browser import NARROW, PHONE, browser
+from harness.firefox import firefox
+from harness.kafka import OwnKafka, Record, send
 
 MARKUP = '<img id="planted" src="x" onerror="alert(1)"></title><b id="planted">&amp;'
 DEMO_TOPICS = ["shop.orders", "shop.payments_avro", "shop.reviews"]
@@ -44,6 +46,44 @@ def test_the_demo_explains_itself_and_fills_every_section(demo, open_page):
     for line in ("#throughput .line.mirrored", "#latency .line.live_p99"):
         eventually(lambda line=line: "L" in page.tab.get_attribute(line, "d"))
     assert not re.search("NaN|undefined|null", page.text("body"))
+    # It has no topology file for a command to name.
+    assert page.texts(".command") == [] and page.text("#next") == ""
+    assert page.barriers() == []
+
+
+def test_firefox_shows_the_page_and_its_controls_work(kafka, product, name):
+    kafka.create_all(topics := [f"{name}.orders", f"{name}.reviews"])
+    kafka.produce(topics[0], [*hermes.orders(10), hermes.broken_order(10)])
+    mirror = product.run(product.topology(kafka.address, [{"from": topics}]))
+    with firefox() as driver:
+
+        def find(selector):
+            return driver.find_element("css selector", selector)
+
+        def texts(selector):
+            script = "return [...document.querySelectorAll(arguments[0])].map(one => one.innerText)"
+            return driver.execute_script(script, selector)
+
+        driver.set_window_size(900, 900)
+        driver.get(mirror.url)
+        eventually(
+            lambda: texts("#verdict") == ["Ready"] and texts("#letters .word") == ["malformed_envelope"]
+        )
+        eventually(lambda: "L" in find("#throughput .line.mirrored").get_attribute("d"))
+        eventually(lambda: sorted(texts("#topics tbody th b")) == topics)
+        assert not re.search("NaN|undefined|null", find("body").text)
+        assert driver.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+
+        command = find("#letters .command").text
+        find("#letters button.copy").click()
+        eventually(lambda: texts("#copied") == ["Copied"])
+        find("#filter").send_keys(Keys.CONTROL, "v")
+        assert find("#filter").get_property("value") == command
+        find("#filter").clear()
+        find("#filter").send_keys("reviews")
+        assert texts("#topics tbody th b") == topics[1:]
+        mirror.kill()
+        eventually(lambda: texts("#verdict") == ["Not answering"])
 
 
 def test_the_filter_and_the_order_survive_a_reload(demo, open_page):
@@ -168,11 +208,97 @@ def test_dead_letters_are_counted_largest_first_and_raise_a_warning(kafka, produ
         kafka.produce(topic, [hermes.broken_order(0)])
     eventually(lambda: page.figures("totals")["Open dead letters"] == "425")
     largest = page.rows("letters")[0]
-    command = shlex.split(largest.pop("To see them"))
+    del largest["To see them"]
+    command = shlex.split(page.copy("#letters"))
     assert largest == {"Topic": main, "Reason": "malformed_envelope", "Open": "400", "By this replica": "400"}
     assert f"offset 399 of {main} [0]: " in page.texts("#letters .detail")[0]
     listed = product.call(*command[1:]).stdout
     assert "400" in listed and others[0] not in listed
+
+
+@pytest.mark.parametrize(("good", "bad", "verdict"), [(3000, 2000, "Dead letters"), (0, 1, "Ready")])
+def test_the_banner_weighs_dead_letters_by_their_share(kafka, product, name, open_page, good, bad, verdict):
+    topology = product.topology(kafka.address, [{"from": kafka.create(name)}])
+    kafka.produce(name, [*map(hermes.broken_order, range(bad)), *hermes.orders(good)])
+    # The replica that shows the page has made none of them.
+    product.backfill(topology)
+    page = open_page(product.run(topology))
+    eventually(lambda: page.figures("totals")["Open dead letters"] == f"{bad:,}")
+    page.await_verdict(verdict)
+    assert ("do not reach the mirror" in page.text("#health")) == (verdict != "Ready")
+
+
+def test_a_deleted_mirror_gets_its_true_remedy(kafka, product, name, open_page):
+    kafka.produce(kafka.create(name), hermes.orders(5))
+    mirror = product.run(product.topology(kafka.address, [{"from": name}]))
+    page = open_page(mirror, NARROW)
+    eventually(lambda: kafka.has_committed_all(name, name))
+    kafka.delete(f"{name}.mirror")
+    kafka.produce(name, hermes.orders(5, start=5))
+    eventually(lambda: "accept_gaps: " in page.text("#problems") and page.text("#verdict") == "Halted")
+    assert "resumes by itself" not in page.text("#health")
+    eventually(lambda: page.column("topics", "Stage") == ["halted"] and page.stages() == {})
+    assert page.barriers() == []
+
+
+def test_a_retired_source_is_done(kafka, product, name, open_page):
+    kafka.create_all(topics := [f"{name}.retired", f"{name}.kept"])
+    kafka.produce(topics[0], hermes.orders(5))
+    topology = product.topology(kafka.address, [{"from": topics}])
+    page = open_page(product.run(topology))
+    eventually(lambda: kafka.has_committed_all(name, topics[0]))
+    product.call("promote", topology, "--topic", topics[0], "--quiet-for=1s", "--apply")
+    eventually(lambda: page.stages().get("retirable") == 1)
+    kafka.delete(topics[0])
+    eventually(lambda: "done" in page.column("topics", "Next step") and page.text("#problems") == "")
+    page.await_verdict("Ready")
+
+
+def test_the_filter_finds_a_topic_and_its_groups_beside_a_shared_dead_letter_topic(
+    kafka, product, name, open_page
+):
+    kafka.create_all(topics := [f"{name}.orders", f"{name}.reviews"])
+    for group, topic in zip(("billing", "search"), topics):
+        kafka.produce(topic, hermes.orders(2))
+        kafka.commit(f"{name}-{group}", topic, {0: 1})
+    streams = [{"from": topics, "dead_letters": f"{name}.orders-mirror.dlq"}]
+    page = open_page(product.run(product.topology(kafka.address, streams)), NARROW)
+    eventually(lambda: len(page.rows("groups")) == 2 and page.stages() == {"caught up": 2})
+    page.tab.fill("#filter", "orders")
+    assert page.column("topics", "Topic") == topics[:1]
+    assert page.column("groups", "Group") == [f"{name}-billing"]
+
+    step = page.tab.locator("#topics .command").bounding_box()
+    assert step["width"] > 400 and step["x"] + step["width"] <= 900
+    assert page.copy("#topics").startswith("metamirror offsets ")
+
+
+def test_a_backfill_of_many_topics_is_a_count_on_a_steady_page(kafka, product, name, open_page):
+    kafka.create_all(topics := [f"{name}.{number:03}" for number in range(200)])
+    producer, largest = kafka.producer(), topics[66]
+    for topic in topics:
+        for record in hermes.orders(3000 if topic == largest else 300, padding=900):
+            send(producer, topic, record)
+    assert producer.flush(120) == 0
+    page = open_page(product.run(product.topology(kafka.address, [{"from": topics}], rate_limit=200)))
+    eventually(lambda: re.search(r"copying the backlog of (19\d|200)", page.text("#summary")), timeout=180)
+    eventually(lambda: page.column("topics", "Topic")[:1] == [largest])
+
+    heights = set()
+    for _ in range(10):
+        with page.tab.expect_response("**/status.json"):
+            heights.add(page.tab.locator("#health").bounding_box()["height"])
+        assert (page.text("#verdict"), page.text("#problems")) == ("Ready", "")
+    assert len(heights) == 1
+
+
+@pytest.mark.xdist_group("secured")
+def test_two_clusters_are_both_named(kafka, secured, product, name, open_page):
+    streams = [{"from": kafka.create(name), "to": "{topic}"}]
+    page = open_page(
+        product.run(product.topology(kafka.address, streams, target={"brokers": secured.address}))
+    )
+    eventually(lambda: f"on {kafka.address}, to {name} on {secured.address}" in page.text("#topics"))
 
 
 def test_a_latency_is_no_more_exact_than_its_bucket(kafka, product, name, open_page):
@@ -197,7 +323,7 @@ def test_without_kafka_nothing_is_called_caught_up(tmp_path, product, name, open
     assert page.stages() == {}
 
 
-def test_every_problem_is_named_and_one_remedy_mends_them_all(kafka, product, name, open_page):
+def test_every_problem_is_named(kafka, product, name, open_page):
     missing, cut = [f"{name}.missing-{n}" for n in range(3)], [f"{name}.cut-{n}" for n in range(3)]
     for topic in cut:
         kafka.produce(kafka.create(topic), hermes.orders(5000))
@@ -213,10 +339,25 @@ def test_every_problem_is_named_and_one_remedy_mends_them_all(kafka, product, na
     assert page.figures("totals")["Lag"] == "not known"
     assert page.text("#problems").count("accept_gaps") == 1
 
-    remedy = yaml.safe_load(page.text("#problems .command"))
-    mirror.stop()
-    product.backfill(product.topology(kafka.address, [{"from": cut}], **remedy))
-    assert [kafka.ends(f"{topic}.mirror") for topic in cut] == [[4993]] * 3
+    assert page.barriers() == []
+
+
+def test_each_replica_gives_one_list_for_the_gaps_of_all(kafka, product, name, open_page):
+    kafka.produce(kafka.create(name, 4), hermes.orders(40, 4))
+    kafka.commit(name, name, dict.fromkeys(range(4), 2))
+    for partition in range(4):
+        kafka.expire(name, before=7, partition=partition)
+    topology = product.topology(kafka.address, [{"from": name}], threads=1)
+    replicas = [product.run(topology) for _ in range(2)]
+    eventually(lambda: [replica.metric("partition_halted") for replica in replicas] == [2, 2])
+    page = open_page(replicas[1])
+    eventually(lambda: page.text("#problems").count(f'"{name}') == 4)
+
+    topology.write_text(topology.read_text() + page.copy("#problems"))
+    for replica in replicas:
+        replica.stop()
+    product.backfill(topology)
+    assert kafka.ends(f"{name}.mirror") == [3] * 4
 
 
 def test_a_halt_and_a_name_with_markup_are_shown_as_text(kafka, product, name, open_page):

@@ -42,7 +42,7 @@ function draw() {
 /** Only the demo has one: its records are made up. @param {Status} status */
 function drawExample({ example }) {
   const sides = (example ?? []).map(({ topic, text }, index) =>
-    el("section.card", el("h3", `${index ? "After" : "Before"}, on ${topic}`), el("pre", text.replace(/^ +/gm, ""))),
+    el("section.card", el("h2", `${index ? "After" : "Before"}, on ${topic}`), el("pre", text.replace(/^ +/gm, ""))),
   );
   byId("example").hidden = !example;
   patch(byId("example"), ...sides);

@@ -1,8 +1,11 @@
 """What the system tests share. None of it shares code with metamirror."""
 
+import fcntl
+import functools
 import os
 import re
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -23,6 +26,15 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@functools.cache
+def tools():
+    """The folder of helm, kubectl and the other programs of scripts/test-tools."""
+    script = ROOT / "scripts/test-tools"
+    with open(script) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # one pytest worker installs, and the others wait
+        return Path(subprocess.check_output([script], text=True).strip())
 
 
 def causes(enum):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from . import eventually
+from . import ROOT, eventually
 
 QUIET = [
     "--disable-gpu",
@@ -17,6 +17,7 @@ QUIET = [
     "--no-proxy-server",
 ]
 PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True, "is_mobile": True}
+NARROW = {"viewport": {"width": 900, "height": 900}}
 DESK = {"viewport": {"width": 1280, "height": 900}}
 
 
@@ -52,15 +53,45 @@ class StatusPage:
         counts = zip(self.texts("#stages span"), self.texts("#stages b"))
         return {stage: int(count) for stage, count in counts if count not in ("0", "–")}
 
+    def copy(self, selector):
+        """Presses the copy button inside an element, and returns what the clipboard then holds."""
+        self.tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        self.tab.locator(f"{selector} button.copy").first.click()
+        eventually(lambda: self.text("#copied") == "Copied")
+        return self.tab.evaluate("navigator.clipboard.readText()")
+
+    def barriers(self):
+        """What axe-core finds against WCAG and its own best practices, in the light and the dark scheme."""
+        self.tab.evaluate((ROOT / "target/node/node_modules/axe-core/axe.min.js").read_text())
+        found = []
+        for scheme in ("light", "dark"):
+            self.tab.emulate_media(color_scheme=scheme)
+            results = self.tab.evaluate("axe.run({ preload: false })")
+            assert results["passes"]
+            for rule in results["violations"]:
+                found += [
+                    (scheme, rule["id"], node["html"], node["failureSummary"]) for node in rule["nodes"]
+                ]
+        return found
+
     def await_verdict(self, verdict):
         eventually(lambda: self.text("#verdict") == verdict, timeout=120)
 
 
 @contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "these tests need Chromium on PATH"
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=QUIET) as running,
+    ):
+        yield running
+
+
+@contextmanager
 def browser():
     """Yields a function that opens a process's page. No page may have had an error in the end."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need Chromium on PATH"
     errors = []
 
     def note(message):
@@ -68,8 +99,7 @@ def browser():
         if message.type == "error" and "net::ERR_" not in message.text:
             errors.append(message.text)
 
-    with sync_playwright() as playwright:
-        running = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+    with chromium() as running:
 
         def open_page(process, device=DESK):
             tab = running.new_context(**device).new_page()
@@ -80,5 +110,4 @@ def browser():
             return StatusPage(tab)
 
         yield open_page
-        running.close()
     assert errors == []

@@ -1,9 +1,12 @@
 """A real Apache Kafka, through scripts/kafka and Confluent's Python client."""
 
+import itertools
 import os
 import subprocess
+import threading
 import time
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from confluent_kafka import (
@@ -263,6 +266,28 @@ def send(producer, topic, record, on_delivery=None):
             )
         except BufferError:
             producer.poll(0.02)
+
+
+@contextmanager
+def traffic(kafka, makers):
+    """Five times a second, each topic gets the records that its function makes of a rising number."""
+    producer, stopped = kafka.producer(), threading.Event()
+
+    def produce():
+        for number in itertools.takewhile(lambda _: not stopped.wait(0.2), itertools.count()):
+            for topic, records in makers.items():
+                for record in records(number):
+                    send(producer, topic, record)
+            producer.poll(0)
+
+    thread = threading.Thread(target=produce)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+        producer.flush(60)
 
 
 class OwnKafka(Kafka):

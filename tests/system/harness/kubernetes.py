@@ -1,8 +1,6 @@
 """Helm, a real kube-apiserver on loopback, and the part of a kubelet that starts a container."""
 
 import contextlib
-import fcntl
-import functools
 import json
 import os
 import secrets
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from . import BINARY, ROOT, eventually, free_port
+from . import BINARY, ROOT, eventually, free_port, tools
 from .product import Process
 
 CHART = ROOT / "deploy/helm/metamirror"
@@ -21,14 +19,6 @@ OPTIONAL_KINDS = {
     "ScaledObject": "keda.sh/v1alpha1",
     "TriggerAuthentication": "keda.sh/v1alpha1",
 }
-
-
-@functools.cache
-def tools():
-    script = ROOT / "scripts/kubernetes-tools"
-    with open(script) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # one pytest worker installs, and the others wait
-        return Path(subprocess.check_output([script], text=True).strip())
 
 
 class Client:
@@ -93,23 +83,27 @@ class Manifests(list):
         [found] = [m for m in self.all("ConfigMap") if m["metadata"]["name"] == name]
         return found["data"]
 
-    def command(self, kind, secrets, index=0):
-        """Fills the pod's mounts, and gives the arguments for `env` that start its container.
-
-        The mounts are real paths, so `mountRoot` must be a folder of the test's own.
-        """
-        container = self.container(kind)
-        assert not {"command", "envFrom", "workingDir"} & container.keys()
+    def fill_volumes(self, kind, secrets, root=Path("/")):
+        """Writes what the pod's mounts hold, below `root`."""
         volumes = {volume["name"]: volume for volume in self.pod(kind)["spec"]["volumes"]}
-        for mount in container["volumeMounts"]:
-            volume, folder = volumes[mount["name"]], Path(mount["mountPath"])
+        for mount in self.container(kind)["volumeMounts"]:
+            volume, folder = volumes[mount["name"]], root / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True, exist_ok=True)
             if "secret" in volume:
                 files = secrets[volume["secret"]["secretName"]]
-            else:
+            elif "configMap" in volume:
                 files = self.config(volume["configMap"]["name"])
-            folder.mkdir(parents=True, exist_ok=True)
+            else:
+                assert volume["emptyDir"] == {}
+                files = {}
+                folder.chmod(0o777)
             for key, text in files.items():
                 (folder / key).write_text(text)
+
+    def environment(self, kind, secrets):
+        """The arguments for `env` that give a program the container's folder and variables, and no others."""
+        container = self.container(kind)
+        assert "envFrom" not in container
 
         def value(variable):
             if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
@@ -117,8 +111,19 @@ class Manifests(list):
             return variable["value"]
 
         variables = [f"{variable['name']}={value(variable)}" for variable in container["env"]]
-        arguments = [text.replace("$(JOB_COMPLETION_INDEX)", str(index)) for text in container["args"]]
-        return ["-i", *variables, BINARY, *arguments]
+        return ["--ignore-environment", f"--chdir={container['workingDir']}", *variables]
+
+    def arguments(self, kind, index=0):
+        return [text.replace("$(JOB_COMPLETION_INDEX)", str(index)) for text in self.container(kind)["args"]]
+
+    def command(self, kind, secrets, index=0):
+        """Fills the pod's mounts, and gives the arguments for `env` that start its program without an image.
+
+        The mounts are real paths, so `mountRoot` must be a folder of the test's own.
+        """
+        assert "command" not in self.container(kind)
+        self.fill_volumes(kind, secrets)
+        return [*self.environment(kind, secrets), BINARY, *self.arguments(kind, index)]
 
 
 def definition(kind, api_version):
