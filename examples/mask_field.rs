@@ -33,7 +33,8 @@ impl Step for Mask {
     }
 }
 
-/// Where the field lies in `payload`. Writing parsed JSON anew would also turn `1.10` into `1.1`.
+/// Where the field lies in `payload`. Only those bytes change, since writing
+/// parsed JSON anew would also turn `1.10` into `1.1`.
 fn find(payload: &[u8], value: &RawValue, names: &[&str]) -> Result<Vec<Range<usize>>, BoxError> {
     let Some((wanted, further)) = names.split_first() else {
         let start = value.get().as_ptr().addr() - payload.as_ptr().addr();

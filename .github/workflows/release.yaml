@@ -11,8 +11,16 @@ jobs:
   test:
     uses: ./.github/workflows/ci.yaml
 
+  image:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: docker build --build-arg FEATURES=vendored-openssl .
+
   release:
-    needs: test
+    needs: [test, image]
     # The binary needs the glibc that it was built with or a later one, so this is the oldest runner.
     runs-on: ubuntu-22.04
     permissions:

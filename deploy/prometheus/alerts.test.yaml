@@ -480,6 +480,8 @@ tests:
         values: 1x60
       - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x60
       - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
         values: 0+75x60
       - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
@@ -495,18 +497,20 @@ tests:
           - exp_labels: { severity: warning, topology: shop, topic: orders }
             exp_annotations:
               summary: shop misses its latency objective on orders.
-              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
+              description: Over six hours or a day, more records were late or still waiting than the objective allows.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
           - exp_labels: { severity: warning, topology: shop, topic: refunds }
             exp_annotations:
               summary: shop misses its latency objective on refunds.
-              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
+              description: Over six hours or a day, more records were late or still waiting than the objective allows.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
 
   - name: records are late, and the histograms have no topic
     interval: 1m
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
       - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
@@ -521,13 +525,15 @@ tests:
           - exp_labels: { severity: warning, topology: shop }
             exp_annotations:
               summary: shop misses its latency objective.
-              description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
+              description: Over six hours or a day, more records were late or still waiting than the objective allows.
               runbook: docs/runbook.md#metamirrorlatencyobjectivemissed
 
   - name: a late minute, as in a rebalance, beside a backfill
     interval: 1m
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x60
+      - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
       - series: metamirror_ready{job="m", instance="a"}
         values: 1x60
@@ -764,5 +770,58 @@ tests:
       - expr: max by (topic) (metamirror:latency_misses:ratio)
         eval_time: 2m
         exp_samples: [{ labels: '{topic="orders"}', value: 1 }]
-    alert_rule_test:
-      - { alertname: MetamirrorLatencyBudgetBurning, eval_time: 2m, exp_alerts: [] }
+
+  - name: a few waiting records weigh little beside all others, also where the histograms have no topic
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x20
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x20
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", le="5"}
+        values: 0+499x20
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a"}
+        values: 0+499x20
+      - series: metamirror_lag_records{job="m", instance="a", topic="orders", partition="0"}
+        values: 2x20
+      - series: metamirror_lag_seconds{job="m", instance="a", topic="orders", partition="0"}
+        values: 6x20
+    promql_expr_test:
+      - expr: round(1000 * metamirror:latency_misses:ratio)
+        eval_time: 20m
+        exp_samples: [{ labels: '{topology="shop"}', value: 2 }]
+
+  - name: a topology without replicas spends its budget, and has one alert for all its topics
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x9 stale
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x9 stale
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
+        values: 0+100x9 stale
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
+        values: 0+100x9 stale
+    promql_expr_test:
+      - expr: round(432 * metamirror:latency_budget_left:ratio)
+        eval_time: 41m
+        exp_samples: [{ labels: '{topology="shop", topic="orders"}', value: 400 }]
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 41m
+        exp_samples: [{ labels: '{alertname="MetamirrorNoReplicas"}', value: 1 }]
+
+  - name: a quiet topic has one record an hour, and each is late
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x540
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x540
+      - series: metamirror_live_latency_seconds_bucket{job="m", instance="a", topic="orders", le="5"}
+        values: 0x540
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
+        values: 0x9 1x59 2x59 3x59 4x59 5x59 6x59 7x59 8x59 9x59
+    promql_expr_test:
+      - expr: count by (alertname, alertstate) (ALERTS)
+        eval_time: 530m
+        exp_samples: [{ labels: '{alertname="MetamirrorLatencyObjectiveMissed", alertstate="firing"}', value: 1 }]

@@ -327,7 +327,7 @@ groups:
             increase(metamirror_live_latency_seconds_bucket{le=~"5|5.0"}[2m])
             * on (job, instance) group_left (topology) metamirror_build_info
           )
-      - record: metamirror:overdue_records:sum
+      - record: metamirror:overdue_records_by_topic:sum
         # A histogram learns of a record only once it is mirrored, which in a stall is never.
         expr: |
           sum by (namespace, topology, topic) (
@@ -340,6 +340,12 @@ groups:
               * on (job, instance) group_left (topology) metamirror_build_info
             )
           )
+      - record: metamirror:overdue_records:sum
+        # With `histograms: total` the live records have no topic, so these must have none either.
+        expr: |
+          metamirror:overdue_records_by_topic:sum unless on (namespace, topology) metamirror:live_records:increase2m{topic=""}
+          or
+          sum without (topic) (metamirror:overdue_records_by_topic:sum) and metamirror:live_records:increase2m
       - record: metamirror:unseen_topics:group
         # Nobody can count what waits while no replica is ready, or a stopped partition's lag is not known.
         # A topic that had live records in the last day is taken to be getting them still.
@@ -377,12 +383,16 @@ groups:
       - record: metamirror:latency_budget_burn:ratio
         labels: { window: 6h }
         expr: sum_over_time(metamirror:latency_misses:ratio[6h]) / 360 / scalar(1 - metamirror:latency_objective:ratio)
+      - record: metamirror:latency_budget_burn:ratio
+        labels: { window: 1d }
+        expr: sum_over_time(metamirror:latency_misses:ratio[1d]) / 1440 / scalar(1 - metamirror:latency_objective:ratio)
       - record: metamirror:latency_budget_left:ratio
         expr: 1 - sum_over_time(metamirror:latency_misses:ratio[30d]) / 43200 / scalar(1 - metamirror:latency_objective:ratio)
 
       - alert: MetamirrorLatencyBudgetBurning
         # A long window shows that the misses matter, and a short one that they go on. These rates spend
-        # 2% of the budget in an hour, or 5% in six.
+        # 2% of the budget in an hour, or 5% in six. Without a ready replica, MetamirrorNoReplicas speaks
+        # for all topics at once.
         expr: |
           max without (window) (
             metamirror:latency_budget_burn:ratio{window="1h"} > 14.4
@@ -391,6 +401,7 @@ groups:
             metamirror:latency_budget_burn:ratio{window="6h"} > 6
             and ignoring (window) metamirror:latency_budget_burn:ratio{window="30m"} > 6
           )
+          and on (namespace, topology) (metamirror_build_info and on (job, instance) metamirror_ready == 1)
         for: 2m
         labels:
           severity: critical
@@ -400,15 +411,20 @@ groups:
           runbook: docs/runbook.md#metamirrorlatencybudgetburning
 
       - alert: MetamirrorLatencyObjectiveMissed
+        # The longer pair of windows is for quiet topics, whose few late records soon leave a short one.
         expr: |
           max without (window) (
             metamirror:latency_budget_burn:ratio{window="6h"} > 1
             and ignoring (window) metamirror:latency_budget_burn:ratio{window="5m"} > 1
+            or
+            metamirror:latency_budget_burn:ratio{window="1d"} > 1
+            and ignoring (window) metamirror:latency_budget_burn:ratio{window="6h"} > 1
           )
+          and on (namespace, topology) (metamirror_build_info and on (job, instance) metamirror_ready == 1)
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.topology }} misses its latency objective{{ with $labels.topic }} on {{ . }}{{ end }}."
-          description: More records of the last six hours were late or still waiting than the objective allows, and that goes on.
+          description: Over six hours or a day, more records were late or still waiting than the objective allows.
           runbook: docs/runbook.md#metamirrorlatencyobjectivemissed

@@ -73,7 +73,7 @@ function Body({ panel, range, width, height }) {
   if (type === "stat") return <Stat {...{ panel, width, height }} />;
   if (type === "heatmap") return note("Grafana's packages have no heatmap");
   if (!frames.length) return note(fieldConfig.defaults.noValue ?? "No data");
-  if (type === "table") return <ui.Table {...{ width, height }} data={frames[0]} initialSortBy={options.sortBy} />;
+  if (type === "table") return <ui.Table {...{ width, height }} data={frames[0]} initialSortBy={options?.sortBy} />;
   return <ui.TimeSeries {...{ frames, width, height }} timeRange={range} timeZone="utc" legend={options.legend} />;
 }
 

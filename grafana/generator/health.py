@@ -94,7 +94,6 @@ def headlines() -> list[Panel]:
             "Topics with any of the problems that What is wrong lists below.",
             count_topics(PROBLEMS),
             none_is_good("red", {0: Word("None", "green")}),
-            "MirrorInDoubt",
         ),
         alarm(
             "Ready replicas",
@@ -182,6 +181,7 @@ def problems() -> list[Panel]:
         widths={"Alert": 290, "State": 100, "Severity": 120},
         if_empty="No alert is reported",
     )
+    # Nothing here can put the name into lower case. A host that minds the case opens the page at its top.
     link = {"title": "Runbook", "url": RUNBOOK + "#${__value.raw}", "targetBlank": True}
     return [wrong, alerts.override_by_name("Alert", [DynamicConfigValue("links", [link])])]
 

@@ -68,9 +68,12 @@ def figure(title: str, description: str, expressions: str | Mapping[str, str], s
     return panel
 
 
-def alarm(title: str, description: str, expression: str, style: Style, alert: str) -> stat.Panel:
-    """A figure that says whether something is wrong, with a link to the runbook's entry for that alert."""
-    link = DashboardLink("Runbook").url(f"{RUNBOOK}#metamirror{alert.lower()}").target_blank(True)
+def alarm(
+    title: str, description: str, expression: str, style: Style, alert: str | None = None
+) -> stat.Panel:
+    """A figure that says whether something is wrong, with a link to the runbook, at that alert's entry."""
+    anchor = f"#metamirror{alert.lower()}" if alert else ""
+    link = DashboardLink("Runbook").url(RUNBOOK + anchor).target_blank(True)
     # With one size for all, a long word is not read as more important than a number.
     size = common.VizTextDisplayOptions().value_size(22)
     panel = figure(title, description, expression, style).links([link]).text(size)

@@ -50,7 +50,7 @@ pub(super) enum DeadLetters {
         /// Also send those that were dismissed
         #[arg(long)]
         include_dismissed: bool,
-        /// Send the records of this file in place of the dead letters that they were exported from
+        /// Send the records of this file in place of the dead letters that they were exported from; - is standard input
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
     },

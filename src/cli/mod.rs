@@ -105,7 +105,6 @@ enum Command {
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command into a folder
-    #[command(hide = true)]
     Man { folder: PathBuf },
 }
 

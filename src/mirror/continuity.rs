@@ -176,26 +176,24 @@ impl Break {
     /// `resume` is where the mirror shows that mirroring had got.
     pub fn other_producer(topic: &SourceTopic, resume: Position, accept_gaps: &[String]) -> Self {
         let mirror = &topic.route.mirror;
-        let token = format!("{mirror}+producers");
-        Self {
-            kind: BreakKind::OtherProducer,
-            what: format!(
-                "the group has no offset, and others have written to `{mirror}` although no promotion of it can be read. If the topology was renamed after one, its copies may have left the mirror, so give it its old name back"
-            ),
-            is_accepted: accept_gaps.contains(&token),
-            token,
-            lost: None,
-            resume: Some(resume),
-        }
+        let what = format!(
+            "the group has no offset, and others have written to `{mirror}` although no promotion of it can be read. If the topology was renamed after one, its copies may have left the mirror, so give it its old name back"
+        );
+        Self::of_others(what, format!("{mirror}+producers"), resume, accept_gaps)
     }
 
     /// To go on where such a mirror ends would pass over this topology's own records.
     pub fn other_branch(topic: &SourceTopic, resume: Position, accept_gaps: &[String]) -> Self {
+        let mirror = &topic.route.mirror;
         let what = format!(
-            "the group has no offset, and `{}` has copies of records that this topology filters out. If another topology fills it, give this one its own `to`",
-            topic.route.mirror
+            "the group has no offset, and `{mirror}` has copies of records that this topology filters out. If another topology fills it, give this one its own `to`, since going on here would skip all earlier records"
         );
-        Self { what, ..Self::other_producer(topic, resume, accept_gaps) }
+        Self::of_others(what, format!("{mirror}+filtered"), resume, accept_gaps)
+    }
+
+    fn of_others(what: String, token: String, resume: Position, accept_gaps: &[String]) -> Self {
+        let (kind, is_accepted) = (BreakKind::OtherProducer, accept_gaps.contains(&token));
+        Self { kind, what, token, is_accepted, lost: None, resume: Some(resume) }
     }
 
     pub fn kind(&self) -> BreakKind {

@@ -177,7 +177,7 @@ pub struct Content<'a> {
     pub extras: Vec<Header<'a>>,
     /// The value without its metadata. `None` leaves the value to other readers.
     pub payload: Option<Cow<'a, [u8]>>,
-    /// Headers that replace the source's of the same names. Those of content from the value go only with its `payload`.
+    /// Headers that replace the source's of the same names. If they came from the value, they apply only when this reader's `payload` is used.
     pub headers: Vec<Header<'a>>,
     pub(crate) makes_tombstone: bool,
     pub(crate) in_body: bool,

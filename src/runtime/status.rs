@@ -85,10 +85,12 @@ impl Status {
         Some(connection.map(|()| self.view()))
     }
 
-    /// The partitions that this process has, sorted.
+    /// The partitions that this process has, sorted. Those of a retired source are stopped for good reason, and left out.
     pub fn partitions(&self) -> Vec<PartitionStatus> {
         let mut all: Vec<_> =
             self.workers.iter().flat_map(|worker| worker.lock().partitions.clone()).collect();
+        let retired = self.retired.lock();
+        all.retain(|status| !retired.contains(&status.partition.topic));
         all.sort_by(|a, b| a.partition.cmp(&b.partition));
         all.dedup_by(|a, b| a.partition == b.partition);
         all

@@ -84,12 +84,12 @@ impl Registry {
         self.client.http.requests.each_ref().map(|count| count.load(Ordering::Relaxed))
     }
 
-    /// Why the latest request failed, if it did.
     /// Ends the requests that are being repeated, once no reader waits for them any more.
     pub fn close(&self) {
         self.client.close();
     }
 
+    /// Why the latest request failed, if it did.
     pub fn last_error(&self) -> Option<String> {
         self.client.http.last_error.lock().clone()
     }

@@ -107,7 +107,7 @@ pub struct Stream {
     pub(super) header_names: HeaderNames,
     pub(super) on_missing_id: MissingId,
     pub(super) subject: Option<String>,
-    /// These two are its builder's.
+    /// `build` copies these two in from the topology's builder.
     pub(super) default_subject: Option<String>,
     pub(super) namespace: Option<String>,
     pub(super) sole_schema: Option<SoleSchema>,
@@ -116,7 +116,7 @@ pub struct Stream {
     /// What a topology file says about its records. It is empty for a stream in code.
     pub(super) definition: String,
     pub(super) code: Code,
-    /// The topology file's keys of the settings that have been made, of those that a check asks about.
+    /// The file's keys for the settings that were set, for validation.
     set_keys: Vec<&'static str>,
     /// The first call that was wrong, with its key.
     pub(super) refusal: Option<(&'static str, String)>,

@@ -16,7 +16,13 @@ WIDTH, ROW_HEIGHT, STEP_SECONDS = 1600, 38, 5
 def bundle():
     shutil.copytree(ROOT / "grafana/draw", BUILD, dirs_exist_ok=True)
     subprocess.run(["npm", "install", "--silent"], cwd=BUILD, check=True)
-    flags = ["--bundle", "--outfile=bundle.js", "--define:global=window", "--log-level=error"]
+    flags = [
+        "--bundle",
+        "--outfile=bundle.js",
+        "--loader:.ttf=empty",
+        "--define:global=window",
+        "--log-level=error",
+    ]
     flags.append('--define:process.env.NODE_ENV="production"')
     subprocess.run(["npm", "exec", "--", "esbuild", "panels.jsx", *flags], cwd=BUILD, check=True)
     return BUILD / "bundle.js"
@@ -66,15 +72,21 @@ def draw(chromium, prometheus, dashboard, topology, start, end, path):
     height = ROW_HEIGHT * max(panel["gridPos"]["y"] + panel["gridPos"]["h"] for panel in dashboard["panels"])
     tab, errors = chromium.new_page(viewport={"width": WIDTH, "height": height}), []
     tab.on("pageerror", errors.append)
-    tab.route("**", lambda request: request.abort())  # the fonts and icons of a Grafana server
+    # The components need an origin. They ask it for a Grafana server's fonts and icons, and get none.
+    tab.route("**", lambda route: route.fulfill(body=""))
+    tab.route(
+        "http://127.0.0.1/", lambda route: route.fulfill(body="<!doctype html>", content_type="text/html")
+    )
+    tab.goto("http://127.0.0.1/")
     tab.add_script_tag(path=bundle())
     tab.add_style_tag(path=bundle().with_suffix(".css"))
+    assert errors == [], errors
     drawing = {"panels": dashboard["panels"], "answers": answers, "fromMs": start * 1000, "toMs": end * 1000}
     tab.evaluate("drawing => draw(drawing)", drawing)
     graphs = [
         panel for panel in panels(dashboard) if panel["type"] == "timeseries" and answers[str(panel["id"])]
     ]
     eventually(lambda: errors or tab.locator("canvas").count() == len(graphs))
-    assert errors == []
+    assert errors == [], errors
     tab.screenshot(path=path)
     tab.close()

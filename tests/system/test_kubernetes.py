@@ -413,10 +413,13 @@ def test_the_api_server_takes_the_chart_as_restricted(cluster, name, release, va
 
 
 @with_api_server
-def test_the_api_server_takes_the_toolbox_as_restricted(cluster, name):
+def test_the_api_server_takes_the_toolbox_and_the_service_leaves_it_out(cluster, name):
     namespace = ("--namespace", cluster.restricted_namespace(name))
     cluster.apply(cluster.render({"toolbox": {"enabled": True}}, *namespace, release="x" * 53))
-    assert len(cluster.get("deployments", *namespace)["items"]) == 2
+    selector = cluster.get("services", *namespace)["items"][0]["spec"]["selector"].items()
+    pods = [each["spec"]["template"]["metadata"] for each in cluster.get("deployments", *namespace)["items"]]
+    served = {pod["labels"]["app.kubernetes.io/component"]: selector <= pod["labels"].items() for pod in pods}
+    assert served == {"mirror": True, "toolbox": False}
 
 
 @with_api_server

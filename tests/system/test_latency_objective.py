@@ -32,6 +32,9 @@ def test_an_outage_spends_the_budget_and_alerts_while_it_lasts(kafka, product, r
     def read(expression):
         return {labels["topology"]: value for labels, value in prometheus.query(expression)}
 
+    def alerted(alert):
+        return set(read(f'ALERTS{{alertname="Metamirror{alert}", alertstate="firing"}}'))
+
     def orders(number):
         return [hermes.order(number)]
 
@@ -51,15 +54,20 @@ def test_an_outage_spends_the_budget_and_alerts_while_it_lasts(kafka, product, r
             registry.outage = 503
             replicas[killed].kill()
             own.script("kill")
-            firing = 'ALERTS{alertname="MetamirrorLatencyBudgetBurning", alertstate="firing"}'
-            await_equal(lambda: set(read(firing)), {stalled, killed, cut_off}, 480)
+            # Where no replica is ready, one alert speaks for all topics.
+            await_equal(lambda: alerted("LatencyBudgetBurning"), {stalled}, 480)
+            assert set(read('ALERTS{alertname="MetamirrorNoReplicas"}')) == {killed, cut_off}
 
             # Not one late record has been mirrored, so the histograms alone would show nothing.
             timely = replicas[stalled].metric("live_latency_seconds_bucket", le=OBJECTIVE["seconds"])
             assert timely == replicas[stalled].metric("live_latency_seconds_count")
-            # The budget of 30 days is 43.2 minutes, and each outage has had two to eight of them.
+            # The budget of 30 days is 43.2 minutes, and each outage has had one to eight of them.
             left = {topology: prometheus.read("Latency budget", topology=topology) for topology in cases}
             assert left.pop(sound) == 1
-            assert all(1 - 8 / 43.2 < share < 1 - 2 / 43.2 for share in left.values()), left
+            assert all(1 - 8 / 43.2 < share < 1 - 1 / 43.2 for share in left.values()), left
             problem = (stalled, "Late or waiting records")
             eventually(lambda: problem in prometheus.rows("What is wrong", topology=stalled))
+
+            registry.register(stalled, 2, 2, hermes.SCHEMA)
+            registry.outage = None
+            await_equal(lambda: read("metamirror:latency_misses:ratio")[stalled], 0, 300)

@@ -36,8 +36,9 @@ def test_a_release_installs_and_runs_the_demo(release, product, tmp_path):
 
     docs = prefix / "share/doc/metamirror"
     product.call("check", "--offline", docs / "topologies/json.yaml", binary=installed)
-    links = re.findall(r"\]\((?!http)([^)#]+)", (docs / "README.md").read_text())
-    assert [link for link in links if not (docs / link).exists()] == []
+    for page in [*docs.glob("*.md"), *docs.glob("docs/*.md")]:
+        links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+        assert [link for link in links if not (page.parent / link).exists()] == [], page.name
 
     manual = product.call("metamirror-verify", binary="man", env={"MANPATH": str(prefix / "share/man")})
     assert "--complete" in manual.stdout

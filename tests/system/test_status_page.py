@@ -219,19 +219,31 @@ def test_dead_letters_are_counted_largest_first_and_raise_a_warning(kafka, produ
 @pytest.mark.parametrize(("good", "bad", "verdict"), [(3000, 2000, "Dead letters"), (0, 1, "Ready")])
 def test_the_banner_weighs_dead_letters_by_their_share(kafka, product, name, open_page, good, bad, verdict):
     topology = product.topology(kafka.address, [{"from": kafka.create(name)}])
-    kafka.produce(name, [*map(hermes.broken_order, range(bad)), *hermes.orders(good)])
-    # The replica that shows the page has made none of them.
+    records = [*map(hermes.broken_order, range(bad)), *hermes.orders(good)]
+    # Many count although another replica has made them, and a single one does not although it is news.
+    kafka.produce(name, records[:-1])
     product.backfill(topology)
     page = open_page(product.run(topology))
+    kafka.produce(name, records[-1:])
     eventually(lambda: page.figures("totals")["Open dead letters"] == f"{bad:,}")
     page.await_verdict(verdict)
     assert ("do not reach the mirror" in page.text("#health")) == (verdict != "Ready")
 
 
+def test_old_dead_letters_are_not_weighed_against_an_emptied_source(kafka, product, name, open_page):
+    topology = product.topology(kafka.address, [{"from": kafka.create(name)}])
+    kafka.produce(name, [*map(hermes.broken_order, range(5)), *hermes.orders(1000)])
+    product.backfill(topology)
+    kafka.expire(name, before=1005)
+    page = open_page(product.run(topology))
+    eventually(lambda: page.figures("totals")["Open dead letters"] == "5")
+    page.await_verdict("Ready")
+
+
 def test_a_deleted_mirror_gets_its_true_remedy(kafka, product, name, open_page):
     kafka.produce(kafka.create(name), hermes.orders(5))
-    mirror = product.run(product.topology(kafka.address, [{"from": name}]))
-    page = open_page(mirror, NARROW)
+    topology = product.topology(kafka.address, [{"from": name}])
+    page = open_page(mirror := product.run(topology), NARROW)
     eventually(lambda: kafka.has_committed_all(name, name))
     kafka.delete(f"{name}.mirror")
     kafka.produce(name, hermes.orders(5, start=5))
@@ -240,18 +252,24 @@ def test_a_deleted_mirror_gets_its_true_remedy(kafka, product, name, open_page):
     eventually(lambda: page.column("topics", "Stage") == ["halted"] and page.stages() == {})
     assert page.barriers() == []
 
+    topology.write_text(topology.read_text() + page.copy("#problems"))
+    mirror.stop()
+    product.backfill(topology)
+    assert hermes.numbers(kafka.read(f"{name}.mirror")) == list(range(10))
+
 
 def test_a_retired_source_is_done(kafka, product, name, open_page):
     kafka.create_all(topics := [f"{name}.retired", f"{name}.kept"])
     kafka.produce(topics[0], hermes.orders(5))
     topology = product.topology(kafka.address, [{"from": topics}])
-    page = open_page(product.run(topology))
+    page = open_page(mirror := product.run(topology))
     eventually(lambda: kafka.has_committed_all(name, topics[0]))
     product.call("promote", topology, "--topic", topics[0], "--quiet-for=1s", "--apply")
     eventually(lambda: page.stages().get("retirable") == 1)
     kafka.delete(topics[0])
     eventually(lambda: "done" in page.column("topics", "Next step") and page.text("#problems") == "")
     page.await_verdict("Ready")
+    assert mirror.metric("partition_halted") == mirror.metric("topic_unavailable") == 0
 
 
 def test_the_filter_finds_a_topic_and_its_groups_beside_a_shared_dead_letter_topic(
@@ -284,12 +302,12 @@ def test_a_backfill_of_many_topics_is_a_count_on_a_steady_page(kafka, product, n
     eventually(lambda: re.search(r"copying the backlog of (19\d|200)", page.text("#summary")), timeout=180)
     eventually(lambda: page.column("topics", "Topic")[:1] == [largest])
 
-    heights = set()
+    places = set()
     for _ in range(10):
         with page.tab.expect_response("**/status.json"):
-            heights.add(page.tab.locator("#health").bounding_box()["height"])
+            places.add(page.tab.locator("#partitions").bounding_box()["y"])
         assert (page.text("#verdict"), page.text("#problems")) == ("Ready", "")
-    assert len(heights) == 1
+    assert len(places) == 1
 
 
 @pytest.mark.xdist_group("secured")

@@ -156,6 +156,7 @@ prometheusRule:
 
 # This share of live records is to be on the mirror within this time. The rules above measure it.
 latencyObjective:
+  # From 95 to 99.999.
   percent: 99
   # A bound of the histograms: 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900 or 3600.
   seconds: 5

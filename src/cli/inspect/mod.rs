@@ -57,10 +57,10 @@ pub(super) struct Inspect {
     /// Describe every topic in full, however many there are
     #[arg(long)]
     details: bool,
-    /// Write the sampled records to this record file, for `preview`
+    /// Write the sampled records to this record file, for `preview`; - is standard output
     #[arg(long, value_name = "FILE")]
     dump: Option<PathBuf>,
-    /// Write a topology for these topics to this file, which must not exist yet
+    /// Write a topology for these topics to this file, which must not exist yet; - is standard output
     #[arg(long, value_name = "FILE")]
     write_topology: Option<PathBuf>,
     /// Print JSON instead of text
@@ -137,11 +137,7 @@ impl Inspect {
                 )
                 .into());
             }
-            candidates.push(Candidate {
-                entry: entry.to_owned(),
-                reader: plugins.parse_reader(entry)?,
-                suits: |_| true,
-            });
+            candidates.push(Candidate::new(entry.to_owned(), plugins.parse_reader(entry)?));
         }
         for name in plugins.reader_names() {
             if plugins.is_built_in(name) && DEFAULT_READERS.contains(&name) {
@@ -150,7 +146,7 @@ impl Inspect {
             let entry = scalar(name);
             let is_given = |given: &Candidate| given.reader.name() == name;
             match plugins.parse_reader(&entry) {
-                Ok(reader) => candidates.push(Candidate { entry, reader, suits: |_| true }),
+                Ok(reader) => candidates.push(Candidate::new(entry, reader)),
                 Err(_) if plugins.is_built_in(name) || candidates.iter().any(is_given) => {}
                 Err(_) => {
                     log::warn!("the reader `{name}` needs options, so only --reader can try it")

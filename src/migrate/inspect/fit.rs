@@ -25,6 +25,13 @@ pub(crate) struct Candidate {
     pub suits: fn(&Record) -> bool,
 }
 
+impl Candidate {
+    /// One that is tried on every topic.
+    pub fn new(entry: String, reader: NamedReader) -> Self {
+        Self { entry, reader, suits: |_| true }
+    }
+}
+
 /// What some readers make of one record.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Finding {
@@ -75,11 +82,7 @@ pub(super) fn choose_readers(
         return Ok(vec![chosen.clone()]);
     }
     // Hermes' envelope wins over all, as it does where no reader is listed.
-    let named = |reader: NamedReader| Candidate {
-        entry: reader.name().to_owned(),
-        reader,
-        suits: |_| true,
-    };
+    let named = |reader: NamedReader| Candidate::new(reader.name().to_owned(), reader);
     Ok(vec![named(NamedReader::body()), chosen.clone(), named(NamedReader::headers())])
 }
 

@@ -176,7 +176,9 @@ impl Evidence<'_> {
         let Some(lag) = movement.lag(last, &partitions) else { return };
         let size: u64 =
             partitions.iter().map(|at| movement.starts[at].distance_to(last.ends[at])).sum();
-        (status.lag, status.offsets) = (Some(lag), Some(size));
+        let ever_written: u64 =
+            partitions.iter().map(|at| Position::default().distance_to(last.ends[at])).sum();
+        (status.lag, status.settled) = (Some(lag), Some(ever_written.saturating_sub(lag)));
         status.copied = Some(if size == 0 { 1.0 } else { 1.0 - lag as f64 / size as f64 });
         status.eta_seconds = match copying {
             Copying::CaughtUp => Some(0),

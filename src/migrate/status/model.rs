@@ -87,9 +87,9 @@ pub(crate) struct TopicStatus {
     pub holding: BTreeSet<Stage>,
     /// Mirroring cannot go on until an operator acts.
     pub halted: bool,
-    /// How many the source holds.
-    pub offsets: Option<u64>,
-    /// From 0 to 1, of those offsets.
+    /// How many offsets lie before the topology's positions, those that have expired included.
+    pub settled: Option<u64>,
+    /// From 0 to 1, of the offsets that the source holds.
     pub copied: Option<f64>,
     pub lag: Option<u64>,
     pub eta_seconds: Option<u64>,
@@ -160,7 +160,7 @@ impl TopicStatus {
             stage: None,
             holding: BTreeSet::new(),
             halted: false,
-            offsets: None,
+            settled: None,
             copied: None,
             lag: None,
             eta_seconds: None,

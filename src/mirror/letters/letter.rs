@@ -90,7 +90,7 @@ pub(super) struct Letter {
     content: Option<(Fingerprint, Identity)>,
     key: Option<Fingerprint>,
     is_tombstone_in_source: bool,
-    /// A reader can also make one of a value.
+    /// Also true where a reader turns a value into a tombstone.
     is_tombstone_on_mirror: bool,
     is_filtered: bool,
     on_mirror: OnMirror,

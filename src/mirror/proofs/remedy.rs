@@ -75,7 +75,7 @@ impl Remedy {
         }
     }
 
-    /// It gives no line to paste, since two of those would be two keys.
+    /// It names only the token, since two pasted `accept_gaps:` lines would be a duplicate key.
     pub fn for_break(token: &str) -> Self {
         Self::Decide(format!(
             "Decide whether to go on. If so, add \"{token}\" to the list `accept_gaps`"

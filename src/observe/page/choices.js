@@ -18,7 +18,7 @@ export function choose(name, value) {
 export function filterFor(status) {
   const wanted = chosen("filter").trim().toLowerCase();
   const holds = (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
-  // A source also goes by the names of its outputs, but by one that it shares only if all of that is typed.
+  // A source also goes by the names of its outputs, but a shared dead-letter topic matches only its full name.
   const byOutput = new Set();
   for (const [letters, topics] of Map.groupBy(status.topics, (topic) => topic.dead_letter_topic)) {
     const byLetters = topics.length === 1 ? holds(letters) : letters.toLowerCase() === wanted;

@@ -3,7 +3,7 @@
 import { count, duration, plural } from "./format.js";
 
 const BEHIND_SECONDS = 30;
-/** These are the limits of the alert MetamirrorDeadLetterRate. */
+/** The alert MetamirrorDeadLetterRate has the same limits, over its own 15 minutes. */
 const MANY_DEAD_LETTERS = 5;
 const HIGH_SHARE = 0.01;
 /** With many backlogs, most wait for their turn at any moment. */
@@ -17,10 +17,9 @@ export function stateOf({ state, cause, backfill, lag_seconds }) {
   return lag_seconds >= BEHIND_SECONDS ? "behind" : state;
 }
 
-/** Those of this replica, without the sources that were retired. @param {Status} status @param {string} state */
-export function partitionsThatAre({ partitions, migration }, state) {
-  const retired = new Set(migration?.topics.filter(({ next }) => next === "done").map(({ topic }) => topic));
-  return partitions.filter((at) => stateOf(at) === state && !retired.has(at.topic));
+/** Those of this replica. @param {Status} status @param {string} state */
+export function partitionsThatAre({ partitions }, state) {
+  return partitions.filter((at) => stateOf(at) === state);
 }
 
 /** The names of the topics that any replica is known to have halted on. @param {Status} status */
@@ -29,16 +28,16 @@ export function haltedTopics(status) {
   return new Set([...partitionsThatAre(status, "halted"), ...assessed].map(({ topic }) => topic));
 }
 
-/** Those that set a high share aside, now or over all that they hold. @param {Status} status @returns {Stop[]} */
+/** Those that set a high share aside, now or of all that they have had. @param {Status} status @returns {Stop[]} */
 export function failingTopics({ topics, migration, recent_seconds }) {
   const isHigh = (/** @type {number} */ letters, /** @type {number} */ all) =>
     letters >= MANY_DEAD_LETTERS && letters > HIGH_SHARE * all;
   const assessed = new Map(migration?.topics.map((row) => [row.topic, row]));
   const failing = [];
   for (const { source, recent } of topics) {
-    const { open_dead_letters: open = null, offsets = null, lag = null } = assessed.get(source) ?? {};
+    const { open_dead_letters: open = null, settled = null } = assessed.get(source) ?? {};
     const lately = recent.mirrored + recent.filtered + recent.dead_letters;
-    if (open !== null && offsets !== null && isHigh(open, offsets - (lag ?? 0))) {
+    if (open !== null && settled !== null && isHigh(open, settled)) {
       failing.push({ topic: source, letters: open, detail: `${plural(open, "dead letter")} are open` });
     } else if (isHigh(recent.dead_letters, lately)) {
       const detail = `${count(recent.dead_letters)} of ${plural(lately, "record")} in ${duration(recent_seconds)}`;
@@ -59,6 +58,7 @@ export function troubledTopics(status) {
 /** The topology's list with every gap that waits, on any replica; empty if none does. @param {Status} status */
 export function gapsToAccept({ accept_gaps, migration, partitions }) {
   const all = new Set([...accept_gaps, ...(migration?.accept_gaps ?? [])]);
-  for (const at of partitions) if (at.accept_gaps) all.add(at.accept_gaps);
+  // After `other_producer` nothing is lost yet, so its entry must not be pasted along with those of real gaps.
+  for (const at of partitions) if (at.accept_gaps && at.cause !== "other_producer") all.add(at.accept_gaps);
   return all.size > new Set(accept_gaps).size ? [...all] : [];
 }

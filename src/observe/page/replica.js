@@ -52,8 +52,9 @@ function drawPartitions(status) {
   const matches = filterFor(status);
   const isCutOff = status.kafka_error !== null;
   const urgency = (/** @type {Partition} */ at) => Object.keys(STATE_TONES).indexOf(stateOf(at));
-  // Small lags count alike, so that healthy rows do not swap places every second.
-  const size = (/** @type {Partition} */ at) => Math.max(at.lag_records ?? 0, stateOf(at) === "running" ? 1000 : 0);
+  // Similar lags count alike, as do all small ones of live partitions, so that rows do not swap places every second.
+  const size = (/** @type {Partition} */ at) =>
+    Math.max(Number((at.lag_records ?? 0).toPrecision(1)), stateOf(at) === "running" ? 1000 : 0);
   const lagOf = (/** @type {Partition} */ at) => (isCutOff ? null : at.lag_records);
   const ageOf = (/** @type {Partition} */ at) => (isCutOff ? null : at.lag_seconds);
   const state = (/** @type {Partition} */ at) =>

@@ -52,7 +52,7 @@ interface Progress {
   mirror: string | null;
   stage: string | null;
   halted: boolean;
-  offsets: number | null;
+  settled: number | null;
   copied: number | null;
   lag: number | null;
   eta_seconds: number | null;

@@ -15,13 +15,18 @@ from . import BINARY, ROOT, eventually
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 DEBIAN, RUST = (re.search(rf"^ARG {name}=(.+)", DOCKERFILE, re.M)[1] for name in ("DEBIAN", "RUST"))
 PATH = "PATH=/usr/local/cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Compiling everything once more would take ten minutes, so this `cargo` only hands over what was built.
-HAND_OVER = "#!/bin/sh\ninstall -D /usr/local/cargo/metamirror target/release/metamirror\n"
+# Compiling everything once more would take ten minutes. This `cargo` only makes sure that it has been given
+# all the sources, and hands over what was built outside.
+HAND_OVER = """#!/bin/sh -e
+xargs ls </usr/local/cargo/sources >/dev/null
+install -D /usr/local/cargo/metamirror target/release/metamirror
+"""
+SOURCES = ["Cargo.toml", "Cargo.lock", "*.rs", "src", ":!tests", ":!.fuzz"]
 
 
 def call(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-2000:]
     return done.stdout.strip()
 
 
@@ -62,6 +67,7 @@ class Image:
         else:
             (cargo / "bin").mkdir(parents=True)
             shutil.copy(BINARY, cargo / "metamirror")
+            (cargo / "sources").write_text(call("git", "ls-files", *SOURCES, cwd=ROOT))
             (cargo / "bin/cargo").write_text(HAND_OVER)
             (cargo / "bin/cargo").chmod(0o755)
         self.buildah("commit", "--rm", container, f"rust:{RUST}-slim-{DEBIAN}")

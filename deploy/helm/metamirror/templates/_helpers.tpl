@@ -22,6 +22,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: mirror
 {{- end }}
 
+{{/* It has a name of its own, or the Service would select it and a port-forward might land there. */}}
+{{- define "metamirror.toolboxSelector" -}}
+app.kubernetes.io/name: metamirror-toolbox
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{- define "metamirror.labels" -}}
 {{- $own := include "metamirror.releaseSelector" . | fromYaml }}
 {{- $_ := set $own "app.kubernetes.io/version" .Chart.AppVersion }}

@@ -55,6 +55,13 @@ It is empty if the chart cannot tell.
 {{- toJson $found }}
 {{- end }}
 
+{{/* The topology's SASL mechanism in upper case, or nothing if the chart cannot tell. */}}
+{{- define "metamirror.saslMechanism" -}}
+{{- $properties := (include "metamirror.topology" . | fromYaml).kafka.properties | default dict }}
+{{- $text := get $properties "sasl.mechanism" | default (get $properties "sasl.mechanisms") }}
+{{- (include "metamirror.origin" (dict "root" . "text" $text) | fromJson).value | default "" | upper }}
+{{- end }}
+
 {{/* The Kafka trigger's metadata, as YAML. */}}
 {{- define "metamirror.kedaMetadata" -}}
 {{- $keda := .Values.keda }}
@@ -85,10 +92,8 @@ It is empty if the chart cannot tell.
   {{- if not $protocol }}{{ fail "cannot tell KEDA the topology's security.protocol; set keda.authenticationRef" }}{{ end }}
   {{- if hasSuffix "ssl" $protocol }}{{ $_ := set $metadata "tls" "enable" }}{{ end }}
   {{- if hasPrefix "sasl" $protocol }}
-    {{- $mechanism := coalesce (get $properties "sasl.mechanism") (get $properties "sasl.mechanisms") "" }}
-    {{- $mechanism = (include "metamirror.origin" (dict "root" . "text" ($mechanism | default "")) | fromJson).value | default "" }}
     {{- $modes := dict "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512" "OAUTHBEARER" "oauthbearer" }}
-    {{- $_ := set $metadata "sasl" (get $modes (upper $mechanism) | required "cannot tell KEDA the topology's sasl.mechanism; set keda.authenticationRef") }}
+    {{- $_ := set $metadata "sasl" (get $modes (include "metamirror.saslMechanism" .) | required "cannot tell KEDA the topology's sasl.mechanism; set keda.authenticationRef") }}
   {{- end }}
 {{- end }}
 
@@ -110,9 +115,7 @@ It is empty if the chart cannot tell.
   "ssl.key.pem" "key"
   "ssl.key.password" "keyPassword"
 }}
-{{- $mechanism := coalesce (get $properties "sasl.mechanism") (get $properties "sasl.mechanisms") "" }}
-{{- $mechanism = (include "metamirror.origin" (dict "root" . "text" ($mechanism | default "")) | fromJson).value | default "" }}
-{{- if eq (upper $mechanism) "OAUTHBEARER" }}
+{{- if eq (include "metamirror.saslMechanism" .) "OAUTHBEARER" }}
   {{- $names = merge $names (include "metamirror.kedaOAuthNames" (dict "root" . "properties" $properties) | fromYaml) }}
 {{- else }}
   {{- $names = merge $names (dict "sasl.username" "username" "sasl.password" "password") }}
@@ -166,7 +169,7 @@ client credentials grant, so a property that is not listed here is refused.
 {{- $withoutEffect := `^sasl\.oauthbearer\.(sub\.claim\.name|clock\.skew|expected\.|jwks\.|jwt\.validator)` }}
 {{- range $property, $text := .properties }}
   {{- $value := (include "metamirror.origin" (dict "root" $.root "text" $text) | fromJson).value | default "" | lower }}
-  {{- if and (hasSuffix "token.endpoint.url" $property) (hasPrefix "file:" (toString $text | list $value | compact | first)) }}
+  {{- if and (hasSuffix "token.endpoint.url" $property) (hasPrefix "file:" ($value | default (toString $text))) }}
     {{- fail (printf "KEDA cannot read a token from a file, as %s asks; set keda.authenticationRef" $property) }}
   {{- end }}
   {{- $isTaken := or (hasKey $names $property) (regexMatch $withoutEffect $property) (and $value (eq $value (get $usual $property))) }}

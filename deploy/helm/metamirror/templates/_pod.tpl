@@ -11,7 +11,7 @@
 {{- include "metamirror.checkMemory" (dict "root" $root "resources" $resources) }}
 {{- end }}
 {{- /* Without the chart's version, so that a new chart alone restarts nothing. */}}
-{{- $labels := include "metamirror.releaseSelector" $root | fromYaml }}
+{{- $labels := include (eq .component "toolbox" | ternary "metamirror.toolboxSelector" "metamirror.releaseSelector") $root | fromYaml }}
 {{- $_ := set $labels "app.kubernetes.io/component" .component }}
 {{- $checksum := dict "checksum/topology" (include "metamirror.configData" $root | sha256sum) -}}
 metadata:

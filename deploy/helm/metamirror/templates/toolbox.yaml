@@ -6,8 +6,7 @@ spec:
   replicas: 1
   selector:
     matchLabels:
-      {{- include "metamirror.releaseSelector" . | nindent 6 }}
-      app.kubernetes.io/component: toolbox
+      {{- include "metamirror.toolboxSelector" . | nindent 6 }}
   template:
     {{- include "metamirror.pod" (dict "root" . "component" "toolbox") | nindent 4 }}
 {{- end }}
