@@ -425,6 +425,28 @@ tests:
       - { alertname: MetamirrorBacklogAboutToExpire, eval_time: 20m, exp_alerts: [] }
       - { alertname: MetamirrorPartitionStalled, eval_time: 20m, exp_alerts: [] }
 
+  - name: a backfill that waits its turn is stalled only once no other moves
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x40
+      - series: metamirror_lag_records{job="m", instance="a", topic="orders", partition="0"}
+        values: 9000x40
+      - series: metamirror_settled_offset{job="m", instance="a", topic="orders", partition="0"}
+        values: 0x40
+      - series: metamirror_partition_backfilling{job="m", instance="a", topic="orders", partition="0"}
+        values: 1x40
+      - series: metamirror_partition_paused{job="m", instance="a", topic="orders", partition="0", cause="memory"}
+        values: 1x40
+      - series: metamirror_backfill_records_total{job="m", instance="a", topic="carts"}
+        values: 0+100x20 2000x20
+    alert_rule_test:
+      - { alertname: MetamirrorPartitionStalled, eval_time: 20m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count by (topic) (ALERTS{alertname="MetamirrorPartitionStalled", alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{ labels: '{topic="orders"}', value: 1 }]
+
   - name: an old backlog on a topic that never expires
     interval: 1m
     input_series:

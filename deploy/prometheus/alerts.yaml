@@ -82,7 +82,8 @@ groups:
 
       - alert: MetamirrorPartitionStalled
         # Progress decides, not age: a backfill is old and moving, and an idle partition has no lag.
-        # A partition that cannot learn its position or its source's end has no lag series.
+        # A partition that cannot learn its position or its source's end has no lag series. One that is
+        # halted has its own alert, and one that waits its turn while another backfill moves needs none.
         expr: |
           count by (namespace, topology, topic) (
             (
@@ -106,7 +107,12 @@ groups:
             unless
             present_over_time(
               group by (namespace, topology, topic, partition) (
-                metamirror_partition_halted * on (job, instance) group_left (topology) metamirror_build_info
+                (
+                  metamirror_partition_halted
+                  or metamirror_partition_paused{cause="memory"} and ignoring (cause) metamirror_partition_backfilling
+                  and on (job, instance) rate(metamirror_backfill_records_total[3m]) > 0
+                )
+                * on (job, instance) group_left (topology) metamirror_build_info
               )[3m:15s]
             )
           )

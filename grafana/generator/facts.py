@@ -5,8 +5,9 @@ from promql import constant, count_or_zero, current, first_of, of_topics
 # The stages of `metamirror status`, in their order.
 STAGES = ("not_started", "copying", "caught_up", "readers_moved", "promoted", "retirable")
 
-# No measure is negative, so this stands for a state that a panel names in words.
+# No measure is negative, so these stand for states that a panel names in words.
 SPECIAL = -1
+WAITS_ITS_TURN = -2
 
 READY_REPLICAS = current("metamirror_ready == 1")
 HALTED = current(of_topics("partition_halted"))
@@ -67,16 +68,19 @@ _UNMEASURED = f"({_OWNED} unless on (topic, partition) {PARTITION_LAG})"
 _UNSEEN = f"({reported_in('copying')} and {_LAG_SEEN} == 0)"
 _FULLY_MEASURED = f"({_LAG_SEEN} unless on (topic) ({_UNMEASURED} or {_UNSEEN}))"
 
+# A backfill has no age until its first turn.
+_FULLY_AGED = f"({_FULLY_MEASURED} unless on (topic) ({PARTITION_LAG} unless {PARTITION_AGE}))"
+
 BACKLOG = first_of(f"{_LAG_SEEN} > 0", _FULLY_MEASURED)
 
 
 def worst(by_partition: str, limit: float) -> str:
     """The largest of a measure of lag. Below its limit it looks healthy, so it must cover every partition."""
-    return first_of(f"max({by_partition}) >= {limit}", if_all_known(f"max({by_partition})", _FULLY_MEASURED))
+    return first_of(f"max({by_partition}) >= {limit}", if_all_known(f"max({by_partition})", _FULLY_AGED))
 
 
 BACKLOG_AGE = first_of(
-    f"max by (topic) {PARTITION_AGE} > 0", f"max by (topic) {PARTITION_AGE} and {_FULLY_MEASURED}"
+    f"max by (topic) {PARTITION_AGE} > 0", f"max by (topic) {PARTITION_AGE} and {_FULLY_AGED}"
 )
 
 OPEN_DEAD_LETTERS = agreed("open_dead_letters")
@@ -96,9 +100,15 @@ FOREIGN_WRITES = first_of(
     agreed("foreign_writes"), constant(0, f"{ANY_STAGE} and on (topic) {agreed('output_unreadable')} == 0")
 )
 
+BACKFILLING = current(of_topics("partition_backfilling"))
+# In a backfill of many topics, most wait for their turn at any moment. That is no pause while another moves.
+_IN_TURN = f"({BACKFILLING} and on (job, instance) rate(metamirror_backfill_records_total[3m]) > 0)"
+PAUSED = first_of(paused('cause!="memory"'), f"{paused()} unless on (topic, partition) {_IN_TURN}")
+
 # It is `SPECIAL` for a topic that is behind and not gaining. A promoted topic may be behind or not.
 TIME_LEFT = first_of(
     agreed("eta_seconds"),
+    constant(WAITS_ITS_TURN, f"{_IN_TURN} unless on (topic) ({PAUSED} or {HALTED})"),
     f"{SPECIAL} * {reported_in('copying')}",
     f"0 * {reported_in('caught_up', 'readers_moved', 'retirable')}",
     f"0 * ({reported_in('promoted')} and {_FULLY_MEASURED} == 0)",

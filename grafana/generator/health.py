@@ -8,7 +8,7 @@ from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
 
 import facts
 import latency
-from facts import SPECIAL
+from facts import PAUSED, SPECIAL
 from frame import Line
 from panels import RUNBOOK, Panel, alarm, graph, listing
 from promql import TOPOLOGY, count_or_zero, current, first_of, labelled, of_topics
@@ -44,11 +44,6 @@ IN_DOUBT = current(
         'metamirror_topic_stage{stage=~"not_started|copying"} unless on (topic) metamirror_topic_unavailable',
     )
 )
-# In a backfill of many topics, most wait for their turn at any moment.
-PAUSED = first_of(
-    facts.paused('cause!="memory"'),
-    facts.paused() + " unless on (topic, partition) " + current(of_topics("partition_backfilling")),
-)
 STOPPED = labelled(
     "state",
     {
@@ -80,7 +75,7 @@ PROBLEMS = labelled(
 
 
 def row() -> list[Line]:
-    return [Line(3, headlines()), Line(7, problems(), widths=[9, 15]), Line(7, stops())]
+    return [Line(3, headlines()), Line(8, problems(), widths=[9, 15]), Line(6, stops())]
 
 
 def count_topics(series: str) -> str:

@@ -4,20 +4,28 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 import facts
-from facts import SPECIAL, STAGES
+from facts import SPECIAL, STAGES, WAITS_ITS_TURN
 from frame import Line, dashboard
 from panels import Column, Panel, figure, graph, listing, topics_graph
 from promql import constant, count_or_zero, current, first_of, increase, of_topics, rate, share
-from style import NOT_KNOWN, Style, Word, fixed_color, none_is_good
+from style import GREY, NOT_KNOWN, Style, Word, none_is_good
 
 STAGE_COLORS = ("orange", "yellow", "blue", "green", "purple", "dark-green")
 STAGE_WORDS = {
     stage: Word(stage.replace("_", " ").capitalize(), color)
     for stage, color in zip(STAGES, STAGE_COLORS, strict=True)
 }
+HALTED = Word("Halted", "red")
 ID_PLACE_COLORS = {"headers": "green", "both": "blue", "body": "orange", "none": "purple"}
 
-TIME_LEFT = Style(units.Seconds, words={SPECIAL: Word("Not gaining", "red"), 0: Word("Caught up", "green")})
+TIME_LEFT = Style(
+    units.Seconds,
+    words={
+        SPECIAL: Word("Not gaining", "red"),
+        WAITS_ITS_TURN: Word("Waits its turn"),
+        0: Word("Caught up", "green"),
+    },
+)
 OPEN_DEAD_LETTERS = none_is_good("orange")
 LATE_RECORDS = none_is_good("red", {SPECIAL: Word("Not promoted")})
 
@@ -46,7 +54,7 @@ def topics_by_stage() -> Panel:
         word.text: count_or_zero(f"{facts.in_stage(stage)} unless on (topic) {facts.HALTED}", facts.ANY_STAGE)
         for stage, word in STAGE_WORDS.items()
     }
-    counts["Halted"] = count_or_zero(f"group by (topic) {facts.HALTED}", facts.READY_REPLICAS)
+    counts[HALTED.text] = count_or_zero(f"group by (topic) {facts.HALTED}", facts.READY_REPLICAS)
     counts[NOT_KNOWN.text] = count_or_zero(
         f"{facts.TOPICS} unless on (topic) ({facts.ANY_STAGE} or {facts.HALTED})", facts.TOPICS
     )
@@ -57,9 +65,11 @@ def topics_by_stage() -> Panel:
         counts,
         Style(units.NoUnit),
     )
-    for word in STAGE_WORDS.values():
-        panel.override_by_name(word.text, fixed_color(word.color))
-    return panel.override_by_name("Halted", Style(units.NoUnit, limits={1: "red"}).properties())
+    for word in [*STAGE_WORDS.values(), HALTED, Word(NOT_KNOWN.text)]:
+        panel.override_by_name(
+            word.text, Style(units.NoUnit, color=GREY, limits={1: word.color}).properties()
+        )
+    return panel
 
 
 def proofs() -> list[Line]:
@@ -96,17 +106,24 @@ def proofs() -> list[Line]:
 
 def progress() -> list[Line]:
     slowest = facts.if_all_known(f"max({facts.TIME_LEFT})", facts.TIME_LEFT)
+    pace = "sum" + current(f"rate({of_topics('backfill_records_total')}[5m])")
+    waiting = f"min({facts.TIME_LEFT} == {WAITS_ITS_TURN})"
     time_left = figure(
         "Time left",
-        "Until the slowest topic has caught up, at its recent pace. "
-        "If one is not gaining, the operations dashboard says why.",
-        first_of(f"min({facts.TIME_LEFT}) < 0", slowest),
+        "Until the slowest topic has caught up, at its recent pace. While some wait their turn, it is the "
+        "whole backlog at the backfill's pace. If one is not gaining, the operations dashboard says why.",
+        first_of(
+            f"min({facts.TIME_LEFT} == {SPECIAL})",
+            f"{share(f'sum{facts.BACKLOG}', pace)} and {waiting}",
+            waiting,
+            slowest,
+        ),
         TIME_LEFT,
     )
     backlog = figure("Backlog", "Offsets that are not yet settled.", facts.total(facts.BACKLOG), Style())
     stage = Style(
         units.NoUnit,
-        words={SPECIAL: Word("Halted", "red")} | dict(enumerate([NOT_KNOWN, *STAGE_WORDS.values()])),
+        words={SPECIAL: HALTED} | dict(enumerate([NOT_KNOWN, *STAGE_WORDS.values()])),
     )
     foreign = Style(words={0: Word("None found", "green"), 1: Word("Found", "orange")})
     topics = listing(
@@ -180,7 +197,9 @@ def groups() -> list[Line]:
         first_of(f"time() - ({oldest} > 0)", f"{SPECIAL} * group({oldest})"),
         Style(units.Seconds, words={SPECIAL: Word("Never", "orange")}, if_absent=Word("Not reported")),
     )
-    return [Line(7, [places.decimals(0), states.decimals(0), age], widths=[10, 10, 4])]
+    return [
+        Line(7, [places.decimals(0), states.decimals(0).no_value("Not reported"), age], widths=[10, 10, 4])
+    ]
 
 
 def promotion() -> list[Line]:

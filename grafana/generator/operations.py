@@ -92,7 +92,7 @@ def lag() -> list[Line]:
         units.PercentUnit,
         limits=health.RETENTION_LIMITS,
     )
-    return [Line(9, [records, age, retention]), Line(8, partition_tables(), widths=[16, 8])]
+    return [Line(9, [records, age, retention.decimals(0)]), Line(8, partition_tables(), widths=[16, 8])]
 
 
 def partition_tables() -> list[Panel]:
@@ -111,6 +111,7 @@ def partition_tables() -> list[Panel]:
             Column("Settled offset", each("settled_offset"), offset),
         ],
         sort_by="Lag",
+        widths={"Partition": 110, "Lag": 100, "Oldest waiting": 150, "Settled offset": 150},
     )
     gaps = listing(
         "Gaps",
@@ -143,6 +144,7 @@ def dead_letters() -> list[Line]:
         {"topic": "Topic", "reason": "Reason"},
         [Column("Records", f"sum by (topic, reason) {increase(letters)} > 0", Style(decimals=0))],
         sort_by="Records",
+        widths={"Reason": 170, "Records": 100},
         if_empty="None is reported",
     )
     registry = graph(

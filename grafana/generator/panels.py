@@ -57,6 +57,8 @@ def figure(title: str, description: str, expressions: str | Mapping[str, str], s
         .mappings(style.mappings())
         # `lastNotNull` would drop a NaN, and so turn "Idle" into "Not known".
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        # Left to fill its panel, a long word would be read as more important than a number.
+        .text(common.VizTextDisplayOptions().value_size(30))
         .graph_mode(options.BigValueGraphMode.NONE)
         .text_mode(options.BigValueTextMode.VALUE if is_single else options.BigValueTextMode.VALUE_AND_NAME)
     )
@@ -74,7 +76,6 @@ def alarm(
     """A figure that says whether something is wrong, with a link to the runbook, at that alert's entry."""
     anchor = f"#metamirror{alert.lower()}" if alert else ""
     link = DashboardLink("Runbook").url(RUNBOOK + anchor).target_blank(True)
-    # With one size for all, a long word is not read as more important than a number.
     size = common.VizTextDisplayOptions().value_size(22)
     panel = figure(title, description, expression, style).links([link]).text(size)
     return panel.color_mode(options.BigValueColorMode.BACKGROUND_SOLID)
@@ -136,7 +137,8 @@ def topics_graph(
     """The worst topics over time, with a legend that is sorted by their latest values."""
     which, chosen = ("lowest", lowest(by_topic)) if is_low_bad else ("highest", highest(by_topic))
     description += f" It shows the {MOST_TOPICS} topics that were {which} in the time range."
-    return graph(title, description, {"{{topic}}": chosen}, unit, limits=limits, least_top=least_top).legend(
+    panel = graph(title, description, {"{{topic}}": chosen}, unit, limits=limits, least_top=least_top)
+    return panel.fill_opacity(0).legend(
         common.VizLegendOptions()
         .show_legend(True)
         .display_mode(options.LegendDisplayMode.TABLE)
@@ -176,6 +178,9 @@ def listing(
         # Grafana puts a query's letter in the field's name only if there are several queries.
         headings[f"Value #{letter}" if len(columns) > 1 else "Value"] = column.heading
         panel.override_by_name(column.heading, [*column.style.properties(), colored])
+    # A row that lacks a label is about all its values, and would otherwise show `if_empty` there.
+    for heading in labels.values():
+        panel.override_by_name(heading, [DynamicConfigValue("noValue", "all")])
     for heading, width in (widths or {}).items():
         panel.override_by_name(heading, [DynamicConfigValue("custom.width", width)])
     if len(columns) > 1:

@@ -185,7 +185,8 @@ pub(crate) struct PartitionStatus {
 
 pub(crate) struct Lag {
     pub records: u64,
-    pub seconds: f64,
+    /// `None` for a backfill of which no record has been read yet.
+    pub seconds: Option<f64>,
 }
 
 impl PartitionStatus {
@@ -193,7 +194,8 @@ impl PartitionStatus {
     pub fn lag(&self, now_ms: i64) -> Option<Lag> {
         let (end, _) = self.end.filter(|(_, seen_ms)| now_ms - seen_ms < END_LIFETIME_MS)?;
         let records = self.settled?.distance_to(end);
-        let oldest_ms = self.oldest_ms.filter(|_| records > 0).unwrap_or(now_ms);
-        Some(Lag { records, seconds: now_ms.saturating_sub(oldest_ms).max(0) as f64 / 1000.0 })
+        let oldest_ms = if records == 0 { Some(now_ms) } else { self.oldest_ms };
+        let seconds = oldest_ms.map(|at_ms| now_ms.saturating_sub(at_ms).max(0) as f64 / 1000.0);
+        Some(Lag { records, seconds })
     }
 }

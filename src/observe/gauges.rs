@@ -54,7 +54,9 @@ impl Watched {
             }
             if let Some(lag) = status.lag(now_ms) {
                 lag_records.with_label_values(&labels).set(lag.records as f64);
-                lag_seconds.with_label_values(&labels).set(lag.seconds);
+                if let Some(seconds) = lag.seconds {
+                    lag_seconds.with_label_values(&labels).set(seconds);
+                }
             }
             if status.is_backfill {
                 backfilling.with_label_values(&labels).set(1.0);

@@ -172,7 +172,7 @@ impl Watched {
                 "backfill": status.is_backfill,
                 "offset": status.settled,
                 "lag_records": lag.as_ref().map(|lag| lag.records),
-                "lag_seconds": lag.as_ref().map(|lag| lag.seconds),
+                "lag_seconds": lag.as_ref().and_then(|lag| lag.seconds),
             }));
         }
         partitions

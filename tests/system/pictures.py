@@ -39,6 +39,7 @@ def frames(prometheus, panel, target, topology, start, end):
 
     def frame(points, labels=(), **value_field):
         times = {"name": "Time", "type": "time", "values": [at * 1000 for at, _ in points]}
+        times["config"] = {"interval": STEP_SECONDS * 1000}  # so that a line has gaps where its series has
         values = {"name": "Value", "type": "number", "values": [float(value) for _, value in points]}
         return {"refId": target["refId"], "fields": [times, *labels, values | value_field]}
 

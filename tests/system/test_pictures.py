@@ -74,4 +74,5 @@ def test_draw_the_dashboards(kafka, product, registry, name):
                 draw(
                     running, prometheus, dashboard, f"{name}-{run}", start, end, folder / f"{title}-{run}.png"
                 )
-    assert prometheus.read("Topics in trouble", topology=f"{name}-bad-day") >= 4
+    assert prometheus.read("Topics in trouble", topology=f"{name}-bad-day") == 4
+    assert prometheus.query('ALERTS{topology!~".*bad-day", severity="critical", alertstate="firing"}') == []

@@ -33,29 +33,33 @@ impl Task {
     pub fn status(&self, context: &Context, worker: &WorkerHealth) -> PartitionStatus {
         let in_outflow = self.state.pipe().and_then(|pipe| pipe.outflow.oldest_timestamp());
         let on_its_way = self.positions.oldest_timestamp().or(in_outflow);
+        let is_backfill = self.positions.current().is_some_and(|checkpoint| {
+            let live_from = self.build_state.live_from;
+            checkpoint.is_backfill && live_from.is_none_or(|from| checkpoint.position < from)
+        });
+        // Live records came about when they were noticed. A backfill's may be days older.
+        let noticed_ms = self.behind_since_ms.filter(|_| !is_backfill);
         PartitionStatus {
             partition: self.partition.clone(),
             condition: self.condition(context, worker),
             is_checked: self.state.pipe().is_some_and(|pipe| !pipe.needs_survey())
                 && self.positions.may_write(context),
-            is_backfill: self.positions.current().is_some_and(|checkpoint| {
-                let live_from = self.build_state.live_from;
-                checkpoint.is_backfill && live_from.is_none_or(|from| checkpoint.position < from)
-            }),
+            is_backfill,
             settled: self.settled(context),
             end: self.end.last_seen().map(|(end, at)| (end, at.epoch_millis())),
-            oldest_ms: on_its_way.or(self.next_timestamp).or(self.behind_since_ms),
+            oldest_ms: on_its_way.or(self.next_timestamp).or(noticed_ms),
         }
     }
 
     /// Keeps what tells the age of its backlog current.
     pub fn track_lag(&mut self, context: &Context) {
         let behind_at = self.settled(context).filter(|settled| self.end.is_past(*settled));
-        if self.standing_at.map(|(position, _)| position) != behind_at {
+        // The time that it waits for its turn does not count towards a stall.
+        let awaits_turn = self.state.pipe().is_some_and(|pipe| awaits_turn(pipe, context));
+        if awaits_turn || self.standing_at.map(|(position, _)| position) != behind_at {
             self.standing_at = behind_at.map(|position| (position, context.clock.elapsed()));
         }
         if behind_at.is_some() {
-            // Where no record of a backlog has been seen, its age counts from when it was noticed.
             self.behind_since_ms.get_or_insert(context.clock.now().epoch_millis());
             return;
         }
@@ -169,11 +173,7 @@ impl Task {
             );
             return Condition::Paused(OpenTransaction, detail);
         }
-        let has_waited =
-            clock.since(pipe.intake.served_at().max(pipe.started_at)) > TURN_PAUSE_AFTER;
-        let lacks_memory = context.memory.is_tight()
-            && (pipe.intake.traffic() == Traffic::Backlog || pipe.intake.is_holding());
-        if has_waited && lacks_memory {
+        if awaits_turn(pipe, context) {
             return Condition::paused(
                 Memory,
                 "waiting for its turn while other partitions use `memory_budget`",
@@ -192,4 +192,10 @@ impl Task {
             _ => Condition::Flowing,
         }
     }
+}
+
+fn awaits_turn(pipe: &Pipe, context: &Context) -> bool {
+    let waited = context.clock.since(pipe.intake.served_at().max(pipe.started_at));
+    let needs_memory = pipe.intake.traffic() == Traffic::Backlog || pipe.intake.is_holding();
+    waited > TURN_PAUSE_AFTER && needs_memory && context.memory.is_tight()
 }

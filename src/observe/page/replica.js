@@ -37,6 +37,7 @@ function drawFigures({ history, topics, partitions, latency_buckets, kafka_error
   for (const at of partitions) oldest = Math.max(oldest, at.lag_seconds ?? 0);
   let age = partitions.length ? "caught up" : "it has no partitions";
   if (!isKnown) age = lag ? `at least ${plural(lag, "record")}` : "a position or an end is missing";
+  else if (partitions.some((at) => at.lag_seconds === null)) age = "the oldest is not read yet";
   else if (lag) age = `the oldest is ${duration(oldest)} old`;
   patch(
     byId("figures"),
