@@ -27,7 +27,7 @@ def test_promtool_accepts_the_rules(arguments):
 
 def test_every_alert_has_a_case_that_fires_and_one_that_stays_quiet():
     cases = yaml.safe_load(CASE_FILE.read_text())["tests"]
-    checks = [check for case in cases for check in case["alert_rule_test"]]
+    checks = [check for case in cases for check in case.get("alert_rule_test", [])]
     covered = {(check["alertname"], bool(check["exp_alerts"])) for check in checks}
     assert covered == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}
 

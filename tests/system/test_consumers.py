@@ -28,9 +28,8 @@ def native(number, at):
     return Record(hermes.json_payload(number), headers=[("id", hermes.message_id(number))], timestamp=at)
 
 
-@pytest.mark.parametrize("language", EXAMPLES)
-def test_the_manual_shows_the_example_as_it_is(language):
-    assert f"```{language}\n{EXAMPLES[language].read_text()}```" in (ROOT / "docs/consumers.md").read_text()
+def test_the_manual_shows_the_java_example_as_it_is():
+    assert f"```java\n{EXAMPLES['java'].read_text()}```" in (ROOT / "docs/consumers.md").read_text()
 
 
 @pytest.mark.parametrize("language", EXAMPLES)

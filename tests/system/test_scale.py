@@ -1,6 +1,6 @@
 """Memory and request counts at scale. Speed is measured by scripts/bench, never here.
 
-VERIFY_RECORDS=10000000 makes the long version of the last test.
+VERIFY_RECORDS=10000000 makes the long version of the test of `verify`'s memory.
 """
 
 import os
@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from harness import hermes
-from harness.kafka import Record
+from harness import eventually, hermes
+from harness.kafka import DAY, Record, send
 
 pytestmark = pytest.mark.xdist_group("scale")
 
@@ -122,3 +122,22 @@ def test_verify_compares_more_keys_than_it_holds_at_once(kafka, product, name):
     kafka.produce(name, [Record(b"1", b"-1")])
     product.backfill(topology)
     assert product.peak_megabytes("verify", topology, "--complete") < 160
+
+
+def test_a_backfill_that_waits_its_turn_is_neither_stalled_nor_young(kafka, product, name):
+    kafka.create_all(topics := [f"{name}.{number:02}" for number in range(30)])
+    producer = kafka.producer()
+    for topic in topics:
+        for record in hermes.orders(1000, at=hermes.now() - DAY, padding=900):
+            send(producer, topic, record)
+    assert producer.flush(120) == 0
+    mirror = product.run(product.topology(kafka.address, [{"from": topics}], rate_limit=100))
+
+    def waiting():
+        paused = mirror.samples("partition_paused")
+        assert "stalled" not in {sample.labels["cause"] for sample in paused}
+        assert all(sample.value == 0 or sample.value > DAY / 1000 for sample in mirror.samples("lag_seconds"))
+        return {sample.labels["topic"] for sample in paused if sample.labels["cause"] == "memory"}
+
+    first = eventually(waiting, timeout=180)
+    eventually(lambda: any(mirror.metric("records_total", topic=topic) for topic in first - waiting()), 180)

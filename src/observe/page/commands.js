@@ -21,11 +21,10 @@ export function hasStep({ next }) {
 
 /**
  * A topic's next step is a word, a command, or a shell's comment that says what a person must decide.
- * @param {Status} status @param {string} next @returns {Child[]}
+ * @param {string} next @returns {Child[]}
  */
-export function step(status, next) {
+export function step(next) {
   if (NO_COMMAND.includes(next)) return [next];
-  if (isDemo(status)) return ["none in the demo"];
   return next.startsWith("# ") ? prose(next.slice(2)) : [command(next)];
 }
 

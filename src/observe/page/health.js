@@ -1,7 +1,7 @@
 // The banner: one verdict, and every problem with its remedy.
 
 import { chosen } from "./choices.js";
-import { command, hasStep, step } from "./commands.js";
+import { command, hasStep, isDemo, step } from "./commands.js";
 import { byId, el, patch, prose, set } from "./dom.js";
 import { count, place, plural, words } from "./format.js";
 import { failingTopics, gapsToAccept, haltedTopics, partitionsThatAre, troubledTopics } from "./problems.js";
@@ -88,11 +88,12 @@ function problems(status) {
 
 /** The assessment's next steps for these topics, apart from accepting gaps. @param {Status} status @param {Stop[]} stops */
 function remedies(status, stops) {
+  if (isDemo(status)) return [];
   const topics = new Set(stops.map(({ topic }) => topic));
   const troubled = (status.migration?.topics ?? []).filter((row) => topics.has(row.topic) && row.trouble);
   const steps = new Set(troubled.filter(hasStep).map(({ next }) => next));
   const others = [...steps].filter((next) => !next.includes("`accept_gaps`"));
-  return others.slice(0, FIRST_REMEDIES).map((next) => ["Next: ", ...step(status, next)]);
+  return others.slice(0, FIRST_REMEDIES).map((next) => ["Next: ", ...step(next)]);
 }
 
 /**

@@ -51,7 +51,7 @@ function drawStages(status) {
   const sentences = [
     ...(stopped ? [`${plural(stopped, "topic")} ${stopped === 1 ? "is" : "are"} halted. `] : []),
     ...(unknown ? [`The stage of ${plural(unknown, "topic")} is not known. `] : []),
-    ...(next ? [el("b", "Next step: "), ...step(status, next.next)] : []),
+    ...(next ? [el("b", "Next step: "), ...step(next.next)] : []),
   ];
   patch(byId("next"), ...sentences);
 }
@@ -112,13 +112,14 @@ function drawTopics(status, missing) {
       key: (row) => row.audit?.at_ms ?? null,
       cell: (row) => lastAudit(row, status.now_ms),
     },
-    { heading: "Next step", cell: (row) => step(status, row.next) },
   ];
+  if (!isDemo(status)) columns.push({ heading: "Next step", cell: (row) => step(row.next) });
+  const remark = (/** @type {Progress} */ row) => row.trouble ?? (isDemo(status) ? null : row.to_decide);
   drawTable("topics", {
     rows: (status.migration?.topics ?? []).filter((row) => matches(row.topic)),
     columns,
     nothing: status.migration ? orFiltered("No topics yet.") : missing,
-    detail: (row) => (row.trouble || row.to_decide ? prose(row.trouble ?? row.to_decide ?? "") : []),
+    detail: (row) => (remark(row) ? prose(remark(row) ?? "") : []),
   });
 }
 
