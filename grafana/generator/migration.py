@@ -243,7 +243,7 @@ def ids_by_topic() -> Panel:
         "different values.",
         {"topic": "Topic"},
         [
-            Column("Records", records, Style(decimals=0)),
+            Column("Records", records, Style(units.NoUnit, decimals=0)),
             *(
                 Column(heading, share(f"sum by (topic) {increase(ids_in(place))}", records), percent)
                 for place, heading in headings.items()

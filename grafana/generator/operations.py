@@ -142,7 +142,11 @@ def dead_letters() -> list[Line]:
         "These counts are estimates, and include what was replayed or dismissed since. "
         "`metamirror dead-letters list --open` shows what is left.",
         {"topic": "Topic", "reason": "Reason"},
-        [Column("Records", f"sum by (topic, reason) {increase(letters)} > 0", Style(decimals=0))],
+        [
+            Column(
+                "Records", f"sum by (topic, reason) {increase(letters)} > 0", Style(units.NoUnit, decimals=0)
+            )
+        ],
         sort_by="Records",
         widths={"Reason": 170, "Records": 100},
         if_empty="None is reported",

@@ -72,7 +72,7 @@ class Style:
 
 def none_is_good(color: str, words: Mapping[int, Word] | None = None) -> Style:
     # `increase` estimates, so one event can come out a little below 1.
-    return Style(decimals=0, color="green", limits={0.5: color}, words=words or {})
+    return Style(units.NoUnit, decimals=0, color="green", limits={0.5: color}, words=words or {})
 
 
 def thresholds(base: str, limits: Mapping[float, str]) -> ThresholdsConfig:
