@@ -779,19 +779,61 @@ tests:
       - { alertname: MetamirrorLatencyBudgetBurning, eval_time: 16m, exp_alerts: [] }
       - { alertname: MetamirrorLatencyObjectiveMissed, eval_time: 25m, exp_alerts: [] }
 
-  - name: a partition whose lag is not known misses the objective
+  - name: a partition whose lag is not known misses the objective, if its topic gets live records
     interval: 1m
     input_series:
       - series: metamirror_build_info{job="m", instance="a", topology="shop"}
         values: 1x9
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x9
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="orders"}
+        values: 0 1x8
+      - series: metamirror_live_latency_seconds_count{job="m", instance="a", topic="retired"}
+        values: 0 1x8
+      - series: metamirror_topic_stage{job="m", instance="a", topic="retired", stage="retirable"}
+        values: 1x9
       - series: metamirror_partition_paused{job="m", instance="a", topic="orders", partition="0", cause="source"}
         values: 1x9
-      - series: metamirror_partition_paused{job="m", instance="a", topic="new", partition="0", cause="starting"}
+      - series: metamirror_partition_paused{job="m", instance="a", topic="retired", partition="0", cause="source"}
+        values: 1x9
+      - series: metamirror_partition_paused{job="m", instance="a", topic="idle", partition="0", cause="source"}
         values: 1x9
     promql_expr_test:
       - expr: max by (topic) (metamirror:latency_misses:ratio)
-        eval_time: 2m
+        eval_time: 8m
         exp_samples: [{ labels: '{topic="orders"}', value: 1 }]
+
+  - name: records in flight are neither a backlog nor overdue, however old their timestamps
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x30
+      - series: metamirror_ready{job="m", instance="a"}
+        values: 1x30
+      - series: metamirror_lag_records{job="m", instance="a", topic="orders", partition="0"}
+        values: 2x30
+      - series: metamirror_lag_seconds{job="m", instance="a", topic="orders", partition="0"}
+        values: 5900x30
+      - series: metamirror_settled_offset{job="m", instance="a", topic="orders", partition="0"}
+        values: 0+1200x30
+      - series: metamirror_source_retention_seconds{job="m", instance="a", topic="orders"}
+        values: 6000x30
+    promql_expr_test:
+      - { expr: ALERTS or metamirror:overdue_records:sum, eval_time: 30m, exp_samples: [] }
+
+  - name: dead letters outlast the replica that made them
+    interval: 1m
+    input_series:
+      - series: metamirror_build_info{job="m", instance="a", topology="shop"}
+        values: 1x4 stale
+      - series: metamirror_records_total{job="m", instance="a", topic="orders", outcome="dead_letter"}
+        values: 0 0 2000 2000 2000 stale
+      - series: metamirror_build_info{job="m", instance="b", topology="shop"}
+        values: _x5 1x10
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="MetamirrorDeadLetterRate", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{ labels: "{}", value: 1 }]
 
   - name: a few waiting records weigh little beside all others, also where the histograms have no topic
     interval: 1m

@@ -6,6 +6,10 @@
 groups:
   - name: metamirror
     rules:
+      - record: metamirror:replicas_in_15m:group
+        # What a replica has counted must outlast it. `topk` is for an address that two have had.
+        expr: topk by (job, instance) (1, group by (job, instance, topology) (present_over_time(metamirror_build_info[15m])))
+
       - alert: MetamirrorNoReplicas
         # A topology is expected for a day after it was last seen. absent() would stay quiet while
         # any other topology runs.
@@ -138,10 +142,11 @@ groups:
           runbook: docs/runbook.md#metamirrortopicunavailable
 
       - alert: MetamirrorBacklogNearRetention
+        # What is settled within two minutes is no backlog, however old its producer's timestamps are.
         expr: |
           max_over_time(
             max by (namespace, topology, topic) (
-              metamirror_lag_seconds
+              (metamirror_lag_seconds unless metamirror_lag_records < delta(metamirror_settled_offset[2m]))
               / on (job, instance, topic) group_left () metamirror_source_retention_seconds
               * on (job, instance) group_left (topology) metamirror_build_info
             )[3m:30s]
@@ -159,7 +164,7 @@ groups:
         expr: |
           max_over_time(
             max by (namespace, topology, topic) (
-              metamirror_lag_seconds
+              (metamirror_lag_seconds unless metamirror_lag_records < delta(metamirror_settled_offset[2m]))
               / on (job, instance, topic) group_left () metamirror_source_retention_seconds
               * on (job, instance) group_left (topology) metamirror_build_info
             )[3m:30s]
@@ -184,13 +189,13 @@ groups:
           (
             sum by (namespace, topology, topic) (
               increase(metamirror_records_total{outcome="dead_letter"}[15m])
-              * on (job, instance) group_left (topology) metamirror_build_info
+              * on (job, instance) group_left (topology) metamirror:replicas_in_15m:group
             ) >= 5
           )
           /
           sum by (namespace, topology, topic) (
             increase(metamirror_records_total[15m])
-            * on (job, instance) group_left (topology) metamirror_build_info
+            * on (job, instance) group_left (topology) metamirror:replicas_in_15m:group
           ) > 0.01
         for: 5m
         labels:
@@ -300,7 +305,7 @@ groups:
         expr: |
           sum by (namespace, topology, topic, doubt) (
             increase(metamirror_doubtful_times_total[15m])
-            * on (job, instance) group_left (topology) metamirror_build_info
+            * on (job, instance) group_left (topology) metamirror:replicas_in_15m:group
           ) > 0
         labels:
           severity: warning
@@ -334,7 +339,8 @@ groups:
             * on (job, instance) group_left (topology) metamirror_build_info
           )
       - record: metamirror:overdue_records_by_topic:sum
-        # A histogram learns of a record only once it is mirrored, which in a stall is never.
+        # A histogram learns of a record only once it is mirrored, which in a stall is never. Those
+        # that will be mirrored within the threshold, at the partition's pace, are left to the histogram.
         expr: |
           sum by (namespace, topology, topic) (
             max by (namespace, topology, topic, partition) (
@@ -342,6 +348,7 @@ groups:
                 metamirror_lag_records > 0
                 and metamirror_lag_seconds > scalar(metamirror:latency_threshold:seconds)
                 unless metamirror_partition_backfilling
+                unless metamirror_lag_records < delta(metamirror_settled_offset[2m]) / 120 * scalar(metamirror:latency_threshold:seconds)
               )
               * on (job, instance) group_left (topology) metamirror_build_info
             )
@@ -352,21 +359,26 @@ groups:
           metamirror:overdue_records_by_topic:sum unless on (namespace, topology) metamirror:live_records:increase2m{topic=""}
           or
           sum without (topic) (metamirror:overdue_records_by_topic:sum) and metamirror:live_records:increase2m
-      - record: metamirror:unseen_topics:group
-        # Nobody can count what waits while no replica is ready, or a stopped partition's lag is not known.
+      - record: metamirror:live_topics:group
         # A topic that had live records in the last day is taken to be getting them still.
+        expr: group by (namespace, topology, topic) (max_over_time(metamirror:live_records:increase2m[1d]) > 0)
+      - record: metamirror:unmeasured_topics:group
         expr: |
-          group by (namespace, topology, topic) (max_over_time(metamirror:live_records:increase2m[1d]) > 0)
-          unless on (namespace, topology)
-          (metamirror_build_info and on (job, instance) metamirror_ready == 1)
-          or
           group by (namespace, topology, topic) (
             (
               (metamirror_partition_halted or metamirror_partition_paused{cause!~"starting|predecessor"})
               unless on (job, instance, topic, partition) (metamirror_lag_records or metamirror_partition_backfilling)
+              unless on (job, instance, topic) metamirror_topic_stage{stage="retirable"}
             )
             * on (job, instance) group_left (topology) metamirror_build_info
           )
+      - record: metamirror:unseen_topics:group
+        # Nobody can count what waits while no replica is ready, or a stopped partition's lag is not known.
+        expr: |
+          metamirror:live_topics:group
+          unless on (namespace, topology) (metamirror_build_info and on (job, instance) metamirror_ready == 1)
+          or metamirror:unmeasured_topics:group and metamirror:live_topics:group
+          or metamirror:unmeasured_topics:group and on (namespace, topology) metamirror:live_topics:group{topic=""}
       - record: metamirror:latency_misses:ratio
         # The first that has a value counts. An idle topic misses nothing.
         expr: |

@@ -11,14 +11,21 @@ WAITS_ITS_TURN = -2
 
 READY_REPLICAS = current("metamirror_ready == 1")
 HALTED = current(of_topics("partition_halted"))
-UNAVAILABLE = current(of_topics("topic_unavailable"))
 PARTITION_LAG = current(of_topics("lag_records"))
 PARTITION_AGE = current(of_topics("lag_seconds"))
 ANY_STAGE = current(of_topics("topic_stage"))
+_REPORTED_UNAVAILABLE = current(of_topics("topic_unavailable"))
+_NOT_COPIED = current(of_topics("topic_trouble", 'proof="copied"'))
+# A source that left a pattern while no replica ran is known only by its mirror, and has no stage.
+UNAVAILABLE = first_of(
+    _REPORTED_UNAVAILABLE,
+    f'label_replace({_NOT_COPIED}, "cause", "see status", "", "")'
+    f" unless on (topic) ({ANY_STAGE} or {_REPORTED_UNAVAILABLE} or {PARTITION_LAG})",
+)
 
 # Counters outlive a deleted topic, while `output_unreadable` exists for just those that are mirrored now.
 TOPICS = "group by (topic) " + current(
-    first_of(*map(of_topics, ["output_unreadable", "topic_unavailable", "topic_stage"]))
+    first_of(*map(of_topics, ["output_unreadable", "topic_unavailable", "topic_stage", "topic_trouble"]))
 )
 
 

@@ -11,7 +11,7 @@ import latency
 from facts import PAUSED, SPECIAL
 from frame import Line
 from panels import RUNBOOK, Panel, alarm, graph, listing
-from promql import TOPOLOGY, count_or_zero, current, first_of, labelled, of_topics
+from promql import REPLICAS, TOPOLOGY, count_or_zero, current, first_of, labelled, of_topics
 from style import Style, Word, none_is_good
 
 RETENTION_LIMITS = {0.5: "orange", 0.8: "red"}
@@ -21,7 +21,10 @@ MANY_DEAD_LETTERS = 5
 
 
 def records_lately(*matchers: str) -> str:
-    return "sum by (topic) " + current(f"increase({of_topics('records_total', *matchers)}[15m])")
+    """Those of a replica that has been replaced count too, as long as any is there."""
+    counted = f"increase({of_topics('records_total', *matchers)}[15m])"
+    replicas = f"present_over_time({REPLICAS}[15m])"
+    return f"(sum by (topic) ({counted} and on (job, instance) {replicas}) and on () {REPLICAS})"
 
 
 SETTLED = records_lately()
@@ -34,14 +37,18 @@ AGE = of_topics("lag_seconds")
 GETS_YOUNGER = f"({AGE} < max_over_time({AGE}[5m]) - 60)"
 TIME_TO_EXPIRY = f"(-{AGE} + on (job, instance, topic) group_left () metamirror_source_retention_seconds)"
 ENDS_IN_TIME = f"({TIME_TO_EXPIRY} > on (job, instance, topic) group_left () metamirror_eta_seconds)"
-AT_RISK = f"({facts.RETENTION_USED} >= {NEAR_RETENTION} unless ({GETS_YOUNGER} or {ENDS_IN_TIME}))"
+# What is settled within two minutes is no backlog, however old its producer's timestamps are.
+IN_FLIGHT = f"({of_topics('lag_records')} < delta(metamirror_settled_offset[2m]))"
+AT_RISK = (
+    f"({facts.RETENTION_USED} >= {NEAR_RETENTION} unless ({GETS_YOUNGER} or {ENDS_IN_TIME} or {IN_FLIGHT}))"
+)
 
 # A topic that is merely behind is not in doubt, so `copied` counts only once it has caught up.
 IN_DOUBT = current(
     first_of(
         of_topics("topic_trouble", 'proof=~"keeps|audited"'),
         of_topics("topic_trouble", 'proof="copied"') + " unless on (job, instance, topic) "
-        'metamirror_topic_stage{stage=~"not_started|copying"} unless on (topic) metamirror_topic_unavailable',
+        'metamirror_topic_stage{stage=~"not_started|copying"} unless on (topic) ' + facts.UNAVAILABLE,
     )
 )
 STOPPED = labelled(

@@ -10,6 +10,7 @@ use super::record_file::RecordFile;
 use super::scope::note;
 use super::{Scope, Verdict, WrongCall};
 use crate::config::Loader;
+use crate::log;
 use crate::migrate::dead_letters::{
     self, LetterRow, LetterSummary, Mended, ReplayOptions, Selection,
 };
@@ -185,14 +186,19 @@ fn export(
 
 fn read_mended(path: &Path) -> Result<Mended, WrongCall> {
     let (mut file, mut mended) = (RecordFile::open(path)?, Mended::default());
+    let mut is_empty = true;
     while let Some(line) = file.read()? {
+        is_empty = false;
         mended.insert(line).map_err(|why| file.wrong(why))?;
+    }
+    if is_empty {
+        log::warn!("{} has no records, so nothing is replayed", path.display());
     }
     Ok(mended)
 }
 
 fn print(groups: &[LetterRow]) -> anyhow::Result<()> {
-    let Some(first) = groups.first() else { return output::line("No dead letters.") };
+    let Some(first) = groups.first() else { return output::line("No dead letters match.") };
     let rows = groups.iter().map(|group| {
         let reason = group
             .outcome

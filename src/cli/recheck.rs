@@ -15,6 +15,7 @@ pub(super) fn execute(
     path: &Path,
     threads: Option<NonZeroUsize>,
 ) -> anyhow::Result<Verdict> {
+    let path = if path == "-" { Path::new("/dev/stdin") } else { path };
     let wrong = |why: String| WrongCall(format!("{}: {why}", path.display()));
     let mut report = Report::parse(&text_file::read(path).map_err(WrongCall)?).map_err(wrong)?;
     let (job, choice) = scope.load(loader)?;

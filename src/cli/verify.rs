@@ -37,7 +37,7 @@ pub(super) struct Verify {
     /// How many partitions to audit at a time [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Show from the mirrors alone that they still hold what this report describes
+    /// Show from the mirrors alone that they still hold what this report describes; - is standard input
     #[arg(long, value_name = "REPORT", conflicts_with_all = ["since", "until", "complete", "resume", "shard", "report"])]
     recheck: Option<PathBuf>,
     /// Also write a report to hand over, with a digest of each mirror partition; - is standard output

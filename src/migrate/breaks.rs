@@ -8,6 +8,7 @@ use crate::kafka::Cluster;
 use crate::mirror::{Bounds, Break, BreakKind, Continuity, SourceTopic};
 use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
 use crate::record::Partition;
+use crate::state::Decisions;
 
 /// As [`find`], for some of a migration's topics.
 pub(super) fn of_topics(
@@ -19,7 +20,7 @@ pub(super) fn of_topics(
     let source = &migration.clusters().source;
     let spans = source.spans(&partitions, Lookup::HighWatermark)?.into_iter();
     let spans = spans.filter_map(|span| Some((migration.topic(&span.partition.topic)?, span)));
-    find(migration.job(), source, spans, migration.checkpoints())
+    find(migration.job(), source, spans, migration.checkpoints(), migration.decisions())
 }
 
 /// The breaks that `run` has not gone on from. `spans` must have been read after `committed`.
@@ -28,10 +29,19 @@ pub(super) fn find<'t>(
     source: &Cluster,
     spans: impl IntoIterator<Item = (&'t SourceTopic, Span)>,
     committed: &HashMap<Partition, Checkpoint>,
+    decisions: &Decisions,
 ) -> Result<BTreeMap<Partition, Break>, KafkaError> {
     let (mut begun, mut earlier_epochs) = (Vec::new(), HashMap::new());
+    let mut breaks = BTreeMap::new();
     for (topic, span) in spans {
-        let Some(checkpoint) = committed.get(&span.partition) else { continue };
+        let Some(checkpoint) = committed.get(&span.partition) else {
+            // A topic's offsets are deleted with it, so only the state topic remembers the earlier one.
+            if decisions.knows_earlier_source(topic) {
+                let broken = Break::source_recreated(topic, &span, job.accept_gaps());
+                breaks.insert(span.partition, broken);
+            }
+            continue;
+        };
         let leader =
             topic.source.described().and_then(|found| found.info.leader(span.partition.number));
         if let Some(epoch) = checkpoint.leader_epoch
@@ -44,7 +54,6 @@ pub(super) fn find<'t>(
     }
     let epoch_ends = source.epoch_ends(&earlier_epochs)?;
 
-    let mut breaks = BTreeMap::new();
     for (topic, checkpoint, source) in begun {
         let partition = source.partition.clone();
         if topic.mirror.is_none()

@@ -41,6 +41,18 @@ pub(crate) struct MirrorHistory {
     pub has_lost_witness: bool,
     /// The target's registry has other ids than those in the mirror.
     pub would_mix_ids: bool,
+    /// The state topic knows this mirror as that of an earlier source of the same name.
+    pub had_earlier_source: bool,
+    /// One of the mirror's last records was found in today's source.
+    pub has_confirmed_copy: bool,
+}
+
+impl MirrorHistory {
+    /// Whether the mirror ends in an earlier source's records. Where today's is empty or has lost its
+    /// first records, no comparison can tell, and only the state topic does.
+    pub fn is_of_earlier_source(&self) -> bool {
+        self.had_earlier_source && !self.has_confirmed_copy
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +85,7 @@ struct Tail {
     /// The highest claim that nothing has contradicted.
     highest_possible: Option<i64>,
     is_contradicted: bool,
+    has_confirmed_copy: bool,
     has_filtered_copy: bool,
     first_foreign: Option<Position>,
 }
@@ -120,6 +133,7 @@ impl HistoryQuestion {
             .filter(|_| boundary.is_none())
             .map_or(read_from, |(_, at)| Position::after(at));
         history.floor = after_copies.min(tail.first_foreign.unwrap_or(Position::MAX));
+        history.has_confirmed_copy = tail.has_confirmed_copy;
         history.has_other_producer = promotion.is_none() && tail.first_foreign.is_some();
         history.has_other_branch = promotion.is_none() && tail.has_filtered_copy;
         Ok(history)
@@ -183,6 +197,7 @@ impl Tail {
             Claim::Confirmed if self.is_contradicted => *self = Self::default(),
             Claim::Confirmed | Claim::Expired | Claim::Compacted => {}
         }
+        self.has_confirmed_copy |= matches!(claim, Claim::Confirmed);
         self.highest_possible = self.highest_possible.max(Some(offset));
         if !matches!(claim, Claim::Compacted)
             && self.highest.is_none_or(|(highest, _)| highest < offset)

@@ -56,10 +56,13 @@ impl Inquirer {
             }
             _ => false,
         };
+        let had_earlier_source = self.state_topic.decisions().knows_earlier_source(&inquiry.topic);
         Ok(match inquiry.answer(&mut self.logs, &mut processor, promotion)? {
-            InquiryAnswer::History(history) => {
-                InquiryAnswer::History(MirrorHistory { would_mix_ids, ..history })
-            }
+            InquiryAnswer::History(history) => InquiryAnswer::History(MirrorHistory {
+                would_mix_ids,
+                had_earlier_source,
+                ..history
+            }),
             survey => survey,
         })
     }

@@ -322,7 +322,8 @@ impl Decisions {
         let audit = audits.find(|audit| topic.is_mirror(audit.mirror_id.as_deref()));
         let stored = audit
             .map(|audit| &audit.source_id)
-            .or(self.promotion(topic).map(|promotion| &promotion.source_id));
+            .or(self.promotion(topic).map(|promotion| &promotion.source_id))
+            .or(self.undone_promotion(topic).map(|undone| &undone.promotion.source_id));
         stored.is_some_and(|id| !is_same_topic(id.as_deref(), topic.source.id()))
     }
 

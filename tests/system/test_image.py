@@ -52,6 +52,7 @@ def test_the_deployment_mirrors_and_its_pod_serves_the_other_commands(image, kaf
         assert pod.exec("metamirror", "dead-letters", "export", TOPOLOGY, "-").stdout == letters
         report = json.loads(pod.exec("metamirror", "verify", TOPOLOGY, "--report", "-").stdout)
         assert report.keys() == json.loads(pod.exec("cat", "audit.json").stdout).keys()
+        pod.exec("sh", "-c", f"cat audit.json | metamirror verify {TOPOLOGY} --recheck -")
         assert pod.terminate() == 0
 
 

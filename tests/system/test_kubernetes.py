@@ -330,6 +330,7 @@ def test_keda_takes_oidc_credentials_from_the_environment(client):
         "sasl.mechanisms": "OAUTHBEARER",
         "sasl.oauthbearer.method": "OIDC",
         "sasl.oauthbearer.client.secret": "${CLIENT_SECRET}",
+        "sasl.oauthbearer.client.id": 12345678,
         "sasl.oauthbearer.scope": "read write",
     }
     values = scaled(topology=topology(properties=properties), envFrom=[{"secretRef": {"name": "oidc"}}])
@@ -337,6 +338,7 @@ def test_keda_takes_oidc_credentials_from_the_environment(client):
     assert trigger(rendered)["metadata"]["sasl"] == "oauthbearer"
     assert "tls" not in trigger(rendered)["metadata"]
     assert base64.b64decode(rendered.one("Secret")["data"]["scopes"]) == b"read,write"
+    assert base64.b64decode(rendered.one("Secret")["data"]["username"]) == b"12345678"
     assert rendered.one("TriggerAuthentication")["spec"]["env"] == [
         {"parameter": "password", "name": "CLIENT_SECRET", "containerName": "metamirror"}
     ]

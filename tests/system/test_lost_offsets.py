@@ -1,6 +1,8 @@
 """The topology's offsets have expired, or it has a new name: the mirror shows where to go on."""
 
-from harness import hermes
+import pytest
+
+from harness import eventually, hermes
 from harness.kafka import Record
 from harness.product import accept_token
 
@@ -59,3 +61,33 @@ def test_a_new_name_on_a_mirror_with_other_producers_halts_until_it_is_accepted(
     assert len(kafka.read(mirror)) == 6
     product.backfill(renamed(accept_gaps=[token]))
     assert hermes.numbers(record for record in kafka.read(mirror) if record.key) == list(range(7))
+
+
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_a_retired_source_that_comes_back_empty_halts_until_it_is_accepted(kafka, product, name, is_undone):
+    # The second partition has never had a record, and so goes on.
+    kafka.produce(kafka.create(name, 2), hermes.orders(5))
+    topology = product.topology(kafka.address, [{"from": name}])
+    product.backfill(topology)
+    product.call("promote", topology, "--quiet-for=1s", "--apply")
+    if is_undone:
+        product.call("promote", topology, "--undo", "--apply")
+    kafka.delete(name)
+    kafka.create(name, 2)
+
+    mirror = product.run(topology)
+    eventually(lambda: mirror.metric("partition_halted", partition=0, cause="source_recreated"))
+    eventually(lambda: 1 in kafka.committed(name, name))
+    kafka.produce(name, hermes.orders(8, start=5))
+    token = accept_token(eventually(lambda: "accept_gaps" in mirror.log and mirror.log))
+    assert product.json("status", topology)["accept_gaps"] == [token]
+    mirror.stop()
+    product.call("rebuild", topology, "--topic", name, "--apply", status=1)
+    assert hermes.numbers(kafka.read(f"{name}.mirror")) == list(range(5))
+
+    accepting = product.topology(kafka.address, [{"from": name}], accept_gaps=[token])
+    product.backfill(accepting)
+    # Once the mirror has copies of the new source, lost offsets do not repeat them.
+    lose_offsets(kafka, name)
+    product.backfill(accepting)
+    assert hermes.numbers(kafka.read(f"{name}.mirror")) == list(range(13))

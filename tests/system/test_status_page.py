@@ -302,6 +302,9 @@ def test_a_backfill_of_many_topics_is_a_count_on_a_steady_page(kafka, product, n
     eventually(lambda: re.search(r"copying the backlog of (19\d|200)", page.text("#summary")), timeout=180)
     eventually(lambda: page.column("topics", "Topic")[:1] == [largest])
 
+    eventually(lambda: page.figures("totals")["Time left"] != "not known")
+    assert page.text("#next") == "Next step: wait"
+
     places = set()
     for _ in range(10):
         with page.tab.expect_response("**/status.json"):

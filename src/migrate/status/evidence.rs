@@ -15,8 +15,7 @@ use crate::mirror::proofs::{
     Assessment, AuditedBy, Copying, Fleet, Gate, Invocation, LastAudit, MirrorOutput, MirrorStart,
     Observed, OpenLetters, Promoted,
 };
-use crate::mirror::{Break, SourceTopic, Stretch};
-use crate::protocol::Span;
+use crate::mirror::{SourceTopic, Stretch};
 use crate::record::{Partition, Position};
 use crate::state::Decisions;
 
@@ -126,19 +125,6 @@ impl Evidence<'_> {
             return Copying::Unwritable(
                 problem,
                 topic.problem.is_none() && self.job.settings.create_topics,
-            );
-        }
-        // A topic's offsets are deleted with it, so only the state topic remembers the earlier one.
-        if !has_begun && self.decisions.knows_earlier_source(topic) {
-            let partition = topic.partition(0);
-            let source = Span {
-                from: starts[&partition],
-                to: last.ends[&partition],
-                partition: partition.clone(),
-            };
-            return Copying::Broken(
-                partition,
-                Break::source_recreated(topic, &source, self.job.accept_gaps()),
             );
         }
         if !has_begun {

@@ -174,7 +174,8 @@ impl StatusReader {
         for consumers in consumers.iter_mut() {
             consumers.retain(|consumer| !job.settings.groups.excludes(&consumer.name));
         }
-        let watch = |_| Movement::watch(job, clusters, &topics, fleet.is_running != Some(false));
+        let watch =
+            |_| Movement::watch(job, clusters, &topics, decisions, fleet.is_running != Some(false));
         let movement = view.map(watch).transpose()?;
         let indexed = self.letters.refresh(&clusters.target, &topics, decisions, job);
         known(indexed, "The dead letters cannot be read", &mut notes);

@@ -186,15 +186,34 @@ impl MigrationSummary {
         for stage in topics.iter().filter_map(|topic| topic.stage) {
             *stages.entry(stage).or_default() += 1;
         }
-        let etas: Option<Vec<_>> = topics.iter().map(|topic| topic.eta_seconds).collect();
         Self {
             topics: topics.len(),
             stages,
             in_trouble: topics.iter().filter(|topic| topic.trouble.is_some()).count(),
             running,
             lag: topics.iter().map(|topic| topic.lag).sum(),
-            eta_seconds: etas.and_then(|etas| etas.into_iter().max()),
+            eta_seconds: time_left(topics),
             open_dead_letters: topics.iter().map(|topic| topic.open_dead_letters).sum(),
         }
     }
+}
+
+/// That of the slowest topic. While some wait for their turn, it is the whole lag at the others' pace.
+fn time_left(topics: &[TopicStatus]) -> Option<u64> {
+    let slowest = topics.iter().filter_map(|topic| topic.eta_seconds).max()?;
+    if topics.iter().all(|topic| topic.eta_seconds.is_some()) {
+        return Some(slowest);
+    }
+    let (mut lag, mut per_second) = (0.0, 0.0);
+    for topic in topics {
+        let own_lag = topic.lag? as f64;
+        lag += own_lag;
+        match topic.eta_seconds {
+            Some(0) => {}
+            Some(seconds) => per_second += own_lag / seconds as f64,
+            None if topic.trouble.is_some() => return None,
+            None => {}
+        }
+    }
+    (per_second > 0.0).then(|| slowest.max((lag / per_second).ceil() as u64))
 }

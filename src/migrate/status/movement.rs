@@ -11,6 +11,7 @@ use crate::migrate::breaks;
 use crate::mirror::{Break, SourceTopic};
 use crate::protocol::{Checkpoint, KafkaError, Lookup, Span};
 use crate::record::{Partition, Position};
+use crate::state::Decisions;
 
 /// A record that is mirrored within this time, and one commit interval, has not been waiting.
 const FEW_SECONDS: Duration = Duration::from_secs(3);
@@ -41,6 +42,7 @@ impl Movement {
         job: &Job,
         clusters: &Clusters,
         topics: &[&SourceTopic],
+        decisions: &Decisions,
         may_move: bool,
     ) -> Result<Self, KafkaError> {
         let all: Vec<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
@@ -81,7 +83,7 @@ impl Movement {
                 spans.push((*topic, Span { partition, from, to }));
             }
         }
-        let breaks = breaks::find(job, &clusters.source, spans, &last.committed)?;
+        let breaks = breaks::find(job, &clusters.source, spans, &last.committed, decisions)?;
         Ok(Self { starts, first, last, breaks })
     }
 

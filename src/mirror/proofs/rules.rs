@@ -68,7 +68,7 @@ fn without_source(name: ProofName, observed: &Observed) -> Proof {
             "the source topic does not exist, and was never seen to be retirable, so what it held is not known",
             "Take it out of the topology",
         ),
-        _ => Proof::unknown(name, "the source cluster does not answer", "Bring it back"),
+        _ => Proof::unknown(name, "the source cluster does not answer", "Bring that cluster back"),
     }
 }
 

@@ -82,7 +82,7 @@ function problems(status) {
     ...byCause("Paused", partitionsThatAre(status, "paused")),
     ...problem("In trouble", troubled, gaps, remedies(status, troubled)),
     ...line("Migration status:", status.migration_error),
-    ...(gaps.length ? [acceptance(gaps)] : []),
+    ...(gaps.length ? [acceptance(gaps, gaps.length - new Set(status.accept_gaps).size)] : []),
   ];
 }
 
@@ -118,9 +118,10 @@ function withoutEntry(detail, gaps) {
   return gaps.includes(entry) ? what : detail;
 }
 
-/** @param {string[]} gaps */
-function acceptance(gaps) {
+/** @param {string[]} gaps @param {number} waiting how many of them the topology does not have yet */
+function acceptance(gaps, waiting) {
   const line = `accept_gaps: ${JSON.stringify(gaps).replaceAll('","', '", "')}`;
   const sentence = "give the topology this line in place of any that it has, and restart every replica.";
-  return el("li", el("b", "To go on without what is lost,"), ` ${sentence}`, el("p.remedy", command(line)));
+  const others = waiting > 1 ? " The list covers all replicas, and each one's page describes its own gaps." : "";
+  return el("li", el("b", `To accept ${plural(waiting, "gap")},`), ` ${sentence}${others}`, el("p.remedy", command(line)));
 }

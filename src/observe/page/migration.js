@@ -47,7 +47,9 @@ function drawStages(status) {
   patch(byId("stages"), ...stages);
 
   const [stopped, unknown] = [topics.length - flowing.length, flowing.filter(({ stage }) => stage === null).length];
-  const next = isDemo(status) ? undefined : (topics.find(hasStep) ?? topics[0]);
+  // The worst come first, so a step for those that have caught up waits until none is copying.
+  const leads = (/** @type {Progress} */ row) => hasStep(row) || row.stage === "copying" || row.stage === "not_started";
+  const next = isDemo(status) ? undefined : (topics.find(leads) ?? topics[0]);
   const sentences = [
     ...(stopped ? [`${plural(stopped, "topic")} ${stopped === 1 ? "is" : "are"} halted. `] : []),
     ...(unknown ? [`The stage of ${plural(unknown, "topic")} is not known. `] : []),

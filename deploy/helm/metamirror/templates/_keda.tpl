@@ -5,7 +5,8 @@ It is empty if the chart cannot tell.
 */}}
 {{- define "metamirror.origin" -}}
 {{- $values := .root.Values }}
-{{- $text := toString .text }}
+{{- /* Helm reads a number as a float, which `toString` would write as 1.2345678e+07. */}}
+{{- $text := kindIs "float64" .text | ternary (toJson .text) (toString .text) }}
 {{- $origin := dict }}
 {{- $env := dict }}
 {{- range $values.env }}{{ $_ := set $env .name . }}{{ end }}

@@ -133,7 +133,7 @@ impl Evidence<'_> {
             return Ok(fresh);
         }
         let first = self.first_again(tuning, None);
-        if self.topic.was_recreated {
+        if self.topic.was_recreated || self.history.is_of_earlier_source() {
             return Ok(self.fresh(tuning, self.cross(self.source_recreated(tuning), first)?));
         }
         if self.history.last_copy == LastCopy::OfOtherTopic {
