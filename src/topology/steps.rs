@@ -97,7 +97,8 @@ impl Stream {
         self.add(OperationKind::MapHeaders, move |message| map(&mut message.headers).map(|()| true))
     }
 
-    /// Looks at each message without changing it.
+    /// Looks at each message without changing it. Like every step, it may see one more than once: after
+    /// a retry, or when an audit or the status compares a copy with its source.
     pub fn peek(&mut self, look: impl Fn(&Message) + Send + Sync + 'static) -> &mut Self {
         self.add(OperationKind::Peek, move |message| {
             look(message);

@@ -62,14 +62,14 @@ def hurried_rules():
 class Prometheus:
     """It scrapes the processes, and evaluates the rules."""
 
-    def __init__(self, product, processes, rules):
+    def __init__(self, product, processes, rules, scrape_interval="1s"):
         config, self.began = product.folder / "prometheus.yaml", time.time()
         (product.folder / "rules.yaml").write_text(yaml.dump(rules))
         targets = [process.url.removeprefix("http://") for process in processes]
         pods = {"targets": targets, "labels": {"namespace": "shop"}}
         # A timeout cannot be above the interval, and a busy machine needs a second.
         settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": scrape_interval, "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [{"job_name": "metamirror", "static_configs": [pods]}],
         }

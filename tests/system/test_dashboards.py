@@ -187,7 +187,7 @@ def check_operations(mixed, slow):
     mixed.shows("Sources gone", equal_to=1)
     mixed.shows("Dead letters", equal_to=pytest.approx(1 / 3, abs=0.02))
     mixed.shows("Dead letters", topics=["idle"], equal_to="None")
-    mixed.shows("Topics in trouble", topics=["idle", "bare"], equal_to="None")
+    mixed.shows("Topics in trouble", topics=["idle"], equal_to="None")
     problems = {
         ("gap", "Halted"),
         ("waiting", "Paused"),

@@ -45,7 +45,8 @@ def test_an_outage_spends_the_budget_and_alerts_while_it_lasts(kafka, product, r
         replicas = {topic: start(kafka.address, topic) for topic in (sound, killed)}
         replicas[stalled] = start(kafka.address, stalled, content_type="avro")
         replicas[cut_off] = start(own.address, cut_off)
-        prometheus = Prometheus(product, list(replicas.values()), rules)
+        # A scrape that timed out would cost the sound one a minute, so this is the chart's interval.
+        prometheus = Prometheus(product, list(replicas.values()), rules, scrape_interval="15s")
         with traffic(kafka, makers):
             with traffic(own, {cut_off: orders}):
                 await_equal(lambda: set(read("metamirror:live_records:increase2m > 0")), set(cases), 240)
