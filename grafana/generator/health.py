@@ -53,31 +53,23 @@ IN_DOUBT = current(
 )
 STOPPED = labelled(
     "state",
-    {
-        state: f"group by (topic, partition, cause) {series}"
-        for state, series in {
-            "halted": facts.HALTED,
-            "paused": PAUSED,
-            "unavailable": facts.UNAVAILABLE,
-        }.items()
-    },
+    {"halted": facts.HALTED, "paused": PAUSED, "unavailable": facts.UNAVAILABLE},
+    keeping="topic, partition, cause",
 )
 PROBLEMS = labelled(
     "problem",
     {
-        problem: f"group by (topic) ({series})"
-        for problem, series in {
-            "Halted": facts.HALTED,
-            "Paused": PAUSED,
-            "Source missing or unreadable": facts.UNAVAILABLE,
-            "Many dead letters": f"{DEAD_LETTER_SHARE} > {DEAD_LETTER_LIMIT}",
-            "Late or waiting records": f"{latency.burn('5m')} > 1",
-            "Backlog near retention": AT_RISK,
-            "Mirror in doubt": IN_DOUBT,
-            "Written after its promotion": f"{facts.agreed('late_source_records')} > 0",
-            "Foreign writes": facts.agreed("foreign_writes"),
-        }.items()
+        "Halted": facts.HALTED,
+        "Paused": PAUSED,
+        "Source missing or unreadable": facts.UNAVAILABLE,
+        "Many dead letters": f"{DEAD_LETTER_SHARE} > {DEAD_LETTER_LIMIT}",
+        "Late or waiting records": f"{latency.burn('5m')} > 1",
+        "Backlog near retention": AT_RISK,
+        "Mirror in doubt": IN_DOUBT,
+        "Written after its promotion": f"{facts.agreed('late_source_records')} > 0",
+        "Foreign writes": facts.agreed("foreign_writes"),
     },
+    keeping="topic",
 )
 
 

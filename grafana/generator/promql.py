@@ -42,10 +42,13 @@ def lowest(by_topic: str) -> str:
     return f"(({by_topic})\nand bottomk({MOST_TOPICS}, {troughs}))"
 
 
-def labelled(label: str, by_word: Mapping[str, str]) -> str:
-    """All the series, each with its word in a new label."""
+def labelled(label: str, by_word: Mapping[str, str], *, keeping: str) -> str:
+    """All the series, each reduced to the labels in `keeping`, and with its word in a new label."""
     return first_of(
-        *(f'label_replace({series}, "{label}", "{word}", "", "")' for word, series in by_word.items())
+        *(
+            f'label_replace(group by ({keeping}) ({series}), "{label}", "{word}", "", "")'
+            for word, series in by_word.items()
+        )
     )
 
 

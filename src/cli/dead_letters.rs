@@ -186,12 +186,10 @@ fn export(
 
 fn read_mended(path: &Path) -> Result<Mended, WrongCall> {
     let (mut file, mut mended) = (RecordFile::open(path)?, Mended::default());
-    let mut is_empty = true;
     while let Some(line) = file.read()? {
-        is_empty = false;
         mended.insert(line).map_err(|why| file.wrong(why))?;
     }
-    if is_empty {
+    if mended.is_empty() {
         log::warn!("{} has no records, so nothing is replayed", path.display());
     }
     Ok(mended)

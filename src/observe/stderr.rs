@@ -3,7 +3,6 @@
 //! A caller waits until its line is out, which keeps lines in order with other output. Once one has
 //! waited too long, lines queue up without a wait, and past a limit they are dropped and counted.
 
-use crate::log;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -11,6 +10,8 @@ use std::time::Duration;
 
 use indicatif::MultiProgress;
 use parking_lot::{Condvar, Mutex};
+
+use crate::log;
 
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);

@@ -59,7 +59,8 @@ pub(super) struct Operation {
 /// # Steps
 ///
 /// Steps run in the order they were added, after the readers. They may see a record more than
-/// once, and must do the same each time. An error or a panic in one makes a dead letter.
+/// once, as when an audit or the status compares a copy with its source, and must do the same each
+/// time. An error or a panic in one makes a dead letter.
 impl Stream {
     /// Keeps only the messages for which `keep` is true. The rest count as filtered.
     ///
@@ -97,8 +98,7 @@ impl Stream {
         self.add(OperationKind::MapHeaders, move |message| map(&mut message.headers).map(|()| true))
     }
 
-    /// Looks at each message without changing it. Like every step, it may see one more than once: after
-    /// a retry, or when an audit or the status compares a copy with its source.
+    /// Looks at each message without changing it.
     pub fn peek(&mut self, look: impl Fn(&Message) + Send + Sync + 'static) -> &mut Self {
         self.add(OperationKind::Peek, move |message| {
             look(message);

@@ -4,15 +4,11 @@ import pytest
 
 from dashboards import Prometheus, await_equal
 from harness import eventually, hermes
-from harness.kafka import OwnKafka, Record, traffic
+from harness.kafka import OwnKafka, traffic
 from harness.kubernetes import Client
 
 # One bad minute is enough for this objective's alert. A busy machine keeps well within the threshold.
 OBJECTIVE = {"percent": 99.9, "seconds": 30}
-
-
-def payment(number, version):
-    return Record(hermes.datum(number, hermes.now()), headers=[("sv", version.to_bytes(4, "big"))])
 
 
 @pytest.mark.timeout(1200)
@@ -39,7 +35,11 @@ def test_an_outage_spends_the_budget_and_alerts_while_it_lasts(kafka, product, r
         return [hermes.order(number)]
 
     # A record of another version than 1 waits for the registry.
-    makers = {sound: orders, killed: orders, stalled: lambda n: [payment(n, 2 if registry.outage else 1)]}
+    makers = {
+        sound: orders,
+        killed: orders,
+        stalled: lambda n: [hermes.payment(n, version=2 if registry.outage else 1)],
+    }
     with OwnKafka(tmp_path / "kafka") as own:
         own.create(cut_off)
         replicas = {topic: start(kafka.address, topic) for topic in (sound, killed)}

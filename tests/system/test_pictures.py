@@ -10,7 +10,7 @@ import yaml
 from dashboards import DASHBOARDS, RULE_FILE, Prometheus
 from harness import hermes
 from harness.browser import chromium
-from harness.kafka import DAY, Record, traffic
+from harness.kafka import DAY, traffic
 from pictures import draw
 
 MINUTES_BEFORE, MINUTES_AFTER = 3, 7
@@ -54,7 +54,7 @@ def test_draw_the_dashboards(kafka, product, registry, name):
     start = int(time.time())
 
     def payments(version):
-        return lambda n: [Record(hermes.datum(n, hermes.now()), headers=[("sv", version.to_bytes(4, "big"))])]
+        return lambda n: [hermes.payment(n, version=version)]
 
     makers = {topic: live(size) for size, topic in enumerate(healthy + troubled)} | {avro: payments(1)}
     with traffic(kafka, makers):

@@ -12,6 +12,10 @@ pub(super) type MendedKey = (Partition, i64, Option<i64>);
 pub(crate) struct Mended(BTreeMap<MendedKey, Line>);
 
 impl Mended {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn insert(&mut self, line: Line) -> Result<(), &'static str> {
         let Some((partition, offset)) = line.place() else {
             return Err(

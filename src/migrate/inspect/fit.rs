@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::de::IgnoredAny;
 
 use super::survey::Survey;
@@ -105,8 +105,7 @@ fn findings(
     reader: Option<&NamedReader>,
     sample: &[Record],
 ) -> Result<Vec<Finding>> {
-    let topology = survey.topology(reader)?;
-    let route = topology.route(&survey.topic).context("the stream lists the topic")?;
+    let route = survey.route(reader)?;
     let mut processor = WaitingProcessor::new(&route, schemas);
     let mut findings = Vec::new();
     for record in sample {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 use strum::VariantNames;
@@ -9,7 +10,7 @@ use strum::VariantNames;
 use crate::reader::{ContentType, NamedReader};
 use crate::record::Record;
 use crate::record::file::Line;
-use crate::topology::{Facts, Field, Mode, Topology, TopologyError};
+use crate::topology::{Facts, Field, Mode, Route, Topology};
 
 /// The extras that carry a trace on, spelled as their propagators look them up: W3C's, Zipkin's and Jaeger's.
 const TRACE_CONTEXT: [&str; 10] = [
@@ -115,11 +116,11 @@ impl Survey {
         self.dead_letters.values().map(|failing| failing.count).sum()
     }
 
-    /// The stream that is proposed for the topic, with these readers.
-    pub(super) fn topology<'r>(
+    /// The route that is proposed for the topic, with these readers.
+    pub(super) fn route<'r>(
         &self,
         readers: impl IntoIterator<Item = &'r NamedReader>,
-    ) -> Result<Topology, TopologyError> {
+    ) -> Result<Route> {
         let mut builder = Topology::builder();
         let stream = builder.stream([&self.topic]);
         if let Some(subject) = &self.subject {
@@ -127,16 +128,16 @@ impl Survey {
         }
         if self.mode == Mode::Copy {
             stream.copy();
-            return builder.build();
+        } else {
+            if self.is_unmarked_avro {
+                stream.content_type(ContentType::Avro);
+            }
+            for reader in readers {
+                stream.read_with(reader.clone());
+            }
+            stream.unprefixed_extras(TRACE_CONTEXT);
         }
-        if self.is_unmarked_avro {
-            stream.content_type(ContentType::Avro);
-        }
-        for reader in readers {
-            stream.read_with(reader.clone());
-        }
-        stream.unprefixed_extras(TRACE_CONTEXT);
-        builder.build()
+        builder.build()?.route(&self.topic).context("the stream lists the topic")
     }
 
     pub(super) fn count(&mut self, source: &Record, mirrored: &Record, facts: &Facts) {

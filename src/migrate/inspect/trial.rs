@@ -1,6 +1,6 @@
 //! Runs sampled records through the stream that is proposed for their topic.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::fit::Candidate;
 use super::survey::{Example, Failing, Shown, Survey};
@@ -24,8 +24,7 @@ pub(super) struct Trial<'a> {
 impl<'a> Trial<'a> {
     /// The survey's content type and subject are known.
     pub fn new(schemas: &'a Schemas, mut survey: Survey, readers: &[Candidate]) -> Result<Self> {
-        let topology = survey.topology(readers.iter().map(|candidate| &candidate.reader))?;
-        let route = topology.route(&survey.topic).context("the stream lists the topic")?;
+        let route = survey.route(readers.iter().map(|candidate| &candidate.reader))?;
         survey.readers = readers.iter().map(|candidate| candidate.entry.clone()).collect();
         let processor = WaitingProcessor::new(&route, schemas);
         Ok(Self {
